@@ -1,0 +1,251 @@
+"""One column as numbers, and the way back to its dtype."""
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fcs.errors import FcsValueError, listed
+
+Kind = Literal["numeric", "binary", "unordered", "ordered"]
+KINDS: tuple[Kind, ...] = ("numeric", "binary", "unordered", "ordered")
+CATEGORICAL = KINDS[1:]
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A floating-point column, and the base of the other sorts.
+
+    `values` holds float64 numbers, NaN where missing. `unusable` says why the column can neither
+    predict nor be imputed, or is empty.
+    """
+
+    label: Hashable
+    series: pd.Series
+    values: np.ndarray
+    unusable: str = ""
+
+    @property
+    def kind(self) -> Kind:
+        return "numeric"
+
+    @property
+    def n_levels(self) -> int:
+        """The number of categories; 0 for numbers."""
+        return 0
+
+    @property
+    def usable(self) -> bool:
+        return not self.unusable
+
+    @functools.cached_property
+    def missing(self) -> np.ndarray:
+        """The mask of missing cells."""
+        return np.isnan(self.values)
+
+    @functools.cached_property
+    def n_missing(self) -> int:
+        return int(np.count_nonzero(self.missing))
+
+    @functools.cached_property
+    def is_constant(self) -> bool:
+        """Whether exactly one value is ever observed."""
+        if self.n_missing == len(self.values):
+            return False
+        return bool(np.fmin.reduce(self.values) == np.fmax.reduce(self.values))
+
+    @functools.cached_property
+    def _storage(self) -> np.dtype:
+        dtype = self.series.dtype
+        return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+
+    def conform(self, numbers: np.ndarray) -> np.ndarray:
+        """Round `numbers` to what the dtype can hold."""
+        if self._storage.kind == "f" and self._storage.itemsize < 8:
+            with np.errstate(over="ignore"):
+                return numbers.astype(self._storage).astype(float)
+        return numbers
+
+    def decode(self, numbers: np.ndarray) -> Any:
+        """Return `numbers`, none of them NaN, as an array of the column's dtype."""
+        if self.series.dtype == np.float64:
+            return numbers
+        return pd.array(numbers).astype(self.series.dtype)
+
+    def encode(self, given: Any) -> np.ndarray:
+        """Return values that are in the user's terms as numbers, NaN where missing."""
+        try:
+            return self._encode(given)
+        except FcsValueError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise FcsValueError(
+                f"Column {self.label!r}, of type {self.series.dtype}, cannot hold the values "
+                f"given for it ({error})."
+            ) from None
+
+    def _encode(self, given: Any) -> np.ndarray:
+        if isinstance(given, np.ndarray) and given.dtype.kind in "fiub":
+            return given.astype(float)
+        return pd.Series(given).to_numpy(dtype=float, na_value=np.nan)
+
+    def natural(self, numbers: np.ndarray) -> Any:
+        """Return `numbers` as an expression should see them."""
+        return numbers
+
+    def filled(self, rows: np.ndarray, numbers: np.ndarray) -> Any:
+        """Return a copy of the column's array with `numbers` at the positions `rows`."""
+        dtype = self.series.dtype
+        if isinstance(dtype, np.dtype | pd.SparseDtype):
+            array = np.array(self.series.to_numpy())
+            array[rows] = np.asarray(self.decode(numbers))
+            return array if isinstance(dtype, np.dtype) else pd.array(array, dtype=dtype)
+        array = self.series.array.copy()
+        array[rows] = self.decode(numbers)
+        return array
+
+
+@dataclass(frozen=True, eq=False)
+class WholeColumn(Column):
+    """Integers. `origin` is taken off first where they are too large for a float."""
+
+    origin: int = 0
+
+    def conform(self, numbers: np.ndarray) -> np.ndarray:
+        rounded = np.rint(numbers)
+        limits = np.iinfo(self._storage if self._storage.kind in "iu" else np.int64)
+        low, high = float(limits.min - self.origin), float(limits.max - self.origin)
+        if rounded.size and (rounded.min() < low or rounded.max() > high):
+            raise FcsValueError(
+                f"Column {self.label!r} got values that its type {self.series.dtype} cannot "
+                "hold. Convert it to float, give it bounds, or impute it with 'pmm'."
+            )
+        return rounded
+
+    @functools.cached_property
+    def _observed(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(~self.missing)
+        numbers, first = np.unique(self.values[rows], return_index=True)
+        return numbers, rows[first]
+
+    def decode(self, numbers: np.ndarray) -> Any:
+        known, rows = self._observed
+        if not len(known):
+            return self._from_ticks(numbers)
+        # A float may blur a large integer, so a donor's value is copied from the donor.
+        nearest = np.searchsorted(known, numbers).clip(max=len(known) - 1)
+        array = self.series.array.take(rows[nearest])
+        fresh = known[nearest] != numbers
+        if fresh.any():
+            array[fresh] = self._from_ticks(numbers[fresh])
+        return array
+
+    def _from_ticks(self, numbers: np.ndarray) -> Any:
+        if self.origin:
+            return pd.array([int(x) + self.origin for x in numbers], dtype=self.series.dtype)
+        return pd.array(numbers.astype(np.int64), dtype=self.series.dtype)
+
+    def _encode(self, given: Any) -> np.ndarray:
+        if not self.origin:
+            return super()._encode(given)
+        return np.array([np.nan if pd.isna(x) else float(int(x) - self.origin) for x in given])
+
+    def natural(self, numbers: np.ndarray) -> Any:
+        return numbers + float(self.origin) if self.origin else numbers
+
+
+@dataclass(frozen=True, eq=False)
+class TimeColumn(WholeColumn):
+    """Moments or durations, counted in ticks of `clock` (a pandas dtype) from `origin`."""
+
+    clock: Any = None
+
+    def _from_ticks(self, numbers: np.ndarray) -> Any:
+        return self._times(numbers).astype(self.series.dtype)
+
+    def _times(self, numbers: np.ndarray) -> Any:
+        ticks = numbers.astype(np.int64) + self.origin
+        if isinstance(self.clock, pd.PeriodDtype):
+            return pd.PeriodIndex.from_ordinals(ticks, freq=self.clock.freq).array
+        if isinstance(self.clock, pd.DatetimeTZDtype):
+            utc = pd.DatetimeIndex(ticks.view(f"M8[{self.clock.unit}]"), tz="UTC")
+            return utc.tz_convert(self.clock.tz).array
+        return pd.array(ticks.view(self.clock))
+
+    def _encode(self, given: Any) -> np.ndarray:
+        times = pd.Series(given).astype(self.clock)
+        return np.where(times.isna(), np.nan, times.array.asi8 - self.origin)
+
+    def natural(self, numbers: np.ndarray) -> Any:
+        gaps = np.isnan(numbers)
+        times = self._times(np.where(gaps, 0.0, numbers))
+        times[gaps] = pd.NaT
+        return times
+
+
+@dataclass(frozen=True, eq=False)
+class LevelColumn(Column):
+    """Categories, held as codes into `levels`, an array of the column's own dtype."""
+
+    levels: Any = None
+    ordered: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        dtype = self.series.dtype
+        declared = len(dtype.categories) if isinstance(dtype, pd.CategoricalDtype) else 0
+        if max(self.n_levels, declared) <= 2:
+            return "binary"
+        return "ordered" if self.ordered else "unordered"
+
+    @property
+    def n_levels(self) -> int:
+        return len(self.levels)
+
+    @functools.cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(np.asarray(self.levels, dtype=object), dtype=object, tupleize_cols=False)
+
+    @functools.cached_property
+    def _categories(self) -> Any:
+        if isinstance(self.series.dtype, pd.CategoricalDtype):
+            return self.levels
+        if pd.api.types.infer_dtype(self._index) == "string":
+            return pd.Categorical(self._index, categories=self._index)
+        return np.asarray(self._index.tolist())
+
+    def conform(self, numbers: np.ndarray) -> np.ndarray:
+        legal = (numbers == np.rint(numbers)) & (numbers >= 0) & (numbers < self.n_levels)
+        if not legal.all():
+            raise FcsValueError(
+                f"Column {self.label!r} needs level codes 0 to {self.n_levels - 1}, "
+                f"but got {numbers[~legal][0]}."
+            )
+        return numbers
+
+    def decode(self, numbers: np.ndarray) -> Any:
+        return self.levels.take(numbers.astype(np.intp))
+
+    def _encode(self, given: Any) -> np.ndarray:
+        codes, distinct = pd.factorize(pd.Series(given))
+        # A dict finds True under 1.0, as R's comparisons do.
+        lookup = {level: code for code, level in enumerate(self._index)}
+        strangers = [value for value in distinct if value not in lookup]
+        if strangers:
+            raise FcsValueError(
+                f"Column {self.label!r} has no level {strangers[0]!r}; "
+                f"its levels are {listed(self._index)}."
+            )
+        return np.array([*(lookup[value] for value in distinct), np.nan], dtype=float)[codes]
+
+    def natural(self, numbers: np.ndarray) -> Any:
+        gaps = np.isnan(numbers)
+        if not gaps.any():
+            return self._categories.take(numbers.astype(np.intp))
+        codes = np.where(gaps, -1, numbers).astype(np.intp)
+        if isinstance(self._categories, np.ndarray) and self._categories.dtype == bool:
+            return np.append(self._categories, np.nan)[codes]
+        return pd.api.extensions.take(self._categories, codes, allow_fill=True)

@@ -1,0 +1,151 @@
+"""Reading a frame's columns as numbers."""
+
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from fcs.data import text
+from fcs.data.column import Column, LevelColumn, TimeColumn, WholeColumn
+from fcs.errors import FcsTypeError, FcsValueError, listed
+
+_EXACT = 2**53
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
+
+
+def check_frame(data: Any) -> pd.DataFrame:
+    """Return `data` if it is a frame with rows, columns and distinct labels."""
+    if not isinstance(data, pd.DataFrame):
+        raise FcsTypeError(
+            f"The data must be a pandas DataFrame, not {type(data).__name__}; "
+            "wrap it in pd.DataFrame(...)."
+        )
+    if 0 in data.shape:
+        raise FcsValueError(f"The data is empty: {len(data)} rows and {data.shape[1]} columns.")
+    if data.columns.has_duplicates:
+        twice = listed(data.columns[data.columns.duplicated()].unique())
+        raise FcsValueError(f"Column labels must be distinct; rename the repeats of {twice}.")
+    return data
+
+
+def read_columns(data: pd.DataFrame) -> list[Column]:
+    """Read every column of a frame, whatever its dtype."""
+    return [read_column(label, series) for label, series in check_frame(data).items()]
+
+
+def read_column(label: Hashable, series: pd.Series) -> Column:
+    dtype = series.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _read_categories(label, series)
+    if types.is_bool_dtype(dtype):
+        return read_levels(label, series)
+    if types.is_integer_dtype(dtype):
+        return _read_integers(label, series)
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return _read_times(label, series)
+    if dtype.kind == "c":
+        return _carried(label, series, "holds complex numbers")
+    if types.is_numeric_dtype(dtype):
+        return _read_floats(label, series)
+    return _read_objects(label, series)
+
+
+def _read_floats(label: Hashable, series: pd.Series) -> Column:
+    if series.dtype == np.float64:
+        values = series.to_numpy()
+    else:
+        values = series.to_numpy(dtype=float, na_value=np.nan)
+    infinite = np.isinf(values)
+    if infinite.any():
+        row = series.index[[infinite.argmax()]].tolist()[0]
+        raise FcsValueError(
+            f"Column {label!r} is infinite in row {row!r}. Replace infinite values, with NaN "
+            "if they should be imputed."
+        )
+    return Column(label, series, values)
+
+
+def _read_integers(label: Hashable, series: pd.Series) -> Column:
+    values = series.to_numpy(dtype=float, na_value=np.nan)
+    if not np.fmax.reduce(np.abs(values)) >= _EXACT:
+        return WholeColumn(label, series, values)
+    observed = ~np.isnan(values)
+    integers = np.array(series[observed].tolist(), dtype=object)
+    origin = int(integers.min())
+    values[observed] = (integers - origin).astype(float)
+    return WholeColumn(label, series, values, origin=origin)
+
+
+def _read_times(label: Hashable, series: pd.Series) -> Column:
+    times = series
+    if isinstance(series.dtype, pd.ArrowDtype):
+        times = series.array.__arrow_array__().to_pandas(date_as_object=False)
+    elif series.dtype == object:
+        times = pd.Series(series.where(series.notna(), None).tolist())
+        if times.dtype == object:
+            times = pd.to_datetime(times, utc=types.infer_dtype(series) == "datetime")
+    observed = times.notna().to_numpy()
+    ticks = times.array.asi8
+    # The midpoint keeps every difference within 64 bits.
+    origin = (int(ticks[observed].min()) + int(ticks[observed].max())) // 2 if observed.any() else 0
+    values = np.where(observed, ticks - origin, np.nan)
+    return TimeColumn(label, series, values, origin=origin, clock=times.dtype)
+
+
+def _read_objects(label: Hashable, series: pd.Series) -> Column:
+    inferred = types.infer_dtype(series)
+    if inferred in _NUMBERS:
+        read = _read_integers if inferred == "integer" else _read_floats
+        return read(label, series)
+    if inferred in ("date", "datetime", "datetime64", "timedelta", "timedelta64"):
+        return _read_times(label, series)
+    try:
+        column = read_levels(label, series)
+    except (TypeError, NotImplementedError):
+        return _carried(label, series, "holds values that cannot be compared")
+    levels = np.asarray(column.levels, dtype=object)
+    if inferred != "boolean" and len(levels):
+        text.refuse_numbers_as_text(label, levels, declared=False)
+        text.refuse_many_numerals(label, levels, unusable=not column.usable)
+    return column
+
+
+def _carried(label: Hashable, series: pd.Series, why: str) -> Column:
+    return Column(label, series, np.where(series.isna(), np.nan, 0.0), why)
+
+
+def _read_categories(label: Hashable, series: pd.Series) -> Column:
+    column = read_levels(label, series)
+    if not column.ordered and types.infer_dtype(series.dtype.categories) in ("string", "mixed"):
+        text.refuse_numbers_as_text(label, np.asarray(column.levels, dtype=object), declared=True)
+    return column
+
+
+def read_levels(label: Hashable, series: pd.Series, *, declared: bool = False) -> LevelColumn:
+    """Read any column as categories: the values seen, or with `declared` all that it may hold."""
+    dtype = series.dtype
+    is_category = isinstance(dtype, pd.CategoricalDtype)
+    if is_category:
+        codes = series.array.codes
+        seen = np.bincount(codes.astype(np.intp) + 1, minlength=len(dtype.categories) + 1)[1:] > 0
+        seen |= declared
+        levels = pd.Categorical.from_codes(np.flatnonzero(seen), dtype=dtype)
+        values = np.append(np.cumsum(seen) - 1.0, np.nan)[codes]
+    else:
+        codes, distinct = pd.factorize(series)
+        order = np.arange(len(distinct))
+        with suppress(TypeError):  # Mixed types stay in order of appearance.
+            order = distinct.argsort()
+        first = np.empty(len(distinct) + 1, dtype=np.intp)
+        first[codes] = np.arange(len(codes))
+        levels = series.array.take(first[order])
+        values = np.append(np.argsort(order), np.nan)[codes]
+        if declared and types.is_bool_dtype(dtype):
+            levels = pd.array([False, True], dtype=dtype)
+            values = series.to_numpy(dtype=float, na_value=np.nan)
+    ordered = bool(dtype.ordered) if is_category else types.is_numeric_dtype(dtype)
+    unusable = text.why_unusable(len(levels), int(np.count_nonzero(codes >= 0)), ordered)
+    return LevelColumn(label, series, values, unusable, levels, ordered)
