@@ -1,11 +1,18 @@
 """From a table to the arrays of a model: formula, weights, offset, subset and incomplete rows."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+
+from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column
+from fcs.expressions import Design, Expression, Formula, parse_expression
+from fcs.expressions.expression import column_expression
+from fcs.expressions.fixing import Variable
+from fcs.expressions.values import Value, from_column
 
 RowArgument = Any
 """None, a column label, an R expression, or one value a row."""
@@ -76,3 +83,244 @@ class ModelFrame:
     cluster: np.ndarray | None
     random: tuple[RandomEffects, ...]
     rows: np.ndarray
+
+
+def _is_per_row(argument: RowArgument) -> bool:
+    return isinstance(argument, list | np.ndarray | pd.Series | pd.api.extensions.ExtensionArray)
+
+
+@dataclass(frozen=True, eq=False)
+class RowArguments:
+    """A model's arguments that give one value a row, as the user gave them."""
+
+    weights: RowArgument
+    offset: RowArgument
+    subset: RowArgument
+    cluster: RowArgument
+
+    def expressions(self, labels: Sequence[Hashable]) -> dict[str, Expression]:
+        """Parse, by the argument's name, those that are labels or expressions."""
+        parsed = {}
+        for name, given in vars(self).items():
+            if given is None or _is_per_row(given):
+                continue
+            if callable(given) or not isinstance(given, Hashable):
+                raise FcsTypeError(
+                    f"{name} must be a column label, an R expression as text, or one value a "
+                    f"row, not {type(given).__name__}."
+                )
+            if given in labels:
+                parsed[name] = column_expression(labels[labels.index(given)])
+            elif isinstance(given, str):
+                parsed[name] = parse_expression(given, labels)
+            else:
+                raise unknown_column(given, labels, name)
+        return parsed
+
+    def columns(self, labels: Sequence[Hashable]) -> list[Hashable]:
+        """Return the labels that the arguments read."""
+        return [label for one in self.expressions(labels).values() for label in one.columns]
+
+
+def _per_row(name: str, given: Any, table: pd.DataFrame) -> Any:
+    """Line up values with the table: a Series by its index, anything else by position."""
+    if isinstance(given, pd.Series) and not given.index.equals(table.index):
+        if not (given.index.is_unique and table.index.isin(given.index).all()):
+            raise FcsValueError(f"The index of {name} is not the table's. Make {name} a column.")
+        return given.reindex(table.index)
+    if np.shape(given) != (len(table),):
+        raise FcsValueError(
+            f"{name} has shape {np.shape(given)} for {len(table)} rows. Make it a column."
+        )
+    return given
+
+
+def _group_codes(column: Any) -> np.ndarray:
+    """Number the groups, −1 for NA. Identifiers are not made floats, which could merge them."""
+    return pd.factorize(pd.Series(column, copy=False))[0]
+
+
+def _crossed(groupings: Sequence[np.ndarray], rows: Any) -> np.ndarray | None:
+    codes = None
+    for grouping in groupings:
+        own = grouping[rows]
+        codes = pd.factorize(own if codes is None else codes * (own.max() + 1) + own)[0]
+    return codes
+
+
+class FrameBuilder:
+    """A formula and its arguments, fixed over all imputations, which makes each one's frame.
+
+    Attributes
+    ----------
+    formula, design
+        The parsed formula, and the fixed design of its ordinary terms.
+    names
+        The names of the frame's columns.
+    """
+
+    def __init__(
+        self,
+        formula: Formula,
+        arguments: RowArguments,
+        labels: Sequence[Hashable],
+        tables: Iterable[pd.DataFrame],
+        implicit_intercept: bool,
+    ) -> None:
+        self.formula, self._arguments = formula, arguments
+        self._expressions = arguments.expressions(labels)
+        if len(formula.clusters) + (arguments.cluster is not None) > 1:
+            raise FcsValueError("Errors can be clustered by one variable only.")
+        self.design = formula.fix_for_fitting(
+            tables, lambda table: self._select(table)[0], formula.intercept or implicit_intercept
+        )
+        self._random = [
+            Design(one.terms, one.intercept, self.design.variables) for one in formula.random
+        ]
+        self._skipped = int(implicit_intercept)
+        self.names = self.design.names[self._skipped :]
+        if len(set(self.names)) < len(self.names):
+            twice = {name for name in self.names if self.names.count(name) > 1}
+            raise FcsValueError(
+                f"Two coefficients would be named {listed(sorted(twice))}. Rename a column."
+            )
+
+    def _argument(self, name: str, table: pd.DataFrame) -> Value | None:
+        given = getattr(self._arguments, name)
+        if name in self._expressions:
+            return self._expressions[name].value(table)
+        return None if given is None else from_column(_per_row(name, given, table))
+
+    def _numbers(self, name: str, table: pd.DataFrame) -> np.ndarray | None:
+        value = self._argument(name, table)
+        if value is not None and (value.coded or value.data.ndim > 1):
+            raise FcsTypeError(f"{name} must be one column of numbers.")
+        return None if value is None else value.data
+
+    def _groupings(self, table: pd.DataFrame) -> dict[str, list[np.ndarray]]:
+        def codes(one: Expression) -> np.ndarray:
+            bare = one.column is not None and one.column in table
+            return _group_codes(table[one.column] if bare else one.evaluate(table))
+
+        formula, cluster = self.formula, self._arguments.cluster
+        groupings = {
+            f"|{r.group.label}": list(map(codes, r.group.variables)) for r in formula.random
+        }
+        groupings["strata"] = list(map(codes, formula.strata))
+        groupings["cluster"] = list(map(codes, formula.clusters))
+        if "cluster" in self._expressions:
+            groupings["cluster"] = [codes(self._expressions["cluster"])]
+        elif cluster is not None:
+            groupings["cluster"] = [_group_codes(_per_row("cluster", cluster, table))]
+        return groupings
+
+    def _select(self, table: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        """Return the mask of rows that the arguments and groupings allow, and what they hold."""
+        mask = np.ones(len(table), bool)
+        if (subset := self._argument("subset", table)) is not None:
+            if subset.kind != "logical" or subset.data.ndim > 1:
+                raise FcsTypeError("subset must be true or false in each row, as 'age > 40' is.")
+            mask &= subset.data == 1
+        weights, offset = self._numbers("weights", table), self._numbers("offset", table)
+        if weights is not None:
+            if (wrong := mask & ((weights < 0) | np.isinf(weights))).any():
+                raise FcsValueError(
+                    f"weights must be finite and not negative, but row "
+                    f"{listed(table.index[wrong], 1)} has {weights[wrong][0]:g}."
+                )
+            mask &= weights > 0
+        if offset is not None:
+            mask &= ~np.isnan(offset)
+        groupings = self._groupings(table)
+        for codes in itertools.chain.from_iterable(groupings.values()):
+            mask &= codes >= 0
+        return mask, {"weights": weights, "offset": offset, **groupings}
+
+    def _offset(self, given: np.ndarray | None, table: pd.DataFrame) -> np.ndarray | None:
+        parts = [] if given is None else [given]
+        for one in self.formula.offsets:
+            value = self.design.variables[one.text].expression.value(table)
+            if value.coded or value.data.ndim > 1:
+                raise FcsTypeError(f"offset({one.text}) must be one column of numbers.")
+            parts.append(value.data)
+        return np.sum(parts, axis=0) if parts else None
+
+    def new_rows(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the design and the offset of every row of `table`, which needs no outcome."""
+        if _is_per_row(self._arguments.offset):
+            raise FcsValueError("To predict, the offset must be a column or an expression.")
+        offset = self._offset(self._numbers("offset", table), table)
+        return self.design.matrix(table)[:, self._skipped :], offset
+
+    def build(self, table: pd.DataFrame) -> ModelFrame:
+        """Return the frame of one table. Incomplete rows are left out, as R's ``na.omit`` does."""
+        mask, given = self._select(table)
+        variables = self.design.variables
+        values = {text: one.expression.value(table) for text, one in variables.items()}
+        for value in values.values():
+            mask &= ~value.incomplete()
+        count = int(np.count_nonzero(mask))
+        self._check_rows(count, values)
+        rows = slice(None) if count == len(mask) else mask
+        encoded = {
+            text: variables[text].encode(value.holding(value.data[rows]))
+            for text, value in values.items()
+        }
+        offset = self._offset(given["offset"], table)
+        offset = None if offset is None else offset[rows]
+        for text, data in {**encoded, "offset": offset}.items():
+            if data is not None and data.dtype == float and np.isinf(data).any():
+                where = table.index[mask][np.nonzero(np.isinf(data))[0]]
+                raise FcsValueError(
+                    f"{text!r} is infinite in row {listed(where, 1)}. Mend it, or leave such "
+                    "rows out with subset=."
+                )
+        random = [
+            RandomEffects(
+                design.assemble(encoded, count),
+                design.names,
+                one.group.label,
+                np.asarray(_crossed(given[f"|{one.group.label}"], rows)),
+            )
+            for one, design in zip(self.formula.random, self._random, strict=True)
+        ]
+        response = self.formula.response
+        assert response is not None
+        outcome = variables[response.text]
+        return ModelFrame(
+            x=self.design.assemble(encoded, count)[:, self._skipped :],
+            names=self.names,
+            y=np.asarray(encoded[response.text], float),
+            outcome=response.text,
+            response_kind=_response_kind(outcome),
+            levels=None if outcome.kind == "numeric" else outcome.labels,
+            weights=None if given["weights"] is None else given["weights"][rows],
+            offset=offset,
+            strata=_crossed(given["strata"], rows),
+            cluster=_crossed(given["cluster"], rows),
+            random=tuple(random),
+            rows=mask,
+        )
+
+    def _check_rows(self, count: int, values: dict[str, Value]) -> None:
+        if not count:
+            empty = [text for text, value in values.items() if value.incomplete().all()]
+            cause = f"{listed(empty)} is always missing" if empty else "check subset and weights"
+            raise FcsValueError(f"No complete row is left for {self.formula.text!r}: {cause}.")
+        for design in (self.design, *self._random):
+            for one in (one for term in design.terms for one in term.variables):
+                variable = design.variables[one.text]
+                if variable.kind != "numeric" and len(variable.labels) < 2:
+                    raise FcsValueError(
+                        f"{one.text!r} has only the level {listed(variable.labels)} in the rows "
+                        "used. Take it out of the formula."
+                    )
+
+
+def _response_kind(outcome: Variable) -> str:
+    node = outcome.expression.node
+    if outcome.kind != "numeric" or len(outcome.labels) == 1:
+        return outcome.kind
+    if not node.is_call("Surv", "cbind"):
+        raise FcsValueError(f"The outcome {node.text!r} has several columns. Fit one at a time.")
+    return str(node.value)

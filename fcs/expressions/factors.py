@@ -1,0 +1,183 @@
+"""R's functions that make and rearrange categories."""
+
+import math
+
+import numpy as np
+
+from fcs.errors import FcsTypeError, FcsValueError, suggestion
+from fcs.expressions.operators import MAX_SEQUENCE
+from fcs.expressions.registry import Call, r_function
+from fcs.expressions.values import (
+    FALSE,
+    TRUE,
+    Value,
+    aligned,
+    categories,
+    coded,
+    numeric,
+    string,
+    used_levels,
+)
+
+_THREE, _DOT = numeric(3), string(".")
+
+
+def _elements(value: Value) -> list[object]:
+    """List the elements that are not NA, in their order."""
+    value = categories(value)
+    return [value.levels[code] for code in value.data if code >= 0]
+
+
+def _relabelled(kind: str, codes: np.ndarray, count: int, labels: Value) -> Value:
+    names = _elements(labels)
+    if len(names) == 1 and count != 1:
+        names = [f"{names[0]}{number + 1}" for number in range(count)]
+    if len(names) != count:
+        raise FcsValueError(f"There are {count} levels but {len(names)} labels.")
+    return coded(kind, codes, names)
+
+
+def _learnt_levels(x: Value, call: Call) -> Value:
+    known = call.learn(lambda: used_levels(x).holding(np.empty(0, np.intp)))
+    return known.holding(x.codes_among(known.labels))
+
+
+@r_function("factor", "droplevels", scope="levels")
+def _factor(
+    x: Value,
+    levels: Value | None = None,
+    labels: Value | None = None,
+    *,
+    ordered: Value | None = None,
+    call: Call,
+) -> Value:
+    if levels is None:
+        made = _learnt_levels(x, call)
+    else:
+        given = call.learn(lambda: Value("factor", np.empty(0, np.intp), (*_elements(levels),)))
+        if len(set(given.labels)) < len(given.labels):
+            raise FcsValueError("A level is listed twice.")
+        made = given.holding(x.codes_in(given.labels))
+    is_ordered = x.kind == "ordered" if ordered is None else ordered.number("ordered")
+    kind = "ordered" if is_ordered else "factor"
+    if labels is None:
+        return Value(kind, made.data, made.levels)
+    return _relabelled(kind, made.data, len(made.levels), labels)
+
+
+@r_function("ordered", "as.ordered", scope="levels")
+def _ordered(
+    x: Value, levels: Value | None = None, labels: Value | None = None, *, call: Call
+) -> Value:
+    return _factor(x, levels, labels, ordered=TRUE, call=call)
+
+
+@r_function("as.factor", scope="levels")
+def _as_factor(x: Value, *, call: Call) -> Value:
+    return x if x.kind in ("factor", "ordered") else _factor(x, call=call)
+
+
+@r_function("relevel", scope="levels")
+def _relevel(x: Value, ref: Value, *, call: Call) -> Value:
+    """Text is taken too, since pandas often holds as text what R would hold as a factor."""
+    if x.kind not in ("factor", "text"):
+        raise FcsTypeError("relevel() needs an unordered category. Write relevel(factor(x), ...).")
+
+    def reordered() -> Value:
+        if not ref.coded:
+            first = ref.whole("A numeric ref is a level's position, so it", 1, len(x.levels)) - 1
+        elif len(names := used_levels(ref).labels) != 1:
+            raise FcsValueError("ref must be one level.")
+        elif names[0] not in x.labels:
+            raise FcsValueError(f"{names[0]!r} is not a level. {suggestion(names[0], x.labels)}")
+        else:
+            first = x.labels.index(names[0])
+        levels = (x.levels[first], *x.levels[:first], *x.levels[first + 1 :])
+        return Value("factor", np.empty(0, np.intp), levels)
+
+    known = call.learn(reordered)
+    return known.holding(x.codes_among(known.labels))
+
+
+@r_function("interaction", scope="levels")
+def _interaction(*values: Value, sep: Value = _DOT, drop: Value = FALSE, call: Call) -> Value:
+    """The first factor varies fastest."""
+    parts = [value if value.coded else used_levels(value) for value in values]
+    known = call.learn(lambda: [part.labels for part in parts])
+    if math.prod(map(len, known)) > MAX_SEQUENCE or not sep.coded or len(sep.labels) != 1:
+        raise FcsValueError(f"It takes one 'sep', and makes at most {MAX_SEQUENCE:,} levels.")
+    columns = aligned(*(part.codes_among(own) for part, own in zip(parts, known, strict=True)))
+    codes, labels = columns[0], list(known[0])
+    for column, own in zip(columns[1:], known[1:], strict=True):
+        codes = np.where((codes < 0) | (column < 0), -1, codes + len(labels) * column)
+        labels = [f"{first}{sep.labels[0]}{second}" for second in own for first in labels]
+    made = coded("factor", codes, labels)
+    return used_levels(made) if drop.number("drop") else made
+
+
+def _breaks(data: np.ndarray, breaks: Value) -> np.ndarray:
+    if breaks.data.size != 1:
+        given = np.sort(breaks.numbers(), axis=None)
+        if not 1 < len(given) <= MAX_SEQUENCE or not (given[1:] > given[:-1]).all():
+            raise FcsValueError(f"breaks must be 2 to {MAX_SEQUENCE:,} distinct numbers.")
+        return given
+    count = breaks.whole("The number of intervals", 2, MAX_SEQUENCE)
+    seen = data[~np.isnan(data)]
+    if not seen.size or np.isinf(seen).any():
+        raise FcsValueError("Equal intervals need finite values. Give the breaks.")
+    low, high = seen.min(), seen.max()
+    margin = (high - low or abs(low) or 1) / 1000
+    if low == high:
+        return np.linspace(low - margin, high + margin, count + 1)
+    return np.r_[low - margin, np.linspace(low, high, count + 1)[1:-1], high + margin]
+
+
+def _interval_labels(breaks: np.ndarray, right: bool, closed: bool, digits: int) -> list[str]:
+    for precision in range(digits, 18):
+        ends = [f"{end + 0.0:.{precision}g}".replace("inf", "Inf") for end in breaks]
+        if len(set(ends)) == len(ends):
+            break
+    count = len(ends) - 1
+    return [
+        ("(" if right and not (closed and i == 0) else "[")
+        + f"{ends[i]},{ends[i + 1]}"
+        + ("]" if right or (closed and i == count - 1) else ")")
+        for i in range(count)
+    ]
+
+
+@r_function("cut", scope="column")
+def _cut(
+    x: Value,
+    breaks: Value,
+    labels: Value | None = None,
+    include_lowest: Value = FALSE,
+    right: Value = TRUE,
+    dig_lab: Value = _THREE,
+    ordered_result: Value = FALSE,
+    *,
+    call: Call,
+) -> Value:
+    data = x.numbers().ravel()
+    ends = call.learn(lambda: _breaks(data, breaks))
+    to_right, closed = bool(right.number("right")), bool(include_lowest.number("include.lowest"))
+    count = len(ends) - 1
+    codes = np.searchsorted(ends, data, "left" if to_right else "right") - 1
+    if closed:
+        codes[data == ends[0 if to_right else -1]] = 0 if to_right else count - 1
+    codes[codes >= count] = -1
+    kind = "ordered" if ordered_result.number("ordered_result") else "factor"
+    if labels is None:
+        digits = dig_lab.whole("dig.lab", 1, 17)
+        return coded(kind, codes, _interval_labels(ends, to_right, closed, digits))
+    if labels.kind == "logical" and labels.data.tolist() == [0]:
+        return numeric(np.where(codes < 0, np.nan, codes + 1))
+    return _relabelled(kind, codes, count, labels)
+
+
+@r_function("findInterval")
+def _find_interval(x: Value, vec: Value) -> Value:
+    ends = vec.numbers().ravel()
+    if np.isnan(ends).any() or (ends[1:] < ends[:-1]).any():
+        raise FcsValueError("vec must be sorted, without NA.")
+    return numeric(np.where(x.missing(), np.nan, np.searchsorted(ends, x.numbers(), "right")))

@@ -1,0 +1,188 @@
+"""A model formula: its response, its terms, and the special terms that some models take."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fcs.errors import FcsValueError
+from fcs.expressions.design import Design
+from fcs.expressions.expression import Expression, Labels, Table, blaming
+from fcs.expressions.fixing import fix_variables
+from fcs.expressions.syntax import Node, abbreviated, name_node, parse
+from fcs.expressions.terms import Expansion, Term, columns_of
+
+_TAKERS = {
+    "Surv": "Surv() is for fcs.coxph.",
+    "strata": "strata() is for fcs.coxph.",
+    "cluster": "cluster() is for fcs.lm, fcs.glm and fcs.coxph.",
+    "cbind": "An outcome cbind(successes, failures) is for fcs.glm with the binomial family.",
+    "|": "(terms | group) is for fcs.lmer. For a logical 'or' write I(a | b).",
+}
+
+
+@dataclass(frozen=True)
+class RandomTerm:
+    """lme4's ``(terms | group)``, with ``||`` and nested groups already split into several."""
+
+    terms: tuple[Term, ...]
+    intercept: bool
+    group: Term
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A parsed formula; see `parse_formula`. Immutable and picklable.
+
+    Attributes
+    ----------
+    text
+        The formula as R prints it.
+    response
+        The left side, or None.
+    terms, intercept
+        The ordinary terms in R's order, and whether there is an intercept.
+    offsets, strata, clusters
+        The arguments of the ``offset()``, ``strata()`` and ``cluster()`` terms.
+    random
+        The random-effect terms.
+    """
+
+    text: str
+    response: Expression | None
+    terms: tuple[Term, ...]
+    intercept: bool
+    offsets: tuple[Expression, ...] = ()
+    strata: tuple[Expression, ...] = ()
+    clusters: tuple[Expression, ...] = ()
+    random: tuple[RandomTerm, ...] = ()
+
+    @property
+    def response_columns(self) -> tuple[Hashable, ...]:
+        """The labels on the left; ``a + b ~ x`` gives both."""
+        return self.response.columns if self.response else ()
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """Every label that is used, those on the left first."""
+        groups = [variable for one in self.random for variable in one.group.variables]
+        return columns_of([*self._measured(), *self.strata, *self.clusters, *groups])
+
+    def _measured(self) -> list[Expression]:
+        terms = [*self.terms, *(term for one in self.random for term in one.terms)]
+        variables = [variable for term in terms for variable in term.variables]
+        return [*([self.response] if self.response else []), *variables, *self.offsets]
+
+    def fix(self, tables: Iterable[Table]) -> Design:
+        """Fix the terms' levels and data-dependent bases over `tables`, which are read once.
+
+        Only the terms' columns are needed, and they may have gaps. Levels that no table uses are
+        dropped. Bases are learnt from the tables stacked, scaled as for one table.
+        """
+        variables = [variable for term in self.terms for variable in term.variables]
+        return Design(self.terms, self.intercept, fix_variables(variables, tables))
+
+    def fix_for_fitting(
+        self, tables: Iterable[Table], rows: Callable[[Table], np.ndarray], intercept: bool
+    ) -> Design:
+        """Like `fix`, but the response, offsets and random terms are fixed too.
+
+        As in R's model frames, bases are learnt from all rows, but a level must occur in a row
+        that is complete and in the mask ``rows(table)``.
+        """
+        return Design(self.terms, intercept, fix_variables(self._measured(), tables, rows))
+
+
+def _special(node: Node) -> str | None:
+    if node.is_infix("|", "||"):
+        return "|"
+    return node.value if node.is_call("offset", "strata", "cluster") else None
+
+
+class _Reader:
+    """Turns the pieces of a formula into expressions and terms."""
+
+    def __init__(self, labels: Labels, specials: Collection[str]) -> None:
+        self.labels, self.specials = labels, {"offset", *specials}
+        self.expressions: dict[str, Expression] = {}
+
+    def expression(self, node: Node) -> Expression:
+        if node.text not in self.expressions:
+            self.expressions[node.text] = Expression(node, self.labels)
+        return self.expressions[node.text]
+
+    def permit(self, special: str) -> None:
+        if special not in self.specials:
+            raise FcsValueError(_TAKERS[special])
+
+    def term(self, nodes: list[Node]) -> Term:
+        if special := [node for node in nodes if _special(node)]:
+            raise FcsValueError(f"{abbreviated(special[0].text)} must be a term by itself.")
+        return Term(":".join(node.text for node in nodes), tuple(map(self.expression, nodes)))
+
+    def arguments(self, node: Node) -> list[Expression]:
+        if not node.args or any(node.keywords) or (node.value != "strata" and len(node.args) > 1):
+            raise FcsValueError(f"{abbreviated(node.text)} should be as {node.value}(x).")
+        return list(map(self.expression, node.args))
+
+    def random(self, node: Node) -> list[RandomTerm]:
+        effects, groups = Expansion(node.args[0]), Expansion(node.args[1])
+        terms = tuple(self.term(effects.nodes(term)) for term in effects.terms)
+        if len(node.args) > 2 or not groups.terms or not (terms or effects.intercept):
+            raise FcsValueError(f"{abbreviated(node.text)} should be as (1 + x | group).")
+        parts = [(terms, effects.intercept)]
+        if node.value[0] == "||":
+            parts = [((term,), False) for term in terms]
+            parts[:0] = [((), True)] if effects.intercept else []
+        # lme4 puts the innermost of nested groups first, also within its label.
+        order = -1 if node.args[1].is_infix("/") else 1
+        groupings = [self.term(groups.nodes(term)[::order]) for term in groups.terms[::order]]
+        return [RandomTerm(*part, group) for part in parts for group in groupings]
+
+
+def _sides(node: Node) -> tuple[Node | None, Node]:
+    if node.kind == "prefix" and node.value == "~":
+        return None, node.args[0]
+    if node.is_infix("~") and len(node.args) == 2:
+        return node.args[0], node.args[1]
+    raise FcsValueError(f"{abbreviated(node.text)} is not a formula, which is as 'y ~ x + z'.")
+
+
+def parse_formula(
+    text: str, columns: Iterable[Hashable], *, specials: Collection[str] = ()
+) -> Formula:
+    """Parse R's formula `text` against the available labels.
+
+    Terms are joined by ``+ - * : / ^ %in%``; ``.`` is every column not on the left; ``- 1`` or
+    ``+ 0`` drops the intercept. `specials` says which of "Surv", "cbind" (as responses),
+    "strata", "cluster" and "|" the caller can honour; the others are errors.
+    """
+    tree = parse(text)
+    left, right = _sides(tree)
+    reader = _Reader(Labels(columns), specials)
+    response = None if left is None else reader.expression(left)
+    taken = response.columns if response else ()
+    dot = [name_node(str(label)) for label in reader.labels.columns if label not in taken]
+    ordinary, special = [], []
+    with blaming(text):
+        if left is not None and left.is_call("Surv", "cbind"):
+            reader.permit(left.value)
+        expansion = Expansion(right, dot, left)
+        for nodes in map(expansion.nodes, expansion.terms):
+            if len(nodes) == 1 and (name := _special(nodes[0])):
+                reader.permit(name)
+                special.append(nodes[0])
+            elif nodes != [left]:
+                ordinary.append(nodes)
+    for node in expansion.variables.values():
+        if not _special(node):
+            reader.expression(node)  # A misspelt name must not pass because it is subtracted.
+    offsets, strata, clusters = (
+        tuple(one for node in special if node.is_call(name) for one in reader.arguments(node))
+        for name in ("offset", "strata", "cluster")
+    )
+    random = tuple(one for node in special if node.kind == "infix" for one in reader.random(node))
+    terms = tuple(map(reader.term, ordinary))
+    return Formula(
+        tree.text, response, terms, expansion.intercept, offsets, strata, clusters, random
+    )

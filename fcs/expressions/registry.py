@@ -1,0 +1,102 @@
+"""The table of functions that an expression may call, and R's matching of their arguments."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from fcs.errors import FcsValueError, listed
+from fcs.expressions.syntax import Node
+from fcs.expressions.values import Value
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Value])
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a function that takes ``call`` is told: where it stands, and what it learnt before.
+
+    The table has `rows` rows, which are `copies` imputations stacked.
+    """
+
+    node: Node
+    learnt: dict[str, Any]
+    rows: int
+    copies: int
+
+    def copies_in(self, value: Value) -> int:
+        """Return what to divide a sum over `value` by, to make it that of one table."""
+        return self.copies if len(value.data) >= self.rows else 1
+
+    def learn(self, compute: Callable[[], T]) -> T:
+        """Return what `compute` gave on the data that the expression was fixed on."""
+        if self.node.text not in self.learnt:
+            self.learnt[self.node.text] = compute()
+        return self.learnt[self.node.text]
+
+
+class Function:
+    """A Python function of values, called by R's rules.
+
+    `scope` says what it reads: "row", each row alone; "levels", the set of values too;
+    "column", figures that it learns from all rows; "summary", all rows, for a result that is
+    learnt whole.
+    """
+
+    def __init__(self, body: Callable[..., Value], scope: str) -> None:
+        self.body, self.scope = body, scope
+        parameters = dict(inspect.signature(body).parameters)
+        self.takes_call = parameters.pop("call", None) is not None
+        self.variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters.values())
+        named = [p for p in parameters.values() if p.kind is not p.VAR_POSITIONAL]
+        self.names = [p.name for p in named]
+        self.positional = [p.name for p in named if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self.required = {p.name for p in named if p.default is p.empty}
+
+    def _parameter(self, keyword: str, node: Node) -> str | None:
+        spelt = keyword.lower().replace(".", "_")
+        exact = [name for name in self.names if name.rstrip("_") == spelt]
+        if exact or (self.variadic and node.is_call("c", "cbind", "data.frame")):
+            return exact[0] if exact else None
+        completed = [name for name in self.names if name.startswith(spelt)]
+        if len(completed) != 1:
+            known = listed(name.rstrip("_").replace("_", ".") for name in self.names)
+            raise FcsValueError(f"{node.value}() takes no argument {keyword!r}. It has {known}.")
+        return completed[0]
+
+    def match(self, node: Node) -> tuple[list[Node], dict[str, Node]]:
+        """Match by name, then by abbreviation, then by position; NULL asks for the default."""
+        loose, named = [], {}
+        for keyword, arg in zip(node.keywords, node.args, strict=True):
+            parameter = None if keyword is None else self._parameter(keyword, node)
+            if parameter in named:
+                raise FcsValueError(f"{node.value}() is given {keyword!r} twice.")
+            if parameter is None:
+                loose.append(arg)
+            else:
+                named[parameter] = arg
+        free = [name for name in self.positional if name not in named]
+        named |= zip(free, loose, strict=False)
+        loose = loose[len(free) :]
+        named = {name: arg for name, arg in named.items() if arg.text != "NULL"}
+        if loose and not self.variadic:
+            raise FcsValueError(f"{node.value}() is given too many arguments.")
+        if self.variadic and not loose:
+            raise FcsValueError(f"{node.value}() needs an argument.")
+        if absent := sorted(self.required - set(named)):
+            raise FcsValueError(f"{node.value}() needs {listed(absent)}.")
+        return loose, named
+
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+def r_function(*names: str, scope: str = "row") -> Callable[[F], F]:
+    """Offer a function to expressions under R's `names`."""
+
+    def register(body: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(names, Function(body, scope)))
+        return body
+
+    return register
