@@ -1,0 +1,179 @@
+"""Jamshidian and Jalal's test that data are missing completely at random."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, fdtrc
+
+import fcs
+from fcs.errors import FcsTypeError, FcsValueError
+from fcs.missingness.inputs import (
+    check_choice,
+    check_count,
+    check_share,
+    generator,
+    is_mids,
+    label_order,
+    original_frame,
+    read_measurements,
+)
+from fcs.missingness.patterns import Patterns, group_patterns, md_pattern
+from fcs.missingness.sample_tests import anderson_darling, neyman_log_p, simulate_neyman
+from fcs.missingness.scaling import standardise, whitener
+from fcs.signatures import names_keywords
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class McarTest:
+    """Statistics and p-values, one for each imputation; None for a test that was not run."""
+
+    hawk_chisq: np.ndarray | None
+    hawk_df: int | None
+    hawk_p: np.ndarray | None
+    ad_value: np.ndarray | None
+    ad_p: np.ndarray | None
+    alpha: float
+    method: str
+    md_pattern: pd.DataFrame  # of the rows that were used
+    removed_rows: pd.Series
+
+    def _verdict(self, p_values: np.ndarray) -> str:
+        return (
+            f"median p = {np.median(p_values):.3g}; below {self.alpha:g} in "
+            f"{np.count_nonzero(p_values < self.alpha)} of {len(p_values)} imputations"
+        )
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Jamshidian–Jalal MCAR test: {len(self.md_pattern) - 1} patterns, "
+            f"{(~self.removed_rows).sum()} rows used, {self.removed_rows.sum()} removed"
+        ]
+        if self.hawk_chisq is not None and self.hawk_p is not None:
+            lines.append(
+                f"Hawkins (MCAR and normality): median χ²({self.hawk_df}) = "
+                f"{np.median(self.hawk_chisq):.4g}, {self._verdict(self.hawk_p)}"
+            )
+        if self.ad_value is not None and self.ad_p is not None:
+            lines.append(
+                f"Anderson–Darling (MCAR alone): median T = {np.median(self.ad_value):.4g}, "
+                f"{self._verdict(self.ad_p)}"
+            )
+        return "\n".join(lines)
+
+
+def _large_patterns(missing: np.ndarray, min_n: int) -> Patterns:
+    patterns = group_patterns(missing)
+    large = patterns.counts > min_n
+    rows = patterns.rows[np.repeat(large, patterns.counts)]
+    if large.sum() < 2 or len(rows) <= large.sum() + missing.shape[1]:
+        raise FcsValueError(
+            f"mcar needs two patterns of missingness with more than min_n = {min_n} rows, and more "
+            f"rows than patterns plus columns; it has {large.sum()} with {len(rows)} rows in all. "
+            "Lower min_n, test fewer columns, or use little_test."
+        )
+    return Patterns(patterns.missing[large], patterns.counts[large], rows)
+
+
+def _tables(imputed: Any) -> Iterable[Any]:
+    if is_mids(imputed):
+        return (imputed.complete(k) for k in range(1, imputed.m + 1))
+    tables = list(imputed.values()) if isinstance(imputed, Mapping) else imputed
+    if not isinstance(tables, list | tuple) or not tables:
+        raise FcsTypeError("imputed must be a Mids or a list of completed DataFrames.")
+    return tables
+
+
+def _completed(imputed: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterator[np.ndarray]:
+    """Read each completed table, and check that it completes these data."""
+    # Tables that went through a file may have lost their last digits.
+    slack = 1e-6 * standardise(values).scale
+    for k, given in enumerate(_tables(imputed), 1):
+        table = original_frame(given)
+        order = label_order(table.columns, frame.columns, f"Imputation {k}")
+        if len(table) != len(frame):
+            raise FcsValueError(f"Imputation {k} has {len(table)} rows, not {len(frame)}.")
+        completed = read_measurements(table, "mcar")[:, order]
+        wrong = (np.isnan(completed) | (np.abs(completed - values) > slack)).any(axis=0)
+        if wrong.any():
+            raise FcsValueError(
+                f"In imputation {k}, column {frame.columns[wrong.argmax()]!r} has gaps or differs "
+                "from the observed data. Give full imputations of the same rows in the same order."
+            )
+        yield completed
+
+
+def _distances(completed: np.ndarray, patterns: Patterns, labels: list[Any]) -> np.ndarray:
+    """Hawkins' F statistic for each row's distance from its pattern's mean."""
+    scores, counts = standardise(completed).scores[patterns.rows], patterns.counts
+    df, p, sizes = len(scores) - len(counts), len(labels), np.repeat(counts, counts)
+    means = np.add.reduceat(scores, patterns.starts) / counts[:, None]
+    residuals = scores - np.repeat(means, counts, axis=0)
+    white = residuals @ whitener(residuals.T @ residuals, labels)
+    leverage = np.einsum("ij,ij->i", white, white) * sizes / (sizes - 1)
+    return (df - p) / p * leverage / np.maximum(1 - leverage, 1e-15)
+
+
+@names_keywords
+def mcar(
+    x: Any,
+    imputed: Any = None,
+    min_n: int = 6,
+    method: str = "auto",
+    replications: int = 10_000,
+    use_chisq: int = 30,
+    alpha: float = 0.05,
+    seed: Any = None,
+) -> McarTest:
+    """Test whether the covariance is the same in every pattern (Jamshidian and Jalal 2010).
+
+    In each imputation, Hawkins' test asks whether every pattern's Mahalanobis distances follow
+    their F distribution; it rejects if the data are not MCAR or not normal. The Anderson–Darling
+    test asks only whether the patterns share one distribution. Its p-value comes from the
+    statistic's limiting law, where R interpolates in a table of five points. Unlike R's, the test
+    also runs when no pattern is removed.
+
+    Parameters
+    ----------
+    x : DataFrame of numeric columns, or Mids
+    imputed : Mids or list of completed frames
+        By default `x` itself if it is a Mids, and otherwise ``mice(x, method="norm")``.
+    min_n : patterns with this many rows or fewer are removed
+    method : "hawkins", "nonparametric" or "auto"
+        "auto" adds the Anderson–Darling test if any of Hawkins' p-values is below `alpha`.
+    replications, use_chisq : patterns of fewer than `use_chisq` rows get a simulated p-value
+    seed : for the default imputations and the simulation
+    """
+    check_choice(method, ["auto", "hawkins", "nonparametric"], "method")
+    check_count(min_n, "min_n")
+    check_count(replications, "replications")
+    check_count(use_chisq, "use_chisq")
+    check_share(alpha, "alpha")
+    frame, rng = original_frame(x), generator(seed)
+    values = read_measurements(frame, "mcar")
+    patterns = _large_patterns(np.isnan(values), min_n)
+    if imputed is None:
+        imputed = x if is_mids(x) else _normal_imputations(frame, values, rng)
+    labels, counts = list(frame.columns), patterns.counts
+    distances = [_distances(t, patterns, labels) for t in _completed(imputed, frame, values)]
+
+    hawk_chisq = hawk_df = hawk_p = ad_value = ad_p = None
+    if method != "nonparametric":
+        simulated = simulate_neyman(set(counts[counts < use_chisq].tolist()), replications, rng)
+        df = len(patterns.rows) - len(counts) - len(labels)
+        log_p = [neyman_log_p(fdtrc(len(labels), df, f), counts, simulated) for f in distances]
+        hawk_chisq, hawk_df = -2 * np.sum(log_p, axis=1), 2 * len(counts)
+        hawk_p = chdtrc(hawk_df, hawk_chisq)
+    if hawk_p is None or (method == "auto" and (hawk_p < alpha).any()):
+        ad_value, ad_p = np.transpose([anderson_darling(f, counts) for f in distances])
+    removed = pd.Series(np.bincount(patterns.rows, minlength=len(frame)) == 0, frame.index)
+    used = md_pattern(frame.take(patterns.rows))
+    return McarTest(hawk_chisq, hawk_df, hawk_p, ad_value, ad_p, alpha, method, used, removed)
+
+
+def _normal_imputations(frame: pd.DataFrame, values: np.ndarray, rng: np.random.Generator) -> Any:
+    # As floats, so that the draws of an integer column are not rounded.
+    floats = pd.DataFrame(values, columns=frame.columns)
+    return fcs.mice(floats, method="norm", seed=int(rng.integers(2**31)), print_flag=False)

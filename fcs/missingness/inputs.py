@@ -1,0 +1,117 @@
+"""The data and the arguments that the tools of this package share."""
+
+from collections.abc import Hashable, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_float_dtype, is_list_like
+
+from fcs.data.columns import check_frame, read_columns
+from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion, unknown_column
+
+
+def is_mids(data: Any) -> bool:
+    """Whether `data` holds imputations. A frame's columns named data and m do not count."""
+    if isinstance(data, pd.DataFrame | pd.Series):
+        return False
+    return hasattr(data, "m") and isinstance(getattr(data, "data", None), pd.DataFrame)
+
+
+def original_frame(data: Any) -> pd.DataFrame:
+    """Return a frame, Series or array as a frame, and a `Mids` as its incomplete data."""
+    if is_mids(data):
+        return data.data
+    if isinstance(data, pd.Series) or (isinstance(data, np.ndarray) and data.ndim in (1, 2)):
+        data = pd.DataFrame(data)
+    has_no_rows = isinstance(data, pd.DataFrame) and not len(data)
+    return data if has_no_rows else check_frame(data)
+
+
+def _gaps(series: pd.Series) -> np.ndarray:
+    if isinstance(series.dtype, np.dtype):
+        return pd.isna(series.to_numpy())
+    if is_float_dtype(series.dtype):  # Nullable floats can hold NaN beside NA.
+        return np.isnan(series.to_numpy(float, na_value=np.nan))
+    return np.asarray(series.array.isna())
+
+
+def missing_cells(frame: pd.DataFrame) -> np.ndarray:
+    """Return the (rows, columns) mask of missing cells, stored column by column."""
+    missing = np.empty(frame.shape, bool, order="F")
+    for j, (_, series) in enumerate(frame.items()):
+        missing[:, j] = _gaps(series)
+    return missing
+
+
+def read_numbers(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """Return (rows, columns) numbers or codes, and which columns are usable; the rest are 0."""
+    columns = read_columns(frame)
+    values = np.array([c.values if c.usable else c.values * 0 for c in columns]).T
+    return values, np.array([column.usable for column in columns])
+
+
+def read_measurements(frame: pd.DataFrame, taker: str, codes: bool = False) -> np.ndarray:
+    """Return (rows, columns) numbers. With `codes`, two-level and ordered columns pass too."""
+    columns = read_columns(frame)
+    kinds = ["numeric", "binary", "ordered"] if codes else ["numeric"]
+    refused = [c.label for c in columns if c.kind not in kinds or not c.usable]
+    if refused:
+        cure = "Leave them out, or use pd.get_dummies" if codes else "Leave them out"
+        raise FcsTypeError(f"{taker} needs numeric columns, unlike {listed(refused)}. {cure}.")
+    return np.array([column.values for column in columns]).T
+
+
+def positions(labels: Any, columns: pd.Index, argument: str) -> list[int]:
+    """Find one label, or several. R's empty string means none."""
+    known = {label: j for j, label in enumerate(columns)}
+    if isinstance(labels, Hashable) and labels in known:
+        return [known[labels]]
+    if not is_list_like(labels):
+        labels = [] if labels is None or labels == "" else [labels]
+    labels = list(labels)
+    for label in labels:
+        if not isinstance(label, Hashable) or label not in known:
+            raise unknown_column(label, columns, argument)
+    return [known[label] for label in labels]
+
+
+def label_order(given: pd.Index, columns: pd.Index, argument: str) -> np.ndarray:
+    """Return where in `given` each of `columns` is; each must be there once."""
+    found = positions(given, columns, argument)
+    wrong = np.bincount(found, minlength=len(columns)) != 1
+    if wrong.any():
+        raise FcsValueError(
+            f"{argument} must name every column once: see {listed(columns[wrong])}."
+        )
+    return np.argsort(found)
+
+
+def float_array(given: Any, argument: str) -> np.ndarray:
+    try:
+        return np.array(given, float)
+    except (TypeError, ValueError):
+        raise FcsTypeError(f"{argument} must be numbers, in rows of one length.") from None
+
+
+def check_choice(given: Any, choices: Sequence[str], argument: str) -> None:
+    if not isinstance(given, str) or given not in choices:
+        raise FcsValueError(f"{argument} cannot be {given!r}. {suggestion(given, choices)}")
+
+
+def check_count(given: Any, argument: str) -> None:
+    if not isinstance(given, Integral) or given < 1:
+        raise FcsValueError(f"{argument} must be a whole number of at least 1, not {given!r}.")
+
+
+def check_share(given: Any, argument: str, most: float = 1) -> None:
+    if not isinstance(given, Real) or not 0 <= float(given) <= most:
+        raise FcsValueError(f"{argument} must be a number from 0 to {most}, not {given!r}.")
+
+
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise FcsValueError(f"seed must be None or a whole number from 0, not {seed!r}.") from None

@@ -1,0 +1,130 @@
+"""Summaries of where values are missing (van Buuren 2018, section 4.1)."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fcs.missingness.inputs import missing_cells, original_frame, positions
+from fcs.missingness.scaling import ratio
+from fcs.signatures import names_keywords
+
+
+class Patterns(NamedTuple):
+    """Rows grouped by the columns they lack; observed sorts before missing, column by column."""
+
+    missing: np.ndarray  # (patterns, columns), boolean
+    counts: np.ndarray  # (patterns,)
+    rows: np.ndarray  # (rows,) positions, pattern after pattern
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each pattern begins in `rows`."""
+        return np.cumsum(self.counts) - self.counts
+
+
+class Pairs(NamedTuple):
+    """Row counts for each pair of columns. The first letter is the row label's state."""
+
+    rr: pd.DataFrame
+    rm: pd.DataFrame
+    mr: pd.DataFrame
+    mm: pd.DataFrame
+
+
+def group_patterns(missing: np.ndarray) -> Patterns:
+    """Group the rows of a (rows, columns) mask, by a radix sort of 16 columns at a time."""
+    n, p = missing.shape
+    keys = np.zeros((p // 16 + 1, n), np.uint16)
+    for j in range(p):
+        keys[j // 16] |= missing[:, j] * np.uint16(1 << (15 - j % 16))
+    rows = np.lexsort(keys[::-1])
+    keys = keys.take(rows, axis=1)
+    is_first = np.ones(n, bool)
+    is_first[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    starts = np.flatnonzero(is_first)
+    return Patterns(missing[rows[starts]], np.diff(starts, append=n), rows)
+
+
+def pair_counts(missing: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return the rr, rm, mr and mm counts of a (rows, columns) mask."""
+    n, p = missing.shape
+    mm = np.zeros((p, p), np.int64)
+    for start in range(0, n, 8192):  # Counts this small are exact in single precision.
+        block = missing[start : start + 8192].astype(np.float32)
+        mm += (block.T @ block).astype(np.int64)
+    mr = np.diag(mm)[:, None] - mm
+    return n - mm - mr - mr.T, mr.T.copy(), mr, mm
+
+
+def _with_margin(labels: Iterable[Hashable]) -> pd.Index:
+    return pd.Index([*labels, ""], dtype=object, tupleize_cols=False)
+
+
+@names_keywords
+def md_pattern(x: Any) -> pd.DataFrame:
+    """Tabulate the patterns of missingness, with 1 for observed and 0 for missing.
+
+    Columns go by ascending number of missing values. Each row is a pattern, labelled with its
+    frequency. The margins, labelled ``""``, count a pattern's missing columns and a column's
+    missing cells. Unlike R's, it draws no plot.
+    """
+    frame = original_frame(x)
+    missing = missing_cells(frame)
+    by_column = np.array([np.count_nonzero(column) for column in missing.T], np.int64)
+    order = np.argsort(by_column, kind="stable")
+    patterns = group_patterns(missing.T[order].T)
+    table = np.empty((len(patterns.counts) + 1, len(order) + 1), np.int64)
+    table[:-1, :-1] = ~patterns.missing
+    table[:-1, -1] = patterns.missing.sum(axis=1)
+    table[-1] = [*by_column[order], by_column.sum()]
+    index, columns = _with_margin(patterns.counts.tolist()), _with_margin(frame.columns[order])
+    return pd.DataFrame(table, index, columns, copy=False)
+
+
+@names_keywords
+def md_pairs(data: Any) -> Pairs:
+    """Count the rows in which each pair of columns is observed (r) or missing (m).
+
+    ``md_pairs(data).rm.loc["a", "b"]`` counts the rows that have a and lack b.
+    """
+    frame = original_frame(data)
+    counts = pair_counts(missing_cells(frame))
+    return Pairs(*(pd.DataFrame(count, frame.columns, frame.columns) for count in counts))
+
+
+def _fico(missing: np.ndarray) -> np.ndarray:
+    observed = len(missing) - missing.sum(axis=0)
+    return ratio(observed - np.count_nonzero(~missing.any(axis=1)), observed)
+
+
+@names_keywords
+def fico(data: Any) -> pd.Series:
+    """Return, for each column, the share of incomplete rows among those that observe it."""
+    frame = original_frame(data)
+    return pd.Series(_fico(missing_cells(frame)), frame.columns, name="fico")
+
+
+@names_keywords
+def flux(data: Any, local: Any = None) -> pd.DataFrame:
+    """Measure how each column's gaps connect to the other columns' observed values.
+
+    Returns a row for each column, or for each label in `local`, with pobs (share observed),
+    influx, outflux, ainb and aout (average inbound and outbound statistics) and fico.
+    R recycles the figures of `local` over the other columns' rows; here those rows are left out.
+    """
+    frame = original_frame(data)
+    missing = missing_cells(frame)
+    rr, rm, mr, mm = pair_counts(missing)
+    others = np.array(frame.shape[1] - 1)
+    figures = {
+        "pobs": ratio(np.diag(rr), np.array(len(frame))),
+        "influx": ratio(mr.sum(axis=1), (mr + rr).sum(axis=1)),
+        "outflux": ratio(rm.sum(axis=1), (rm + mm).sum(axis=1)),
+        "ainb": ratio(ratio(mr, mr + mm, 0.0).sum(axis=1), others),
+        "aout": ratio(ratio(rm, rm + rr, 0.0).sum(axis=1), others),
+        "fico": _fico(missing),
+    }
+    table = pd.DataFrame(figures, frame.columns)
+    return table if local is None else table.iloc[positions(local, frame.columns, "local")]
