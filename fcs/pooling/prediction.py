@@ -1,0 +1,101 @@
+"""`predict_mi`: predictions pooled over the imputations."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.errors import FcsTypeError, FcsValueError
+from fcs.pooling.checks import check_choice, check_several
+from fcs.pooling.estimates import Estimates
+from fcs.pooling.imputations import as_imputations
+from fcs.pooling.mira import as_mira
+from fcs.pooling.reporting import Report
+from fcs.pooling.rules import RUBIN
+from fcs.pooling.scales import scale_named
+from fcs.signatures import names_keywords
+
+
+@names_keywords
+def predict_mi(
+    fits: Any,
+    newdata: Any,
+    pool: bool = True,
+    se_fit: bool = False,
+    interval: str = "none",
+    level: float = 0.95,
+    type: str = "link",
+    scale: str = "identity",
+) -> pd.DataFrame:
+    """Predict from each linear or generalised linear fit, and pool each row by Rubin's rules.
+
+    Parameters
+    ----------
+    newdata
+        One DataFrame, or one for each imputation: a list or a `Mids`.
+    pool
+        If false, return every imputation's ``fit`` and ``se.fit``, indexed by ``.imp`` first.
+    se_fit
+        Add ``se.fit``, the standard error of the predicted mean.
+    interval, level
+        "confidence" or "prediction" adds ``lwr`` and ``upr``. A prediction interval, for
+        linear models, adds the residual variance to the variance within imputations.
+    type
+        "link" or "response".
+    scale
+        The scale of the pooling, as in `pool_scalar`. With "logit", the limits of predicted
+        probabilities stay between 0 and 1.
+
+    Returns a DataFrame with the index of `newdata` and a column ``fit``. As in mice, dfcom is
+    infinite. A row that lacks a predictor gives NaN.
+    """
+    check_choice(interval, ("none", "confidence", "prediction"), "interval")
+    check_choice(type, ("link", "response"), "type")
+    transform, estimates = scale_named(scale), as_mira(fits).estimates()
+    check_several(len(estimates))
+    index, values, errors = _predictions(estimates, newdata, type)
+    if not pool:
+        if interval != "none":
+            raise FcsValueError("Intervals are given for pooled predictions. Use pool=True.")
+        each = [
+            pd.DataFrame({"fit": v, "se.fit": e}, index)
+            for v, e in zip(values, errors, strict=True)
+        ]
+        return pd.concat(dict(enumerate(each, 1)), names=[".imp"])
+    pooled = RUBIN.combine(*transform.onto(values, errors**2))
+    table = {"fit": transform.inverse(pooled.qbar)}
+    if se_fit:
+        table["se.fit"] = pooled.std_error / transform.slope(table["fit"])
+    if interval == "prediction":
+        pooled = RUBIN.combine(*transform.onto(values, errors**2 + _residual_variances(estimates)))
+    if interval != "none":
+        table["lwr"], table["upr"] = map(transform.inverse, pooled.limits(level))
+    return pd.DataFrame(table, index)
+
+
+def _predictions(
+    estimates: list[Estimates], newdata: Any, type: str
+) -> tuple[pd.Index, np.ndarray, np.ndarray]:
+    """Return the rows' index, and the (m, rows) predictions and standard errors."""
+    m = len(estimates)
+    source = as_imputations([newdata] * m if isinstance(newdata, pd.DataFrame) else newdata)
+    if source.m != m:
+        raise FcsValueError(f"There are {m} fits but {source.m} tables. Give one table, or {m}.")
+    index, report = source.data.index, Report(m)
+    predicted = np.empty((2, m, len(index)))
+    for k, one in enumerate(estimates, 1):
+        if one.predict is None:
+            raise FcsTypeError("predict_mi() takes linear and generalised linear fits.")
+        with report.imputation(k):
+            table = source.complete(k)
+            if not table.index.equals(index):
+                raise FcsValueError("Every table of newdata must have the same rows, in order.")
+            predicted[:, k - 1] = one.predict(table, type)
+    report.warn()
+    return index, predicted[0], predicted[1]
+
+
+def _residual_variances(estimates: list[Estimates]) -> np.ndarray:
+    if any("sigma" not in one.figures for one in estimates):
+        raise FcsValueError("Prediction intervals need a linear model. Use interval='confidence'.")
+    return np.array([[one.figures["sigma"] ** 2] for one in estimates])
