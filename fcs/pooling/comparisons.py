@@ -1,6 +1,7 @@
 """Tests of several coefficients at once: D1, D2, D3 and `anova`."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from numbers import Integral
 from typing import Any
@@ -91,6 +92,7 @@ def D2(
 
     The models are given as for `D1`, and `use` is "wald" or "likelihood"; for `imp` see `D3`.
     Or `fit1` holds the m statistics of any χ² test, and `df` their degrees of freedom.
+    The statistic can be negative, as in mice; the p value is then 1.
     """
     check_choice(use, ("wald", "likelihood"), "use")
     if df is not None:
@@ -107,7 +109,7 @@ def D2(
     riv = float((1 + 1 / m) * np.sum(centred(np.sqrt(statistics))[1] ** 2) / (m - 1))
     statistic = (float(statistics.mean()) / k - riv * (m + 1) / (m - 1)) / (1 + riv)
     df2 = k ** (-3 / m) * _scalar_df(m, riv, np.inf)
-    return Comparison("D2", m, max(statistic, 0.0), int(k), df2, riv)
+    return Comparison("D2", m, statistic, int(k), df2, riv)
 
 
 @names_keywords
@@ -134,13 +136,14 @@ def D3(
     return Comparison("D3", m, statistic, k, _wald_df(k, m, riv, np.inf), riv)
 
 
-def anova(*fits: Any, method: str = "D1", **options: Any) -> pd.DataFrame:
+def anova(*fits: Any, method: str = "D1", use: str = "wald", **options: Any) -> pd.DataFrame:
     """Order nested models from largest to smallest, and test each against the next.
 
-    `method` is "D1", "D2" or "D3", and `options` go to that test. The rows are labelled by the
-    models' places in the call, from 1: ``"2 ~~ 1"``. One model is tested against the empty one.
+    `method` is "D1", "D2" or "D3", and `options` go to that test; `use` is for D2. The rows are
+    labelled by the models' places in the call, from 1: ``"2 ~~ 1"``. One model is tested against
+    the empty one, 0.
     """
-    tests: dict[str, Any] = {"D1": D1, "D2": D2, "D3": D3}
+    tests: dict[str, Any] = {"D1": D1, "D2": partial(D2, use=use), "D3": D3}
     check_choice(method, tests, "method")
     if not fits:
         raise FcsValueError("anova() needs at least one result of with_().")

@@ -111,7 +111,7 @@ def pool_correlation(
         values = _numbers(rows)
         seen = values.notna().to_numpy(float)
         n = (seen.T @ seen)[pairs]
-        return np.where(n > 3, values.corr().to_numpy()[pairs], np.nan), np.zeros(len(n)), n
+        return np.where(n > 3, _pearson(values)[pairs], np.nan), np.zeros(len(n)), n
 
     first, second = zip(*combinations(columns, 2), strict=True)
     found = _measured(source, columns, by, measure, {"x": list(first), "y": list(second)})
@@ -120,6 +120,14 @@ def pool_correlation(
     table = _table(found, pooled, estimate, np.tanh(pooled.limits(conf_level)), 1 - estimate**2)
     table.insert(4, "p.value", pooled.p_value)
     return table
+
+
+def _pearson(values: pd.DataFrame) -> np.ndarray:
+    array = values.to_numpy()
+    if len(array) < 2 or np.isnan(array).any():
+        return values.corr().to_numpy()  # Pair by pair, which is far slower.
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.corrcoef(array - array[0], rowvar=False)
 
 
 def _resolved(
@@ -213,7 +221,7 @@ def _measured(
     if not defined.any():
         raise FcsValueError(f"Nothing can be pooled: {reason}. Use larger groups or other columns.")
     if not defined.all():
-        warn(f"{listed(keys[j] for j in np.flatnonzero(~defined))} is left out: {reason}.")
+        warn(f"The table omits {listed(keys[j] for j in np.flatnonzero(~defined))}: {reason}.")
     kept = [keys[j] for j in np.flatnonzero(defined)]
     index = pd.MultiIndex.from_tuples(kept, names=[*by, *labels])
     return _Measured(

@@ -64,7 +64,7 @@ class Estimates(Displayed):
     _: KW_ONLY
     nobs: float | None = None
     baseline: Sequence[Hashable] | None = None
-    groups: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
+    groups: Mapping[Any, Sequence[Hashable]] = field(default_factory=dict)
     loglik: Callable[[np.ndarray, Mapping[str, Any]], float] | None = None
     nuisance: Mapping[str, Any] = field(default_factory=dict)
     predict: Callable[[pd.DataFrame, str], tuple[Any, Any]] | None = None

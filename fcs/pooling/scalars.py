@@ -1,13 +1,14 @@
 """Pooling one quantity, on its own scale or a transformed one."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsValueError
-from fcs.pooling.checks import as_floats, chosen_dfcom
+from fcs.pooling.checks import as_floats
 from fcs.pooling.combining import as_mipo
 from fcs.pooling.display import Displayed
 from fcs.pooling.estimates import term_index
@@ -75,6 +76,8 @@ def pool_scalar(
         "identity", "log" for positive quantities, "logit" for probabilities or "fisher_z" for
         correlations. Variances are carried there by the delta method.
     """
+    if not all(isinstance(number, Real) for number in (n, k)) or not n - k >= 1:
+        raise FcsValueError(f"n and k must be numbers with n - k at least 1, not {n!r} and {k!r}.")
     transform, values = scale_named(scale), as_floats(q, "q")
     if u is None and not (scale == "fisher_z" and 3 < n < np.inf):
         raise FcsValueError(
@@ -86,10 +89,8 @@ def pool_scalar(
             "q and u must each hold one number for every imputation, but their shapes are "
             f"{values.shape} and {variances.shape}."
         )
-    if not n - k >= 1:
-        raise FcsValueError(f"n must exceed k by at least 1, but they are {n!r} and {k!r}.")
     values, variances = transform.onto(values, variances)
-    dfcom = chosen_dfcom(None, n - k)
+    dfcom = float(n - k)
     if u is None:
         variances, dfcom = np.full_like(values, 1 / (n - 3)), np.inf
     terms = term_index(["q"])

@@ -220,3 +220,19 @@ print(sorted(heavy & set(sys.modules)))
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert run.stdout.strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda d, x: sm.WLS(d["y"], sm.add_constant(d[x]), weights=d["site"]).fit(),
+        lambda d, x: sm.MNLogit(d["grade"], sm.add_constant(d[x])).fit(disp=0),
+        lambda d, x: OrderedModel(d["grade"].cat.codes, d[x]).fit(method="newton", disp=0),
+        lambda d, x: sm.PHReg(d["time"], d[x], d["dead"]).fit(),
+        lambda d, x: sm.GLM(d["count"], d[x], sm.families.Poisson(), exposure=d["site"]).fit(),
+    ],
+)
+def test_likelihoods_are_the_fits_own(trial, fit):
+    larger, smaller = ([fit(trial[0], x) for _ in range(2)] for x in (["x", "z"], ["x"]))
+    test = fcs.D3(larger, smaller)
+    assert test.statistic * test.df1 == pytest.approx(2 * (larger[0].llf - smaller[0].llf))

@@ -122,7 +122,7 @@ def test_means_within_imputed_groups(trial):
 
 def test_a_group_that_some_imputation_lacks_is_left_out(trial):
     tables = [trial[0], trial[1][trial[1]["arm"] != "c"]]
-    with pytest.warns(fcs.FcsWarning, match=r"\('c', 'y'\) is left out"):
+    with pytest.warns(fcs.FcsWarning, match=r"omits \('c', 'y'\)"):
         assert len(fcs.pool_mean(tables, "y", by="arm")) == 2
 
 
@@ -204,3 +204,19 @@ def test_every_imputation_weighs_the_same_among_draws():
     assert fcs.pool_draws([short, long]).summary()["estimate"].to_dict() == {"a": 0.5, "b": 6}
     with pytest.raises(fcs.FcsValueError, match="Imputation 2 of 2: Not every sample has 'b'"):
         fcs.pool_draws([short, long[["a"]]])
+
+
+def test_gaps_and_constants_among_correlated_columns(trial):
+    gappy = trial[0].assign(x=trial[0]["x"].mask(trial[0]["site"] == 1))
+    row = fcs.pool_correlation([gappy] * 2, ["x", "y"]).iloc[0]
+    assert row[["n", "estimate"]].tolist() == pytest.approx([112, gappy["x"].corr(gappy["y"])])
+    with pytest.warns(fcs.FcsWarning, match="constant"):
+        assert len(fcs.pool_correlation([d.assign(z=0.1) for d in trial], ["x", "y", "z"])) == 1
+
+
+def test_predictors_without_a_formula_are_matched_by_label(trial, ols):
+    fits = fcs.with_(trial, lambda d: sm.OLS(d["y"], d[["z", "x"]]).fit())
+    expected = fcs.predict_mi(ols(trial, "y ~ 0 + x + z"), NEW)
+    np.testing.assert_allclose(fcs.predict_mi(fits, NEW), expected)
+    with pytest.raises(fcs.FcsValueError, match="lacks the model's columns 'z'"):
+        fcs.predict_mi(fits, NEW[["x", "arm"]])

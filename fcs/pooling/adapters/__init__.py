@@ -37,7 +37,7 @@ def _adapter(kind: type) -> tuple[Callable[[Any], object], str]:
         if claims:
             return claims[0]
     message = (
-        f"There is no adapter to pool a {kind.__name__}. Have the analysis return a fitted model "
+        f"There is no adapter for {kind.__name__}. Have the analysis return a fitted model "
         "(did you call .fit()?) or fcs.Estimates(coefficients, covariance), or add an adapter "
         "through the hook fcs_adapters. For plain numbers use fcs.pool_scalar()."
     )

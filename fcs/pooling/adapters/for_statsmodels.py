@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.errors import FcsValueError, warn
+from fcs.errors import FcsValueError, listed, warn
 from fcs.hooks import hookimpl
 from fcs.pooling.adapters import estimates_of
 from fcs.pooling.estimates import Estimates
@@ -57,7 +57,7 @@ def _labelled(
 ) -> Estimates:
     groups: dict[Hashable, list[Hashable]] = {}
     data = results.model.data
-    spec = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    spec: Any = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
     slices = getattr(spec, "term_name_slices", None) or getattr(spec, "term_slices", {})
     for term, columns in slices.items():
         groups[str(term)] = list(spec.column_names[columns])
@@ -139,8 +139,12 @@ def _predict(
         raise FcsValueError(
             "statsmodels would predict without the offset. Use fcs.glm() with an offset() term."
         )
-    if getattr(model, "formula", None) is None and set(model.exog_names) <= set(newdata.columns):
-        newdata = newdata[model.exog_names]
+    design = model.data.orig_exog
+    if getattr(model, "formula", None) is None and isinstance(design, pd.DataFrame):
+        # statsmodels would take the columns by position.
+        if lacking := [label for label in design if label not in newdata]:
+            raise FcsValueError(f"newdata lacks the model's columns {listed(lacking)}. Add them.")
+        newdata = newdata[design.columns]
     predicted = results.get_prediction(newdata, **options.get(type, {}))
     if len(predicted.predicted) != len(newdata):
         raise FcsValueError("newdata has gaps in the model's predictors. Impute them first.")
@@ -191,7 +195,7 @@ def _ordered(results: Any) -> Estimates:
 
 
 def _cox(results: Any) -> Estimates:
-    dfcom = np.count_nonzero(results.model.status) - len(results.params)
+    dfcom = int(np.count_nonzero(results.model.status)) - len(results.params)
     loglik = partial(_at_coefficients, results.model)
     return replace(_any_model(results), dfcom=dfcom, loglik=loglik)
 
