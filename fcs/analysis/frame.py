@@ -14,6 +14,8 @@ from fcs.expressions.expression import column_expression
 from fcs.expressions.fixing import Variable
 from fcs.expressions.values import Value, from_column
 
+_LARGEST = 1e100  # Sums of squares must not overflow.
+
 RowArgument = Any
 """None, a column label, an R expression, or one value a row."""
 
@@ -269,12 +271,8 @@ class FrameBuilder:
         offset = self._offset(given["offset"], table)
         offset = None if offset is None else offset[rows]
         for text, data in {**encoded, "offset": offset}.items():
-            if data is not None and data.dtype == float and np.isinf(data).any():
-                where = table.index[mask][np.nonzero(np.isinf(data))[0]]
-                raise FcsValueError(
-                    f"{text!r} is infinite in row {listed(where, 1)}. Mend it, or leave such "
-                    "rows out with subset=."
-                )
+            if data is not None:
+                _check_finite(text, data, table.index, mask)
         random = [
             RandomEffects(
                 design.assemble(encoded, count),
@@ -315,6 +313,16 @@ class FrameBuilder:
                         f"{one.text!r} has only the level {listed(variable.labels)} in the rows "
                         "used. Take it out of the formula."
                     )
+
+
+def _check_finite(text: str, data: np.ndarray, index: pd.Index, mask: np.ndarray) -> None:
+    if max(-data.min(), data.max()) > _LARGEST:
+        where = np.nonzero(np.abs(data) > _LARGEST)[0][:1]
+        size = "infinite" if np.isinf(data[where]).any() else f"beyond {_LARGEST:g}"
+        raise FcsValueError(
+            f"{text!r} is {size} in row {listed(index[mask][where])}. Mend it, or leave such "
+            "rows out with subset=."
+        )
 
 
 def _response_kind(outcome: Variable) -> str:

@@ -22,6 +22,7 @@ from fcs.expressions.values import (
     on_common_levels,
     plain_kind,
     string,
+    used_levels,
 )
 
 _UFUNCS: dict[str, np.ufunc] = {
@@ -94,8 +95,12 @@ def _ifelse(test: Value, yes: Value, no: Value) -> Value:
         if test.data.ndim > 1:
             raise FcsTypeError("ifelse() on a matrix must choose between numbers.")
         for one, other in ((yes, no), (no, yes)):
-            if one.kind in ("factor", "ordered") and not (other.coded or other.missing().all()):
-                other.codes_among(one.labels)
+            declared = one.kind in ("factor", "ordered") and not other.coded
+            if declared and not {*used_levels(other).labels} <= {*one.labels}:
+                raise FcsTypeError(
+                    "ifelse() mixes a category with numbers that are not its levels. Convert it "
+                    "with as.numeric() or as.character()."
+                )
         yes, no = on_common_levels([yes, no])
         like = yes
     truth, first, second = aligned(test.numbers(), yes.data, no.data)

@@ -173,7 +173,7 @@ class Expression:
         value = self.value(table)
         if value.data.ndim > 1:
             raise FcsValueError(
-                f"{abbreviated(self.text)} gives {value.data.shape[1]} columns, where one is needed."
+                f"{abbreviated(self.text)} gives {value.data.shape[1]} columns; one is needed."
             )
         if value.coded:
             levels = pd.Index(list(value.levels), tupleize_cols=False)

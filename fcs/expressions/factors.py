@@ -77,7 +77,7 @@ def _as_factor(x: Value, *, call: Call) -> Value:
     return x if x.kind in ("factor", "ordered") else _factor(x, call=call)
 
 
-@r_function("relevel", scope="levels")
+@r_function("relevel", scope="column")
 def _relevel(x: Value, ref: Value, *, call: Call) -> Value:
     """Text is taken too, since pandas often holds as text what R would hold as a factor."""
     if x.kind not in ("factor", "text"):
@@ -137,6 +137,8 @@ def _interval_labels(breaks: np.ndarray, right: bool, closed: bool, digits: int)
         ends = [f"{end + 0.0:.{precision}g}".replace("inf", "Inf") for end in breaks]
         if len(set(ends)) == len(ends):
             break
+    if ends[0] == "-Inf" and ends[-1] == "Inf":
+        ends[-1] = " Inf"  # R pads one infinity to the other's width.
     count = len(ends) - 1
     return [
         ("(" if right and not (closed and i == 0) else "[")

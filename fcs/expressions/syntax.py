@@ -88,7 +88,9 @@ def _unquote(token: str) -> str:
         code = match[1]
         return chr(int(code[1:], 16)) if len(code) > 1 else {"n": "\n", "t": "\t"}.get(code, code)
 
-    return re.sub(r"\\(u[0-9a-fA-F]{4}|.)", unescape, token[1:-1], flags=re.DOTALL)
+    return re.sub(
+        r"\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)", unescape, token[1:-1], flags=re.DOTALL
+    )
 
 
 def name_node(name: str) -> Node:
@@ -239,6 +241,8 @@ def parse(text: str) -> Node:
             f"An expression may have {MAX_LENGTH:,} characters, and this has {len(text):,}. "
             "In a formula, '.' stands for all other columns."
         )
+    if re.search(r"[\x00\ud800-\udfff]", text):
+        raise FcsValueError(f"{abbreviated(text)} holds a character that is not text.")
     parser = _Parser(text)
     tree = parser.expression()
     parser.expect("")
