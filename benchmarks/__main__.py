@@ -25,16 +25,16 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--budget",
         type=float,
-        default=80,
+        default=90,
         metavar="SECONDS",
-        help="a peer whose whole call would take longer is scaled from one sweep (default: 80)",
+        help="a peer whose whole call would take longer is scaled from one sweep (default: 90)",
     )
     add(
         "--sweep-limit",
         type=float,
-        default=90,
+        default=75,
         metavar="SECONDS",
-        help="a peer whose one sweep takes longer is stopped (default: 90)",
+        help="a peer whose one sweep takes longer is stopped (default: 75)",
     )
     arguments = parser.parse_args()
     for name in arguments.suites:
