@@ -22,7 +22,7 @@ def triangular_factor(a: np.ndarray) -> np.ndarray:
         factor, failed = linalg.lapack.dpotrf(gram / np.outer(norms, norms))
         if not failed and linalg.lapack.dtrcon(factor)[0] > _CHOLESKY_RCOND:
             return factor * norms
-    return np.linalg.qr(a, mode="r")
+    return np.asarray(np.linalg.qr(a, mode="r"))
 
 
 def _independent(factor: np.ndarray, floors: np.ndarray) -> np.ndarray:
@@ -87,7 +87,7 @@ class Predictors:
         self.rank = int(self.kept.sum())
         self.x, self.factor = x, factor
         if not self.kept.all():
-            self.x, self.factor = x[:, self.kept], np.linalg.qr(factor[:, self.kept], mode="r")
+            self.x, self.factor = x[:, self.kept], triangular_factor(factor[:, self.kept])
 
     def uncentring(self) -> np.ndarray:
         """Return the matrix that takes coefficients of `x` to those of the columns as given."""

@@ -88,6 +88,13 @@ class Scoring:
                 return trial
         return None
 
+    def _is_adrift(self, step: np.ndarray, gain: float) -> bool:
+        """Say whether `step` moves the linear predictor for next to no `gain` in deviance."""
+        if not (self.family.discrete and self.link.unitless and gain < 1e-4):
+            return False
+        reach = np.abs(self.predictors.x @ step).max()
+        return bool(reach > 0.01 and gain < 1e-8 * max(reach, 1) ** 2)
+
     def run(self) -> Scored:
         """Iterate until the step is negligible beside the standard errors.
 
@@ -103,8 +110,7 @@ class Scoring:
             gain, pearson = step @ score, weights @ residuals**2
             size = weights @ (point.eta**2 + self.link.unitless)
             converged = bool(gain <= _SQUARED_STEP * pearson / len(x) + 1e-28 * size)
-            flat = self.family.discrete and self.link.unitless and gain < 1e-8 * mean_weight
-            adrift = adrift + 1 if flat and np.abs(x @ step).max() > 0.01 else 0
+            adrift = adrift + 1 if self._is_adrift(step, gain / mean_weight) else 0
             moved = self._descend(point, step, 1e-12 * point.deviance + 1e-14 * size)
             point = moved or point
             if (converged and not adrift) or adrift == 3 or moved is None:

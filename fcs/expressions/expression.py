@@ -4,7 +4,7 @@ import copy
 import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from fcs.expressions.registry import FUNCTIONS, Call
 from fcs.expressions.syntax import Node, abbreviated, name_node, parse
 from fcs.expressions.values import FALSE, NA, TRUE, Value, from_column, numeric, string
 
-Table = pd.DataFrame | Mapping[Any, Any]
+Table: TypeAlias = pd.DataFrame | Mapping[Any, Any]
 
 _CONSTANTS = {
     **dict.fromkeys(["TRUE", "T"], TRUE),
@@ -177,7 +177,8 @@ class Expression:
             )
         if value.coded:
             levels = pd.Index(list(value.levels), tupleize_cols=False)
-            levels = levels if levels.is_unique else pd.Index(value.labels)
+            if not levels.is_unique:  # To pandas, 1 and TRUE are one level.
+                levels = pd.Index(value.labels)
             dtype = pd.CategoricalDtype(levels, ordered=value.kind == "ordered")
             return pd.Categorical.from_codes(value.data.copy(), dtype=dtype, validate=False)
         if value.kind == "logical" and not value.missing().any():

@@ -59,7 +59,8 @@ class Value:
 
     def incomplete(self) -> np.ndarray:
         """Return the mask of rows that hold an NA."""
-        return self.missing() if self.data.ndim == 1 else self.missing().any(axis=1)
+        missing = self.missing()
+        return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
     def holding(self, data: np.ndarray) -> "Value":
         """Return a value like this one with other `data`."""
