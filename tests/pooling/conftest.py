@@ -17,7 +17,8 @@ def completed(name, **levels):
 @pytest.fixture(scope="session")
 def trial():
     """Six imputations, by R, of a simulated trial."""
-    return completed("trial.csv", arm=["a", "b", "c"], grade=["low", "mid", "high"])
+    tables = completed("trial.csv", arm=["a", "b", "c"], grade=["low", "mid", "high"])
+    return [table.assign(grade=table["grade"].cat.as_ordered()) for table in tables]
 
 
 @pytest.fixture(scope="session")

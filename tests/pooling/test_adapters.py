@@ -52,7 +52,7 @@ def test_mixedlm_gives_fixed_effects_only(trial, r):
 
 def test_ordered_model_gives_thresholds(trial, equals_r):
     def analysis(d):
-        model = OrderedModel(d["grade"].cat.as_ordered(), d[["x", "z"]], distr="logit")
+        model = OrderedModel(d["grade"], d[["x", "z"]], distr="logit")
         return model.fit(method="newton", disp=0)
 
     equals_r(everything(trial, analysis), "polr", 1e-5)
