@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import kit as kit
 from .analysis import coxph as coxph
 from .analysis import glm as glm
 from .analysis import lm as lm
@@ -10,6 +11,9 @@ from .errors import FcsTypeError as FcsTypeError
 from .errors import FcsValueError as FcsValueError
 from .errors import FcsWarning as FcsWarning
 from .hooks import hookimpl as hookimpl
+from .hooks import register_plugin as register_plugin
+from .hooks import unregister_plugin as unregister_plugin
+from .methods.base import Method as Method
 from .missingness import ampute as ampute
 from .missingness import cc as cc
 from .missingness import cci as cci
@@ -25,6 +29,17 @@ from .missingness import ncc as ncc
 from .missingness import nelsonaalen as nelsonaalen
 from .missingness import nic as nic
 from .missingness import quickpred as quickpred
+from .plan.constraints import squeeze as squeeze
+from .plan.makers import make_blocks as make_blocks
+from .plan.makers import make_blots as make_blots
+from .plan.makers import make_formulas as make_formulas
+from .plan.makers import make_method as make_method
+from .plan.makers import make_post as make_post
+from .plan.makers import make_predictor_matrix as make_predictor_matrix
+from .plan.makers import make_visit_sequence as make_visit_sequence
+from .plan.makers import make_where as make_where
+from .plan.makers import nimp as nimp
+from .plan.rules import passive as passive
 from .pooling import D1 as D1
 from .pooling import D2 as D2
 from .pooling import D3 as D3
@@ -44,3 +59,9 @@ from .pooling import pool_syn as pool_syn
 from .pooling import pool_table as pool_table
 from .pooling import predict_mi as predict_mi
 from .pooling import with_ as with_
+from .results.imputing import complete as complete
+from .results.imputing import mice as mice
+from .results.imputing import mice_mids as mice_mids
+from .results.mids import Mids as Mids
+from .tables.visit import Recipients as Recipients
+from .tables.visit import Training as Training

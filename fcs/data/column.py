@@ -1,8 +1,9 @@
 """One column as numbers, and the way back to its dtype."""
 
 import functools
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -19,14 +20,15 @@ CATEGORICAL = KINDS[1:]
 class Column:
     """A floating-point column, and the base of the other sorts.
 
-    `values` holds float64 numbers, NaN where missing. `unusable` says why the column can neither
-    predict nor be imputed, or is empty.
+    `values` holds float64 numbers, counted from `origin`, and NaN where missing. `unusable` says
+    why the column can neither predict nor be imputed, or is empty.
     """
 
     label: Hashable
     series: pd.Series
     values: np.ndarray
     unusable: str = ""
+    origin: int = field(default=0, kw_only=True)
 
     @property
     def kind(self) -> Kind:
@@ -36,6 +38,11 @@ class Column:
     def n_levels(self) -> int:
         """The number of categories; 0 for numbers."""
         return 0
+
+    @property
+    def width(self) -> int:
+        """The number of design columns that it gives as a predictor."""
+        return max(self.n_levels - 1, 1) if self.usable else 0
 
     @property
     def usable(self) -> bool:
@@ -60,20 +67,26 @@ class Column:
     @functools.cached_property
     def _storage(self) -> np.dtype:
         dtype = self.series.dtype
-        return np.dtype(getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)))
+        storage = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+        return storage if isinstance(storage, np.dtype) else np.dtype(object)
 
-    def conform(self, numbers: np.ndarray) -> np.ndarray:
-        """Round `numbers` to what the dtype can hold."""
+    def conform(self, numbers: np.ndarray, *, exactly: bool = False) -> np.ndarray:
+        """Round `numbers` to what the dtype can hold; `exactly` refuses to lose a fraction."""
         if self._storage.kind == "f" and self._storage.itemsize < 8:
             with np.errstate(over="ignore"):
                 return numbers.astype(self._storage).astype(float)
         return numbers
 
+    def before_rounding(self, limits: np.ndarray) -> np.ndarray:
+        """Return the (lower, upper) range that `conform` rounds to within `limits`."""
+        return limits
+
     def decode(self, numbers: np.ndarray) -> Any:
         """Return `numbers`, none of them NaN, as an array of the column's dtype."""
-        if self.series.dtype == np.float64:
-            return numbers
-        return pd.array(numbers).astype(self.series.dtype)
+        dtype = self.series.dtype
+        if isinstance(dtype, np.dtype):
+            return numbers.astype(dtype, copy=False)
+        return pd.array(numbers, dtype=dtype)
 
     def encode(self, given: Any) -> np.ndarray:
         """Return values that are in the user's terms as numbers, NaN where missing."""
@@ -87,6 +100,14 @@ class Column:
                 f"given for it ({error})."
             ) from None
 
+    def encode_known(self, given: Iterable[Any]) -> np.ndarray:
+        """Like `encode`, but passing over values that the column cannot hold."""
+        numbers = []
+        for value in given:
+            with suppress(FcsValueError):
+                numbers.append(Column.conform(self, self.encode([value]))[0])
+        return np.array(numbers)
+
     def _encode(self, given: Any) -> np.ndarray:
         if isinstance(given, np.ndarray) and given.dtype.kind in "fiub":
             return given.astype(float)
@@ -96,26 +117,18 @@ class Column:
         """Return `numbers` as an expression should see them."""
         return numbers
 
-    def filled(self, rows: np.ndarray, numbers: np.ndarray) -> Any:
-        """Return a copy of the column's array with `numbers` at the positions `rows`."""
-        dtype = self.series.dtype
-        if isinstance(dtype, np.dtype | pd.SparseDtype):
-            array = np.array(self.series.to_numpy())
-            array[rows] = np.asarray(self.decode(numbers))
-            return array if isinstance(dtype, np.dtype) else pd.array(array, dtype=dtype)
-        array = self.series.array.copy()
-        array[rows] = self.decode(numbers)
-        return array
-
 
 @dataclass(frozen=True, eq=False)
 class WholeColumn(Column):
-    """Integers. `origin` is taken off first where they are too large for a float."""
+    """Integers. An `origin` other than 0 is taken off first, where a float could blur them."""
 
-    origin: int = 0
-
-    def conform(self, numbers: np.ndarray) -> np.ndarray:
+    def conform(self, numbers: np.ndarray, *, exactly: bool = False) -> np.ndarray:
         rounded = np.rint(numbers)
+        if exactly and not np.allclose(rounded, numbers, rtol=1e-12, atol=1e-9):
+            raise FcsValueError(
+                f"Column {self.label!r} got fractions, which its type {self.series.dtype} cannot "
+                "hold. Convert it to float."
+            )
         limits = np.iinfo(self._storage if self._storage.kind in "iu" else np.int64)
         low, high = float(limits.min - self.origin), float(limits.max - self.origin)
         if rounded.size and (rounded.min() < low or rounded.max() > high):
@@ -125,6 +138,9 @@ class WholeColumn(Column):
             )
         return rounded
 
+    def before_rounding(self, limits: np.ndarray) -> np.ndarray:
+        return np.array([np.ceil(limits[0]) - 0.4999, np.floor(limits[1]) + 0.4999])
+
     @functools.cached_property
     def _observed(self) -> tuple[np.ndarray, np.ndarray]:
         rows = np.flatnonzero(~self.missing)
@@ -132,9 +148,9 @@ class WholeColumn(Column):
         return numbers, rows[first]
 
     def decode(self, numbers: np.ndarray) -> Any:
-        known, rows = self._observed
-        if not len(known):
+        if not self.origin:
             return self._from_ticks(numbers)
+        known, rows = self._observed
         # A float may blur a large integer, so a donor's value is copied from the donor.
         nearest = np.searchsorted(known, numbers).clip(max=len(known) - 1)
         array = self.series.array.take(rows[nearest])
@@ -217,7 +233,7 @@ class LevelColumn(Column):
             return pd.Categorical(self._index, categories=self._index)
         return np.asarray(self._index.tolist())
 
-    def conform(self, numbers: np.ndarray) -> np.ndarray:
+    def conform(self, numbers: np.ndarray, *, exactly: bool = False) -> np.ndarray:
         legal = (numbers == np.rint(numbers)) & (numbers >= 0) & (numbers < self.n_levels)
         if not legal.all():
             raise FcsValueError(

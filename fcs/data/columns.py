@@ -74,7 +74,7 @@ def _read_integers(label: Hashable, series: pd.Series) -> Column:
         return WholeColumn(label, series, values)
     observed = ~np.isnan(values)
     integers = np.array(series[observed].tolist(), dtype=object)
-    origin = int(integers.min())
+    origin = int(integers.min()) or 1
     values[observed] = (integers - origin).astype(float)
     return WholeColumn(label, series, values, origin=origin)
 
@@ -91,6 +91,7 @@ def _read_times(label: Hashable, series: pd.Series) -> Column:
     ticks = times.array.asi8
     # The midpoint keeps every difference within 64 bits.
     origin = (int(ticks[observed].min()) + int(ticks[observed].max())) // 2 if observed.any() else 0
+    origin = origin or 1
     values = np.where(observed, ticks - origin, np.nan)
     return TimeColumn(label, series, values, origin=origin, clock=times.dtype)
 

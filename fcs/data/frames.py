@@ -1,0 +1,45 @@
+"""Putting values into a frame's columns, and building frames, without changing a dtype."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+def private_copy(data: pd.DataFrame) -> pd.DataFrame:
+    """Return a frame that edits of `data` cannot reach, nor its edits `data`."""
+    return data.copy(deep=not _COPIES_ON_WRITE)
+
+
+def array_of(series: pd.Series) -> Any:
+    """The values of `series`: a NumPy array for plain dtypes, and a pandas array for the rest."""
+    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+    return series.to_numpy() if is_plain else series.array
+
+
+def put(array: Any, positions: np.ndarray, values: Any) -> Any:
+    """Return `array`, which the caller owns, with `values` at `positions`."""
+    if isinstance(array.dtype, pd.SparseDtype):
+        return pd.array(put(np.array(array), positions, np.asarray(values)), dtype=array.dtype)
+    array[positions] = values
+    return array
+
+
+def concatenated(arrays: Sequence[Any]) -> Any:
+    """Join arrays of one dtype into a new one."""
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        return np.concatenate(arrays)
+    parts = [pd.Series(array, dtype=array.dtype, copy=False) for array in arrays]
+    return array_of(pd.concat(parts, ignore_index=True)).copy()
+
+
+def frame_of(arrays: Sequence[Any], index: pd.Index, columns: pd.Index) -> pd.DataFrame:
+    """Build a frame that takes over `arrays`."""
+    # Only a Series keeps pandas from guessing a type for objects.
+    parts = [pd.Series(a, index, object, copy=False) if a.dtype == object else a for a in arrays]
+    frame = pd.DataFrame(dict(enumerate(parts)), index=index, copy=False)
+    frame.columns = columns
+    return frame

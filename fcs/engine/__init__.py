@@ -1,0 +1,1 @@
+"""The scheduler: runs a plan over chains, and knows no method by name."""

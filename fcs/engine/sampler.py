@@ -1,0 +1,146 @@
+"""Starting the chains, and sweeping them through a plan."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fcs.engine.batch import Batch, Memory
+from fcs.engine.progress import Progress
+from fcs.engine.workers import Workers
+from fcs.plan.steps import Event, Plan, Step
+from fcs.tables import draw_kernels
+from fcs.tables.chains import Chains
+from fcs.tables.table import Table
+from fcs.threads import single_threaded_blas
+
+_STARTS = -2
+# What gathering one value and writing it back costs, in multiplications.
+_UPKEEP = 12
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where the chains stand.
+
+    `known` holds, by slot, pairs of rows and their (chains or 1, rows) numbers; every other cell
+    starts from a random observed value. `is_started` says that those need no warm-up.
+    """
+
+    seed: int
+    memory: list[Memory]
+    iteration: int = 0
+    known: Mapping[int, Sequence[tuple[np.ndarray, np.ndarray]]] | None = None
+    is_started: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The (chains, rows) cells of each column by slot, and what the run recorded.
+
+    `moments` holds means, then variances, of the requested cells: (2, sweeps, chains, columns).
+    """
+
+    cells: dict[int, np.ndarray]
+    memory: list[Memory]
+    moments: np.ndarray
+    events: list[Event]
+
+
+def sample(plan: Plan, start: Position, n_sweeps: int, n_threads: int, show: bool) -> Outcome:
+    """Run `n_sweeps` iterations of every chain."""
+    m = len(start.memory)
+    root = np.random.SeedSequence(start.seed).generate_state(1, np.uint64)
+    keys = np.concatenate([draw_kernels.subkeys(root, chain) for chain in range(m)])
+    memory = copy.deepcopy(start.memory)
+    with (
+        single_threaded_blas(),
+        Progress(n_sweeps * m * len(plan.sweep), show) as progress,
+        Workers(plan, m, n_threads) as workers,
+    ):
+        table = Table(plan.fields, len(plan.data), workers.spread)
+        cells = np.zeros((m, table.cell_starts[-1]))
+        list(
+            workers.spread(lambda slot: _start(plan, table, start, keys, cells, slot), plan.fields)
+        )
+        counted = np.zeros(cells.shape[1], dtype=bool)
+        for slot, mask in plan.requested.items():
+            counted[table.cells_of(slot)] = mask[plan.fields[slot].rows]
+        moments = np.empty((2, n_sweeps, m, len(table.widths)))
+        tracked = _worth_tracking(plan, table)
+
+        def sweeps(batch: Batch, own: slice) -> Iterator[None]:
+            # Derived columns are kept where known: post may have edited them.
+            for derivation in plan.derivations:
+                if not (start.iteration and derivation.slots[0] in (start.known or ())):
+                    batch.run(derivation, 0)
+            for step in plan.warm_up if n_sweeps and not start.is_started else ():
+                batch.run(step, 0)
+            for sweep in range(n_sweeps):
+                batch.chains.refresh()
+                for step in plan.sweep:
+                    workers.check()
+                    batch.run(step, start.iteration + sweep + 1)
+                    progress.advance(len(batch.keys))
+                batch.chains.refresh()
+                moments[:, sweep, own] = draw_kernels.moments(
+                    cells[own], table.cell_starts, counted
+                )
+                yield
+            yield
+
+        batches = [
+            Batch(
+                plan,
+                Chains(table, cells[own], tracked, workers.spread),
+                own.start,
+                keys[own],
+                memory[own],
+            )
+            for own in workers.batches
+        ]
+        jobs = list(map(sweeps, batches, workers.batches))
+        workers.drain(jobs, [len(batch.keys) for batch in batches], n_sweeps + 1)
+    events = sorted((e for batch in batches for e in batch.events), key=lambda e: (e.it, e.im))
+    own_cells = {
+        slot: cells[:, table.cells_of(slot)] for slot in plan.fields if slot < len(plan.columns)
+    }
+    return Outcome(own_cells, memory, moments[..., list(plan.requested)], events)
+
+
+def _start(
+    plan: Plan, table: Table, start: Position, keys: np.ndarray, cells: np.ndarray, slot: int
+) -> None:
+    rows, own = plan.fields[slot].rows, cells[:, table.cells_of(slot)]
+    if slot >= len(plan.columns) or not len(rows):
+        return
+    observed = plan.columns[slot].values[plan.training_rows(slot)]
+    if len(observed):
+        own_keys = draw_kernels.subkeys(draw_kernels.subkeys(keys, _STARTS), slot)
+        own[:] = observed[(draw_kernels.uniforms(own_keys, rows) * len(observed)).astype(np.intp)]
+    for known_rows, numbers in (start.known or {}).get(slot, ()):
+        _, here, there = np.intersect1d(rows, known_rows, assume_unique=True, return_indices=True)
+        own[:, here] = np.where(np.isnan(numbers[:, there]), own[:, here], numbers[:, there])
+
+
+def _worth_tracking(plan: Plan, table: Table) -> np.ndarray:
+    """Return the slots whose cross-products the chains should keep: all in use, or none.
+
+    They pay where the steps share most of their predictors and have few rows to impute.
+    """
+    steps = [step for step in plan.sweep if isinstance(step, Step)]
+    in_use = np.zeros(len(table.widths), dtype=bool)
+    for step in steps:
+        in_use[step.regression.predictors] = in_use[step.regression.slot] = True
+    n, width = table.n_rows, table.widths[in_use].sum() + 1
+    saving = -n * width**2 / 2
+    for step in steps:
+        slot = step.regression.slot
+        n_cells = len(plan.fields[slot].rows)
+        own = table.widths[step.regression.predictors].sum() + table.widths[slot] + 1
+        is_whole = not (step.groups or step.gate) and step.regression.weights is None
+        if is_whole and plan.trainable is None and 2 * n_cells <= n:
+            saving += (n - n_cells) * own * (own / 2 + _UPKEEP / 4)
+        saving -= n_cells * width * _UPKEEP / 2
+    return np.flatnonzero(in_use & (saving > 0))

@@ -1,0 +1,57 @@
+"""What a plugin builds on: the method interface, the fast primitives, fits and posterior draws.
+
+The built-in methods use nothing else.
+"""
+
+from fcs.data.column import CATEGORICAL, KINDS
+from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.hooks import hookimpl
+from fcs.jit import kernel, summing_kernel
+from fcs.methods.base import Method, Model, check_count, standardised
+from fcs.models.families import Multinomial, Ordinal, weighted
+from fcs.models.linear import (
+    LeastSquares,
+    draw_regression,
+    least_squares,
+    level_scores,
+    with_scored_target,
+)
+from fcs.models.newton import Family
+from fcs.models.posterior import Uncertainty, likelihood_parameters
+from fcs.models.truncated import TruncatedNormal, truncated_normal
+from fcs.tables.arrays import visit_arrays
+from fcs.tables.rows import Block
+from fcs.tables.visit import Recipients, Training
+
+__all__ = [
+    "CATEGORICAL",
+    "KINDS",
+    "Block",
+    "Family",
+    "FcsTypeError",
+    "FcsValueError",
+    "LeastSquares",
+    "Method",
+    "Model",
+    "Multinomial",
+    "Ordinal",
+    "Recipients",
+    "Training",
+    "TruncatedNormal",
+    "Uncertainty",
+    "check_count",
+    "draw_regression",
+    "hookimpl",
+    "kernel",
+    "least_squares",
+    "level_scores",
+    "likelihood_parameters",
+    "listed",
+    "standardised",
+    "suggestion",
+    "summing_kernel",
+    "truncated_normal",
+    "visit_arrays",
+    "weighted",
+    "with_scored_target",
+]

@@ -1,0 +1,1 @@
+"""Imputation methods, one module a family, registered through the same hook as any plugin."""

@@ -1,0 +1,111 @@
+"""What an imputation method is."""
+
+import dataclasses
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from fcs.data.column import KINDS, Kind
+from fcs.errors import FcsTypeError, FcsValueError
+from fcs.tables.visit import Recipients, Training
+
+Model = dict[str, Any]
+"""What `fit` hands to `impute`: arrays, numbers and strings, or lists and dicts of them."""
+
+Ability = Literal["proper", "multivariate", "multilevel", "weights", "bounds", "new rows"]
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    """An imputation method, for a batch of chains at a time.
+
+    Subclass it as a frozen dataclass, whose fields are the method's options. `kinds` are the
+    columns that it can impute and `abilities` what it promises. One instance serves all threads,
+    and what it does for one chain must not depend on the others in the batch.
+    """
+
+    kinds: ClassVar[tuple[Kind, ...]] = KINDS
+    abilities: ClassVar[frozenset[Ability]] = frozenset()
+    uses_predictors: ClassVar[bool] = True
+    # Whether it returns only observed values.
+    copies: ClassVar[bool] = False
+    # Whether it can draw starting values from a subset of its predictors; if not, pmm does.
+    draws_starts: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, training: Training) -> Model:
+        """Draw each chain's parameters from the training rows."""
+
+    @abstractmethod
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        """Return (chains, rows) values in the user's units, or level codes.
+
+        A multivariate method returns (chains, columns, rows).
+        """
+
+    def n_parameters(self, n_levels: int, n_coefficients: int) -> int:
+        """The size of the model where it grows with the target's levels, and otherwise 0."""
+        return 0
+
+    @property
+    def option_names(self) -> list[str]:
+        return [field.name for field in dataclasses.fields(self)]
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, **options)
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    """Raise unless the option or argument `name` is a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise FcsValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def standardised(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and standard deviation of each column, the latter 1 where it is constant."""
+    spread = training.std(axis=0)
+    return training.mean(axis=0), np.where(np.ptp(training, axis=0) > 0, spread, 1.0)
+
+
+@dataclass(frozen=True)
+class FunctionMethod(Method):
+    """A plain function ``(y, x, x_new, rng, **options)`` of one chain's arrays, as a method."""
+
+    abilities = frozenset({"new rows"})
+    function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        try:
+            inspect.signature(self.function).bind_partial(*range(4))
+        except TypeError:
+            raise FcsTypeError(
+                f"A method must take (y, x, x_new, rng), which {self.function!r} does not. "
+                "For a derived column, use fcs.passive(function, uses=[...])."
+            ) from None
+
+    @property
+    def option_names(self) -> list[str]:
+        later = list(inspect.signature(self.function).parameters.values())[4:]
+        return [one.name for one in later if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, function=functools.partial(self.function, **options))
+
+    def fit(self, training: Training) -> Model:
+        return {"training": training}
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        training = model["training"]
+        y = training.standard_y if training.column.n_levels else training.y
+        drawn = []
+        for chain, rng in enumerate(recipients.rngs):
+            x, x_new = training.dense(chain), recipients.dense(chain)
+            mean, spread = standardised(x)
+            drawn.append(self.function(y.copy(), (x - mean) / spread, (x_new - mean) / spread, rng))
+        return np.array(drawn, dtype=float)

@@ -1,0 +1,127 @@
+"""Imputation by copying an observed value."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pandas.api.types import is_list_like
+
+from fcs.kit import (
+    FcsValueError,
+    Method,
+    Model,
+    Recipients,
+    Training,
+    check_count,
+    draw_regression,
+    hookimpl,
+    least_squares,
+    level_scores,
+    with_scored_target,
+)
+
+
+@dataclass(frozen=True)
+class Pmm(Method):
+    """Predictive mean matching (Little 1988): copy one of the `donors` nearest in prediction.
+
+    `matchtype` 0 scores donors and recipients by β̂, 1 donors by β̂ and recipients by β*, and 2 both
+    by β*. Values in `exclude`, and levels seen fewer than `trim` times, neither train nor donate.
+    Levels are scored by their canonical variate, or without `quantify` by their codes. Unlike in
+    mice, tied donors are all available to every recipient.
+    """
+
+    abilities = frozenset({"proper", "weights", "bounds", "new rows"})
+    copies = draws_starts = True
+    donors: int = 5
+    matchtype: int = 1
+    exclude: Any = None
+    quantify: bool = True
+    trim: int = 1
+
+    def __post_init__(self) -> None:
+        check_count("donors", self.donors)
+        check_count("trim", self.trim)
+        if self.matchtype not in (0, 1, 2):
+            raise FcsValueError(f"matchtype must be 0, 1 or 2, not {self.matchtype!r}.")
+
+    def fit(self, training: Training) -> Model:
+        training = self._eligible(training)
+        if training.n_rows < self.donors:
+            message = f"has {training.n_rows} donors, fewer than the {self.donors} asked for"
+            training.log(0, message, warn=True)
+        fit = least_squares(training, self._products(training))
+        estimate = drawn = fit.coefficients
+        if self.matchtype:
+            drawn = draw_regression(training, fit, self._products)[0]
+        for_donors = drawn if self.matchtype == 2 else estimate
+        pool = training.donors(training.scores(for_donors))
+        return {"pool": pool, "fitted": for_donors, "drawn": drawn}
+
+    def _eligible(self, training: Training) -> Training:
+        column = training.column
+        if self.exclude is not None:
+            values = self.exclude if is_list_like(self.exclude) else [self.exclude]
+            training = training.without(column.encode_known(values))
+        if self.trim > 1 and column.n_levels:
+            training = training.without(np.flatnonzero(training.level_counts() < self.trim))
+        return training
+
+    def _products(self, training: Training) -> np.ndarray:
+        products, n_levels = training.joint_crossproducts(), training.column.n_levels
+        if n_levels <= 2:
+            return products
+        if self.quantify:
+            return with_scored_target(products, level_scores(products, training.n_coefficients))
+        return with_scored_target(products, np.tile(np.arange(1.0, n_levels), (len(products), 1)))
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        pool, scores = model["pool"], recipients.scores(model["drawn"])
+        if not recipients.column.n_levels:
+            _warn_of_extrapolation(model, recipients, scores)
+        return pool["values"][recipients.match(pool, scores, self.donors)]
+
+
+def _warn_of_extrapolation(model: Model, recipients: Recipients, scores: np.ndarray) -> None:
+    """Warn where more recipients lie past the last donor than chance would put there."""
+    share = recipients.n_rows / (recipients.n_rows + len(model["pool"]["values"]))
+    many = max(10, 0.01 * recipients.n_rows, math.log(1e-6) / math.log(share))
+    if recipients.n_rows < many:
+        return
+    lowest, highest = model["pool"]["ends"].T[:, :, None]
+
+    def beyond(scores: np.ndarray) -> np.ndarray:
+        return ((scores < lowest) | (scores > highest)).sum(axis=1) >= many
+
+    flagged = beyond(scores)
+    if flagged.any():
+        # A drawn coefficient can push a whole tied group just past the end.
+        flagged &= beyond(recipients.scores(model["fitted"]))
+    for chain in np.flatnonzero(flagged):
+        recipients.log(
+            chain,
+            "has many missing cells whose prediction lies beyond that of every observed one, "
+            "where 'pmm' cannot reach. 'norm' extrapolates",
+            warn=True,
+        )
+
+
+@dataclass(frozen=True)
+class Sample(Method):
+    """A random observed value, without parameter uncertainty."""
+
+    abilities = frozenset({"weights", "bounds", "new rows"})
+    copies, uses_predictors = True, False
+
+    def fit(self, training: Training) -> Model:
+        return {"pool": training.donors(np.zeros((training.n_chains, training.n_rows)))}
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        pool, scores = model["pool"], np.zeros((recipients.n_chains, recipients.n_rows))
+        return pool["values"][recipients.match(pool, scores, 1, bootstrap=False)]
+
+
+@hookimpl
+def fcs_methods() -> dict[str, Method]:
+    return {"pmm": Pmm(), "sample": Sample()}

@@ -1,0 +1,1 @@
+"""Regression fits and their posterior draws, written once on the table primitives."""

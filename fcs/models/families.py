@@ -1,0 +1,137 @@
+"""Likelihoods for categorical targets, as array expressions over blocks of scores.
+
+Parameters are (chains, size). `classes` maps the target's codes to the family's classes.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from fcs.models.newton import Sums
+
+_SAFE_SCORE = 500.0
+
+
+def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Multiply (chains, sets, rows) values by a block's weights, if it has any."""
+    return values if weights is None else values * weights[:, None]
+
+
+@dataclass(frozen=True)
+class Multinomial:
+    """The multinomial logit, logistic for two classes: a row of coefficients for each class but 0."""
+
+    classes: np.ndarray
+    n_classes: int
+    n_coefficients: int
+
+    @property
+    def is_slope(self) -> np.ndarray:
+        return np.tile(np.arange(self.n_coefficients) > 0, self.n_classes - 1)
+
+    def start(self, counts: np.ndarray) -> np.ndarray:
+        """The fit without predictors, from the count of each class."""
+        parameters = np.zeros(len(self.is_slope))
+        parameters[~self.is_slope] = np.log(counts[1:] / counts[0])
+        return parameters
+
+    def _softmax(self, block: Any, parameters: np.ndarray) -> Sums:
+        """Return the scores, the chances of classes 1, 2, ..., and the log of their denominator."""
+        scores = block.scores(parameters.reshape(len(parameters), -1, self.n_coefficients))
+        shift: Any = 0.0
+        if scores.max() > _SAFE_SCORE:
+            shift = np.maximum(scores.max(axis=1, keepdims=True) - _SAFE_SCORE, 0)
+        odds = np.exp(scores - shift)
+        denominator = odds.sum(axis=1, keepdims=True) + np.exp(-shift)
+        odds /= denominator
+        return scores, odds, np.log(denominator) + shift
+
+    def chances(self, block: Any, parameters: np.ndarray) -> np.ndarray:
+        """The chance of each class, (chains, classes, rows)."""
+        later = self._softmax(block, parameters)[1]
+        return np.concatenate([1 - later.sum(axis=1, keepdims=True), later], axis=1)
+
+    def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
+        scores, chances, normaliser = self._softmax(block, parameters)
+        weights, n_chains = block.weights, len(parameters)
+        seen = self.classes[block.y] == np.arange(1, self.n_classes)[:, None]
+        scores *= seen
+        by_row = weighted(scores.sum(axis=1, keepdims=True) - normaliser, weights)
+        value = by_row[:, 0].sum(axis=1)
+        gradient = block.project(weighted(seen - chances, weights)).reshape(n_chains, -1)
+        if not curved:
+            return value, gradient
+        n_sets, q = self.n_classes - 1, self.n_coefficients
+        information = np.empty((n_chains, n_sets, q, n_sets, q))
+        for a in range(n_sets):
+            covariances = -chances[:, a:]
+            covariances[:, 0] += 1
+            covariances *= chances[:, a : a + 1]
+            products = block.crossproducts(weighted(covariances, weights))
+            information[:, a:, :, a] = products
+            information[:, a, :, a:] = products.transpose(0, 2, 1, 3)
+        return value, gradient, information.reshape(n_chains, n_sets * q, n_sets * q)
+
+
+@dataclass(frozen=True)
+class Ordinal:
+    """Proportional odds, P(class ≤ k) = expit(θₖ − xβ): the slopes β, then the thresholds θ."""
+
+    classes: np.ndarray
+    n_classes: int
+    n_coefficients: int
+
+    @property
+    def is_slope(self) -> np.ndarray:
+        return np.arange(self.n_coefficients + self.n_classes - 2) < self.n_coefficients - 1
+
+    def start(self, counts: np.ndarray) -> np.ndarray:
+        """The fit without predictors, from the count of each class."""
+        shares = counts.cumsum()[:-1] / counts.sum()
+        return np.concatenate([np.zeros(self.n_coefficients - 1), logit(shares)])
+
+    def _parts(self, block: Any, parameters: np.ndarray) -> Sums:
+        """Return the scores, (chains, 1, rows), and the thresholds between −∞ and ∞."""
+        n_slopes = self.n_coefficients - 1
+        coefficients = np.zeros((len(parameters), 1, self.n_coefficients))
+        coefficients[:, 0, 1:] = parameters[:, :n_slopes]
+        cuts = np.empty((len(parameters), self.n_classes + 1))
+        cuts[:, 0], cuts[:, 1:-1], cuts[:, -1] = -np.inf, parameters[:, n_slopes:], np.inf
+        return block.scores(coefficients), cuts
+
+    def chances(self, block: Any, parameters: np.ndarray) -> np.ndarray:
+        """The chance of each class, (chains, classes, rows)."""
+        scores, cuts = self._parts(block, parameters)
+        return np.diff(expit(cuts[:, :, None] - scores), axis=1)
+
+    def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
+        # A row's chance is P(under its upper cut) × P(over its lower cut) × (1 − e^−gap).
+        scores, cuts = self._parts(block, parameters)
+        y, weights = self.classes[block.y], block.weights
+        under = 1 / (1 + np.exp(scores - cuts.take(y + 1, axis=1)[:, None]))
+        over = 1 / (1 + np.exp(cuts.take(y, axis=1)[:, None] - scores))
+        seen = (y == np.arange(self.n_classes)[:, None]).astype(float)
+        counts = seen.sum(axis=1) if weights is None else (weights[:, None] @ seen.T)[:, 0]
+        closing = -np.expm1(cuts[:, :-1] - cuts[:, 1:])
+        value = weighted(np.log(under * over), weights)[:, 0].sum(axis=1)
+        value += (counts * np.log(closing)).sum(axis=1)
+        up, down = weighted(1 - under, weights), weighted(1 - over, weights)
+        widening = counts * (1 / closing - 1)
+        by_cut = (up @ seen[:-1].T - down @ seen[1:].T)[:, 0] + widening[:, :-1] - widening[:, 1:]
+        gradient = np.concatenate([block.project(down - up)[:, 0, 1:], by_cut], axis=1)
+        if not curved:
+            return value, gradient
+        up *= under
+        down *= over
+        n_slopes, bend = self.n_coefficients - 1, widening / closing
+        mixed = block.project(up * seen[:-1] + down * seen[1:])
+        information = np.zeros((*gradient.shape, gradient.shape[1]))
+        information[:, :n_slopes, :n_slopes] = block.crossproducts(up + down)[:, 0, 1:, 1:]
+        information[:, n_slopes:, :n_slopes] = -mixed[:, :, 1:]
+        information[:, :n_slopes, n_slopes:] = -mixed[:, :, 1:].transpose(0, 2, 1)
+        at = np.arange(n_slopes, gradient.shape[1])
+        information[:, at, at] = mixed[:, :, 0] + bend[:, :-1] + bend[:, 1:]
+        information[:, at[1:], at[:-1]] = information[:, at[:-1], at[1:]] = -bend[:, 1:-1]
+        return value, gradient, information

@@ -1,0 +1,169 @@
+"""Least squares from cross-products, and draws from its posterior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from fcs.models.matrix_kernels import factorise, solve_upper
+from fcs.tables.visit import Training
+
+_LEAST_DF = 3
+_EXPLAINED = np.linspace(0.01, 0.99, 50)
+
+
+@dataclass(frozen=True)
+class LeastSquares:
+    """Each chain's fit of the standardised target. Arrays have the chains on their first axis.
+
+    `factors` are Cholesky factors of the cross-products, and `effects` solves them for Xᵀy.
+    `kept` marks the coefficients that the data determine, and `prior_sd` is the spread of the
+    others.
+    """
+
+    factors: np.ndarray
+    effects: np.ndarray
+    kept: np.ndarray
+    prior_sd: np.ndarray
+    rss: np.ndarray
+    df: np.ndarray
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        return solve_upper(self.factors, self.effects)
+
+    @property
+    def sigma(self) -> np.ndarray:
+        return np.sqrt(self.rss / self.df)
+
+    def draw(
+        self, rngs: list[np.random.Generator], *, sampling: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw σ*² = RSS/χ²(n−q), then β* ~ N(β̂, σ*²(XᵀX)⁻¹) (Rubin 1987, p. 167).
+
+        Without `sampling`, as for a bootstrap fit, only the undetermined coefficients are drawn.
+        """
+        noise = np.empty(self.effects.shape)
+        chi_squares = np.empty(len(rngs))
+        for k, rng in enumerate(rngs):
+            rng.standard_normal(out=noise[k])
+            chi_squares[k] = rng.chisquare(self.df[k])
+        sigma = np.sqrt(self.rss / chi_squares) if sampling else self.sigma
+        noise *= np.where(self.kept, sigma[:, None] * sampling, self.prior_sd)
+        return solve_upper(self.factors, self.effects + noise), sigma
+
+
+def least_squares(training: Training, products: np.ndarray | None = None) -> LeastSquares:
+    """Regress the target on the predictors, from `products` with the target last if given.
+
+    Redundant directions are left out. Where the rows are too few for the predictors, the fit is a
+    ridge regression whose penalty maximises the marginal likelihood.
+    """
+    if products is None:
+        products = training.joint_crossproducts()
+    n, q = training.n_rows, training.n_coefficients
+    factors, pivots = factorise(products)
+    rank = np.count_nonzero(pivots[:, :q], axis=1)
+    df = n - rank
+    for k in np.flatnonzero((df < np.maximum(_LEAST_DF, rank // 5)) & (rank > 1)):
+        factors[k : k + 1], pivots[k : k + 1] = factorise(_with_ridge(products[k], n)[None])
+        df[k] = n - 1
+        training.log(
+            k,
+            f"has only {n} observed values for {q - 1} predictors, so their coefficients were "
+            "shrunk. Choose fewer predictors, for example with fcs.quickpred",
+            warn=True,
+        )
+    kept = pivots[:, :q] > 0
+    prior_sd = np.zeros(kept.shape) if kept.all() else _prior_sd(training, products, kept)
+    effects = np.ascontiguousarray(factors[:, q, :q])
+    return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1))
+
+
+def draw_regression(
+    training: Training,
+    fit: LeastSquares | None = None,
+    products: Callable[[Training], np.ndarray] = Training.joint_crossproducts,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Draw coefficients and σ: from the posterior, or with sampling weights by the bootstrap."""
+    if training.weights is None:
+        return (fit or least_squares(training, products(training))).draw(training.rngs)
+    resampled = training.bootstrapped()
+    return least_squares(resampled, products(resampled)).draw(training.rngs, sampling=False)
+
+
+def _centred(products: np.ndarray) -> np.ndarray:
+    sums = products[..., 1:, :1]
+    return products[..., 1:, 1:] - sums * sums.swapaxes(-1, -2) / products[..., :1, :1]
+
+
+def _varies(products: np.ndarray, centred: np.ndarray) -> np.ndarray:
+    return centred.diagonal(0, -2, -1) > 1e-12 * products.diagonal(0, -2, -1)[..., 1:]
+
+
+def _prior_sd(training: Training, products: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Give the target's own spread to effects that the recipients may show but no training row.
+
+    Those are the dummies and the constant predictors. A redundant number adds nothing.
+    """
+    centred = _centred(products)
+    unseen = ~kept[:, 1:] & (training.is_dummy | ~_varies(products, centred)[:, :-1])
+    for k in np.flatnonzero(~kept.all(axis=1)):
+        names = [training.predictor_names[j] for j in np.flatnonzero(~kept[k, 1:])]
+        training.log(k, "redundant in the training rows: " + ", ".join(names))
+    spread = np.sqrt(np.maximum(centred[:, -1, -1], 0) / products[:, 0, 0])
+    return np.pad(unseen * spread[:, None], ((0, 0), (1, 0)))
+
+
+def _with_ridge(products: np.ndarray, n: int) -> np.ndarray:
+    """Add to one chain's cross-products the penalty under which its data are most likely."""
+    centred = _centred(products)
+    varies = _varies(products, centred)
+    used = np.flatnonzero(varies[:-1])
+    squares = centred.diagonal()[used]
+    penalties = len(used) / n * (1 - _EXPLAINED) / _EXPLAINED
+    best = penalties[0]
+    if varies[-1]:
+        roots = np.sqrt(squares)
+        values, vectors = linalg.eigh(centred[np.ix_(used, used)] / np.outer(roots, roots))
+        values = np.maximum(values, 0)
+        shares = (vectors.T @ (centred[used, -1] / roots)) ** 2 / centred[-1, -1]
+        left = np.maximum(1 - (shares / (values + penalties[:, None])).sum(axis=1), 1e-12)
+        evidence = -np.log1p(values / penalties[:, None]).sum(axis=1) - (n - 1) * np.log(left)
+        # A weak prior on the share explained decides where two or three rows cannot.
+        best = penalties[np.argmax(evidence + 2 * np.log1p(-_EXPLAINED))]
+    ridged = products.copy()
+    ridged[used + 1, used + 1] += best * squares
+    return ridged
+
+
+def level_scores(products: np.ndarray, q: int) -> np.ndarray:
+    """Score a categorical target's levels so that the q-column design predicts them best.
+
+    The scores are the leading canonical variate, (chains, levels − 1), for the dummies that end
+    `products`. They have variance one, and level 0 scores zero.
+    """
+    factors, _ = factorise(products)
+    scores = np.zeros((len(products), products.shape[1] - q))
+    for k, total in enumerate(_centred(products)[:, q - 1 :, q - 1 :]):
+        spreads, axes = linalg.eigh(total)
+        real = spreads > 1e-9 * products[k, 0, 0] / len(total)
+        if real.any():
+            whiten = axes[:, real] / np.sqrt(spreads[real])
+            explained = whiten.T @ factors[k, q:, 1:q]
+            leading = linalg.eigh(explained @ explained.T)[1][:, -1]
+            scores[k] = whiten @ leading * np.sqrt(products[k, 0, 0])
+            # A fixed sign keeps the scores of a bootstrap fit on the same scale.
+            scores[k] *= np.sign(scores[k] @ total @ np.arange(1.0, len(total) + 1)) or 1
+    return scores
+
+
+def with_scored_target(products: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Collapse the dummies that end `products` into one target with the given `scores`."""
+    q = products.shape[1] - scores.shape[1]
+    mixed = (products[:, :, q:] * scores[:, None]).sum(axis=2)
+    collapsed = products[:, : q + 1, : q + 1].copy()
+    collapsed[:, q, :q] = collapsed[:, :q, q] = mixed[:, :q]
+    collapsed[:, q, q] = (mixed[:, q:] * scores).sum(axis=1)
+    return collapsed

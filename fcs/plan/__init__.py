@@ -1,0 +1,1 @@
+"""Arguments checked and resolved into an immutable list of steps, before any work."""

@@ -1,0 +1,213 @@
+"""The first half of planning: every argument read, and matched to the columns."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import LevelColumn
+from fcs.data.columns import read_columns, read_levels
+from fcs.errors import FcsValueError, listed
+from fcs.expressions import Term
+from fcs.plan import blocks as blocking
+from fcs.plan import constraints, rows
+from fcs.plan.choices import Choice, Chooser, given_methods, suited
+from fcs.plan.labels import Labels, items, unknown_block
+from fcs.plan.rules import Gate, Lineage, Rule, is_passive, read_rule
+from fcs.plan.settings import Settings
+from fcs.plan.steps import Event
+
+
+@dataclass(eq=False)
+class Target:
+    """A column's model: predictor `codes` by column, and the other `terms` of its formula."""
+
+    block: Hashable
+    position: int
+    choice: Choice
+    codes: np.ndarray
+    terms: tuple[Term, ...] = ()
+
+
+class Draft:
+    """The arguments of a run by column position, checked one by one."""
+
+    def __init__(self, data: pd.DataFrame, settings: Settings) -> None:
+        self.data, self.settings = data, settings
+        self.columns = read_columns(data)
+        self.labels = labels = Labels(data)
+        self.events: list[Event] = []
+        self.chooser = Chooser(settings)
+        self.blocks, self.formulas = blocking.resolve_blocks(labels, settings)
+        self.where = rows.requested_cells(data, [c.missing for c in self.columns], settings.where)
+        self.weights = rows.sampling_weights(data, labels, settings.weights)
+        ignored = rows.ignored_rows(data, settings.ignore)
+        ignored = ignored if self.weights is None else ignored | (self.weights == 0)
+        self.trainable = ~ignored if ignored.any() else None
+        self.by = [] if settings.by is None else labels.positions(settings.by, "by")
+        self.groups = rows.groups_of([self.columns[position] for position in self.by])
+        self._wanted = [int(np.count_nonzero(mask)) for mask in self.where]
+        counts = {name: sum(self._wanted[at] for at in held) for name, held in self.blocks.items()}
+        self.order = blocking.visit_order(settings.visit_sequence, self.blocks, counts, labels)
+        self._read_codes()
+        self.method: dict[Hashable, Any] = {}
+        self.passives: dict[int, Rule] = {}
+        self.targets: dict[Hashable, list[Target]] = {}
+        self.filled: set[int] = set()
+        self._read_methods()
+        self._read_constraints()
+
+    def log(self, position: int | None, meth: str, out: str, *, warn: bool = False) -> None:
+        label = "" if position is None else self.labels.names[position]
+        self.events.append(Event(0, 0, label, meth, out, warn))
+
+    def _read_codes(self) -> None:
+        given = self.settings.predictor_matrix
+        self._codes = (
+            None if given is None else blocking.PredictorCodes(given, self.blocks, self.labels)
+        )
+        self.widths = np.array([column.width for column in self.columns])
+
+    def model_of(
+        self, block: Hashable, position: int
+    ) -> tuple[np.ndarray | None, tuple[Term, ...]]:
+        """Return a column's predictor codes, if any were given, and its formula's other terms."""
+        terms: tuple[Term, ...] = ()
+        if block in self.formulas:
+            codes = np.zeros(len(self.columns), dtype=np.int64)
+            codes[list(self.blocks[block])] = 1
+            for term in self.formulas[block].terms:
+                if term.column is None:
+                    terms += (term,)
+                else:
+                    codes[self.labels.position(term.column, "formulas")] = 1
+        elif self._codes is None:
+            codes = np.ones(len(self.columns), dtype=np.int64)
+        elif (found := self._codes.find(block, position)) is not None:
+            codes = found.copy()
+        else:
+            return None, ()
+        codes[position] = 0
+        return codes, terms
+
+    def _read_methods(self) -> None:
+        given = given_methods(self.settings.method, self.blocks, self.labels)
+        blots = dict(items(self.settings.blots, "blots"))
+        for name in blots:
+            if name not in self.blocks and name not in self.labels:
+                raise unknown_block(name, self.blocks, "blots")
+        visited = set(self.order)
+        for name, members in self.blocks.items():
+            method = given.get(name)
+            if not is_passive(method) and method not in (None, ""):
+                self.chooser.find(method)  # A misspelt name is an error even where unused.
+            wanted = [at for at in members if self._wanted[at] and name in visited]
+            self.method[name] = ""
+            if is_passive(method):
+                self._read_passive(name, method, wanted)
+            elif method != "" and (wanted := self._imputable(wanted)):
+                self.method[name] = method = method or self._default(name, wanted)
+                if method != "":
+                    self.targets[name] = [self._target(name, at, method, blots) for at in wanted]
+                    self.filled.update(wanted)
+        self.chooser.check_options()
+        for option in dict.fromkeys(self.chooser.needless):
+            self.log(None, "option", f"{option} has no effect, because fcs does not need it")
+        self._report_unfilled(given)
+
+    def _imputable(self, positions: list[int]) -> list[int]:
+        for position in positions:
+            column = self.columns[position]
+            if column.n_missing == len(self.data):
+                raise FcsValueError(
+                    f"Column {column.label!r} has no observed value to learn from. Drop it, give "
+                    "it the empty method '', or derive it passively."
+                )
+        return [position for position in positions if self.columns[position].usable]
+
+    def _default(self, block: Hashable, members: list[int]) -> Any:
+        codes, terms = self.model_of(block, members[0])
+        n_coefficients = 1 + len(terms) + (0 if codes is None else self.widths[codes != 0].sum())
+        return self.default_for(members, int(n_coefficients))
+
+    def default_for(self, members: list[int], n_coefficients: int) -> Any:
+        method, why = self.chooser.default([self.columns[at] for at in members], n_coefficients)
+        if why:
+            self.log(members[0], method, why)
+        return method
+
+    def _target(self, block: Hashable, position: int, method: Any, blots: dict[Any, Any]) -> Target:
+        label = self.labels.names[position]
+        options = dict(items(blots.get(block), "blots") + items(blots.get(label), "blots"))
+        choice = self.chooser.with_options(self.chooser.find(method), options, label)
+        self.columns[position] = suited(self.columns[position], choice)
+        codes, terms = self.model_of(block, position)
+        if codes is None:
+            raise FcsValueError(f"predictor_matrix has no row for {block!r}, which is imputed.")
+        return Target(block, position, choice, codes, terms)
+
+    def _read_passive(self, block: Hashable, method: Any, wanted: list[int]) -> None:
+        if len(self.blocks[block]) > 1:
+            raise FcsValueError(f"Block {block!r} is passive, so it must have one column.")
+        (position,) = self.blocks[block]
+        column = self.columns[position]
+        rule = read_rule(method, self.data, self.labels, f"The method of column {column.label!r}")
+        if wanted or column.n_missing:
+            self.passives[position] = rule
+            if isinstance(column, LevelColumn):
+                self.columns[position] = read_levels(column.label, column.series, declared=True)
+        if wanted:
+            self.method[block] = method
+            self.filled.add(position)
+
+    def _report_unfilled(self, given: dict[Hashable, Any]) -> None:
+        """Tell the user of gaps that stay, other than by an empty method."""
+        visited = set(self.order)
+        block_of = {at: name for name, members in self.blocks.items() for at in members}
+        declined = {label for label, method in given.items() if method == ""}
+        for position, column in enumerate(self.columns):
+            if not self._wanted[position] or position in self.filled:
+                continue
+            block = block_of.get(position, column.label)
+            if not column.usable and column.n_missing < len(self.data):
+                why = f"it {column.unusable}"
+            elif block in declined or (block in visited and position in block_of):
+                continue
+            elif position in block_of:
+                why = "visit_sequence leaves it out"
+            else:
+                why = "it is in no block or formula"
+            self.log(position, "", f"keeps its missing values, because {why}", warn=True)
+
+    def _read_constraints(self) -> None:
+        labels, settings, columns = self.labels, self.settings, self.columns
+        self.gates: dict[int, Gate] = {}
+        for at, given in labels.keyed(settings.only_if, "only_if").items():
+            self.gates[at], columns[at] = constraints.read_gate(
+                given, columns[at], self.data, labels
+            )
+        self.limits = {
+            at: constraints.read_limits(given, columns[at], columns, labels)
+            for at, given in labels.keyed(settings.bounds, "bounds").items()
+        }
+        self.posts = {
+            at: constraints.read_post(given, columns[at])
+            for at, given in labels.keyed(settings.post, "post").items()
+        }
+        if both := [labels.names[at] for at in self.passives if at in {*self.gates, *self.limits}]:
+            raise FcsValueError(
+                f"A passive column takes neither only_if nor bounds: {listed(both)}. "
+                "Put the condition or the limit in its expression."
+            )
+        sources = {at: gate.condition.sources for at, gate in self.gates.items()}
+        sources |= {at: rule.sources for at, rule in self.passives.items()}
+        self.lineage = Lineage(sources, labels)
+
+    def n_trainable(self, position: int) -> int:
+        """The number of observed values that may train a column's model."""
+        column = self.columns[position]
+        if self.trainable is None:
+            return len(self.data) - column.n_missing
+        return int(np.count_nonzero(self.trainable & ~column.missing))

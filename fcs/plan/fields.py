@@ -1,0 +1,141 @@
+"""The table's fields: the columns that a run needs, and those derived from them."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import Column, LevelColumn
+from fcs.data.columns import read_levels
+from fcs.data.frames import concatenated
+from fcs.errors import FcsValueError
+from fcs.expressions import Design, Term
+from fcs.plan.draft import Draft, Target
+from fcs.plan.rules import Rule, blaming
+from fcs.plan.steps import Derivation
+from fcs.tables.table import Field
+
+
+class Fields:
+    """Builds the fields by slot, and the derivations that keep some of them current.
+
+    Scales, levels and spline knots of derived fields come from one fixed completion of the data
+    by random observed values, so that they depend on no chain.
+    """
+
+    def __init__(self, draft: Draft, needed: Iterable[int]) -> None:
+        self._draft = draft
+        self.by_slot: dict[int, Field] = {}
+        self.derivations: list[Derivation] = []
+        self._reference: dict[int, np.ndarray] = {}
+        self._terms: dict[tuple[str, ...], tuple[int, ...]] = {}
+        self._next_slot = len(draft.columns)
+        needed = sorted(needed)
+        for position in draft.lineage.order:
+            if position in draft.passives and position in needed:
+                self._add_passive(position)
+        for position in needed:
+            self.by_slot[position] = self._field(position)
+
+    def _trainable(self, values: np.ndarray) -> np.ndarray:
+        return values if self._draft.trainable is None else values[self._draft.trainable]
+
+    def _field(self, position: int) -> Field:
+        draft, column = self._draft, self._draft.columns[position]
+        cells = column.missing
+        if position in draft.filled and draft.where[position] is not cells:
+            cells = cells | draft.where[position]
+        names: tuple[str, ...] = (str(column.label),)
+        if isinstance(column, LevelColumn) and column.n_levels > 2:
+            names = tuple(f"{column.label}{level}" for level in column.levels[1:])
+        typical = self._reference[position] if position in draft.passives else column.values
+        rows = np.flatnonzero(cells)
+        return Field(
+            names, column.values, rows, self._trainable(typical), column.n_levels, column.origin
+        )
+
+    def _completed(self, position: int) -> np.ndarray:
+        if position not in self._reference:
+            column = self._draft.columns[position]
+            observed = self._trainable(column.values)
+            observed = observed[~np.isnan(observed)]
+            self._reference[position] = _filled(column.values, observed, position)
+        return self._reference[position]
+
+    def reference(self, positions: Iterable[int]) -> dict[Hashable, Any]:
+        """The fixed completion of some columns, as an expression sees them."""
+        columns = self._draft.columns
+        return {columns[at].label: columns[at].natural(self._completed(at)) for at in positions}
+
+    def _add_passive(self, position: int) -> None:
+        draft, rule = self._draft, self._draft.passives[position]
+        column = draft.columns[position]
+        with blaming(f"The passive method of column {column.label!r}"):
+            computed = rule.evaluate(self.reference(rule.sources))
+            column = draft.columns[position] = _able_to_hold(column, computed)
+            numbers = np.where(column.missing, column.encode(computed), column.values)
+        legal = np.isfinite(numbers)
+        self._reference[position] = _filled(np.where(legal, numbers, np.nan), numbers[legal], 0)
+        name, post = f"The passive method of column {column.label!r}", draft.posts.get(position)
+        self.derivations.append(Derivation(name, (position,), rule, column, post))
+
+    def term_slots(self, target: Target) -> list[int]:
+        """Return the slots of the derived terms in a target's formula."""
+        if not target.terms:
+            return []
+        draft, formula = self._draft, self._draft.formulas[target.block]
+        # Plain terms stay in the formula, because they decide how an interaction is coded.
+        labels = [label for term in target.terms for label in term.columns]
+        terms = tuple(t for t in formula.terms if t in target.terms or t.column in labels)
+        table = self.reference(dict.fromkeys(draft.labels.positions(labels, "formulas")))
+        design = dataclasses.replace(formula, terms=terms, intercept=True).fix([table])
+        return [slot for term in target.terms for slot in self._add_term(design, term, table)]
+
+    def _add_term(
+        self, design: Design, term: Term, table: Mapping[Hashable, Any]
+    ) -> tuple[int, ...]:
+        names = design.term_names[term.label]
+        if names in self._terms or not names:
+            return self._terms.get(names, ())
+        draft = self._draft
+        sources = tuple(draft.labels.positions(list(term.columns), "formulas"))
+        gaps = functools.reduce(np.logical_or, (draft.columns[at].missing for at in sources))
+        matrix, rows = design.term_matrix(term, table).T, np.flatnonzero(gaps)
+        undefined = ~np.isfinite(matrix).all(axis=0) & ~gaps
+        if undefined.any():
+            row = draft.data.index[undefined].tolist()[0]
+            raise FcsValueError(f"The term {term.label} is not finite in row {row!r}; change it.")
+        slots = tuple(range(self._next_slot, self._next_slot + len(names)))
+        self._next_slot += len(names)
+        for slot, name, values in zip(slots, names, matrix, strict=True):
+            typical = self._trainable(np.where(np.isfinite(values), values, np.nan))
+            self.by_slot[slot] = Field((name,), np.where(gaps, np.nan, values), rows, typical)
+        if len(rows):
+            rule = Rule(sources, True, lambda table: design.term_matrix(term, table).T)
+            self.derivations.append(Derivation(f"The term {term.label}", slots, rule))
+        self._terms[names] = slots
+        return slots
+
+
+def _filled(values: np.ndarray, donors: np.ndarray, seed: int) -> np.ndarray:
+    gaps, filled = np.isnan(values), values.copy()
+    filled[gaps] = np.random.default_rng(seed).choice(donors, gaps.sum()) if len(donors) else 0
+    return filled
+
+
+def _able_to_hold(column: Column, computed: Any) -> Column:
+    """Give a passive column of text, or one with nothing observed, the values that it will get."""
+    result = pd.Series(computed)
+    is_number = pd.api.types.is_numeric_dtype(result) and result.dtype != bool
+    dtype = column.series.dtype
+    if isinstance(dtype, pd.CategoricalDtype) or not isinstance(column, LevelColumn):
+        return column
+    if is_number and not column.n_levels and pd.api.types.is_object_dtype(dtype):
+        return Column(column.label, column.series, column.values)
+    offered = read_levels(column.label, result, declared=True).levels
+    fresh = [level for level in offered.tolist() if not len(column.encode_known([level]))]
+    levels = concatenated([column.levels, pd.array(fresh, dtype=dtype)])
+    return dataclasses.replace(column, levels=levels)

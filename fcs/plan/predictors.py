@@ -1,0 +1,114 @@
+"""Settling which columns really predict which."""
+
+import numpy as np
+
+from fcs.errors import FcsValueError, listed
+from fcs.methods.base import Method
+from fcs.plan.choices import suited
+from fcs.plan.draft import Draft, Target
+
+CLUSTER = -2
+
+
+class Predictors:
+    """Screens the targets' predictors in place, and finds all the columns that the run needs.
+
+    `hidden` are the models of columns that keep their gaps, but must be filled to serve others.
+    """
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._reasons = {at: why for at in range(len(draft.columns)) if (why := self._unfit(at))}
+        self.is_fit = np.ones(len(draft.columns), dtype=bool)
+        self.is_fit[[*self._reasons, *draft.by]] = False
+        self._dropped = np.zeros(len(draft.columns), dtype=bool)
+        self.targets = [target for held in draft.targets.values() for target in held]
+        used = np.zeros(len(draft.columns), dtype=bool)
+        for target in self.targets:
+            self._screen(target)
+            used |= self.plain(target)
+        self.needed = self._closure(set(np.flatnonzero(used).tolist()))
+        self.hidden = [self._hidden(at) for at in sorted(self.needed) if self._lacks_model(at)]
+        for position in np.flatnonzero(self._dropped).tolist():
+            if position in self._reasons:
+                meth, why = self._reasons[position]
+                draft.log(position, meth, f"predicts nothing, because it {why}")
+
+    def _unfit(self, position: int) -> tuple[str, str] | None:
+        column = self._draft.columns[position]
+        if position in self._draft.passives and column.usable:
+            return None
+        if column.n_missing == len(column.values):
+            return "empty", "has no observed value"
+        if not column.usable:
+            return "unusable", column.unusable
+        if column.is_constant and position not in self._draft.gates:
+            return "constant", "is constant"
+        return None
+
+    @staticmethod
+    def plain(target: Target) -> np.ndarray:
+        """The mask of columns in the target's design. Only multilevel methods have clusters."""
+        if "multilevel" in target.choice.method.abilities:
+            return (target.codes != 0) & (target.codes != CLUSTER)
+        return target.codes != 0
+
+    def _screen(self, target: Target) -> None:
+        draft, position = self._draft, target.position
+        method: Method = target.choice.method
+        if draft.columns[position].is_constant:
+            draft.log(position, "constant", "has one observed value, which fills its gaps")
+            target.choice = draft.chooser.find("sample")
+            method = target.choice.method
+        if not method.uses_predictors:
+            target.codes[:], target.terms = 0, ()
+        unfit = self.plain(target) & ~self.is_fit
+        self._dropped |= unfit
+        target.codes[unfit] = 0
+        followers = draft.lineage.followers(position)
+        cut = [draft.labels.names[at] for at in followers if target.codes[at]]
+        target.codes[followers] = 0
+        circular = {draft.labels.names[at] for at in (position, *followers)}
+        cut += [term.label for term in target.terms if circular.intersection(term.columns)]
+        target.terms = tuple(t for t in target.terms if not circular.intersection(t.columns))
+        if cut:
+            why = f"is not predicted from {listed(cut)}, which it helps to determine"
+            draft.log(position, "feedback", why)
+
+    def _closure(self, used: set[int]) -> set[int]:
+        """Add the targets, and whatever terms, rules and limits read."""
+        draft = self._draft
+        for target in self.targets:
+            for term in target.terms:
+                used.update(draft.labels.positions(list(term.columns), "formulas"))
+        needed = draft.lineage.closure(used | draft.filled)
+        while True:
+            limits = {at for one in needed for at in draft.limits.get(one, ()) if type(at) is int}
+            if limits <= needed:
+                return needed
+            needed = draft.lineage.closure(needed | limits)
+
+    def _lacks_model(self, position: int) -> bool:
+        draft = self._draft
+        has_model = position in draft.filled or position in draft.passives
+        return draft.columns[position].n_missing > 0 and not has_model
+
+    def _hidden(self, position: int) -> Target:
+        draft, column = self._draft, self._draft.columns[position]
+        if position in self._reasons and not column.is_constant:
+            raise FcsValueError(
+                f"Column {column.label!r} is needed by an expression, but its gaps cannot be "
+                f"filled, because it {self._reasons[position][1]}."
+            )
+        codes = np.zeros(len(draft.columns), dtype=np.int64)
+        codes[list(self.needed - {position})] = 1
+        codes *= self.is_fit
+        method = draft.default_for([position], 1 + int(draft.widths @ codes)) or "pmm"
+        choice = draft.chooser.with_options(draft.chooser.find(method), {}, column.label)
+        draft.columns[position] = suited(column, choice)
+        target = Target(column.label, position, choice, codes)
+        draft.log(
+            position, choice.name, "keeps its gaps, but is imputed internally to serve others"
+        )
+        self._screen(target)
+        return target

@@ -1,0 +1,98 @@
+"""What a plan is made of."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import Column
+from fcs.plan.choices import Choice
+from fcs.plan.rows import Group
+from fcs.plan.rules import Gate, Rule
+from fcs.tables.table import Field
+from fcs.tables.visit import Regression
+
+Post = Callable[[pd.Series, Callable[[], pd.DataFrame]], Any]
+"""Edits imputed values; the frame of their rows is built only if it is asked for."""
+
+
+class Event(NamedTuple):
+    """A row of `logged_events`; iteration and imputation are 0 before sampling."""
+
+    it: int
+    im: int
+    dep: Hashable
+    meth: str
+    out: str
+    warn: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One column imputed by one method. `stream` names its random numbers and its memory."""
+
+    stream: int
+    choice: Choice
+    regression: Regression
+    groups: tuple[Group, ...] = ()
+    gate: Gate | None = None
+    post: Post | None = None
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        return (self.regression.slot,)
+
+    @property
+    def reads(self) -> set[int]:
+        """The slots whose current values the step needs."""
+        limits = [limit for limit in self.regression.limits or () if isinstance(limit, int)]
+        gate = self.gate.condition.sources if self.gate else ()
+        return {*self.regression.predictors.tolist(), *limits, *gate}
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """Fields computed by a rule: a passive `column`, or the columns of a formula's term."""
+
+    name: str
+    slots: tuple[int, ...]
+    rule: Rule
+    column: Column | None = None
+    post: Post | None = None
+
+    @property
+    def reads(self) -> set[int]:
+        return set(self.rule.sources)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything that the engine needs, and what `Mids` reports of it.
+
+    A column's slot is its position; the terms of formulas come after. `requested` holds the rows
+    that the user gets back, by slot. `trainable` masks the rows that may train a model, if not all
+    may. `derivations` are in the order of their dependence, `warm_up` runs once before the first
+    sweep, and `sweep` at every iteration.
+    """
+
+    data: pd.DataFrame
+    columns: list[Column]
+    fields: Mapping[int, Field]
+    requested: Mapping[int, np.ndarray]
+    trainable: np.ndarray | None
+    derivations: tuple[Derivation, ...]
+    warm_up: tuple[Step | Derivation, ...]
+    sweep: tuple[Step | Derivation, ...]
+    events: tuple[Event, ...]
+    blocks: Mapping[Hashable, list[Hashable]]
+    method: Mapping[Hashable, Any]
+    predictor_matrix: np.ndarray
+    visit_sequence: list[Hashable]
+    formulas: Mapping[Hashable, str]
+
+    def training_rows(self, slot: int) -> np.ndarray:
+        """The mask of rows in which a column is observed and may train a model."""
+        observed = ~self.columns[slot].missing
+        return observed if self.trainable is None else observed & self.trainable

@@ -1,0 +1,1 @@
+"""`Mids`: multiply imputed data, its completed tables, and ways to combine and continue it."""

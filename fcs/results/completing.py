@@ -1,0 +1,95 @@
+"""Completed tables, in each of mice's layouts."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+
+from fcs.data.frames import array_of, concatenated, frame_of, put
+from fcs.errors import FcsValueError, suggestion
+from fcs.results.imputed import Imputed
+
+_LAYOUTS = ("all", "long", "stacked", "broad", "repeated")
+
+
+class Completer:
+    """Fills the columns of `data` from `imputed`; imputation 0 is the data as it is."""
+
+    def __init__(self, data: pd.DataFrame, imputed: Mapping[Hashable, Imputed], m: int) -> None:
+        self._data, self._imputed, self._m = data, imputed, m
+
+    def layout(self, action: Any, include: bool, mild: bool, order: str) -> Any:
+        """See `Mids.complete`."""
+        if order not in ("last", "first"):
+            raise FcsValueError(f"order must be 'last' or 'first', not {order!r}.")
+        if isinstance(action, str) and action not in _LAYOUTS:
+            raise FcsValueError(f"There is no layout {action!r}. {suggestion(action, _LAYOUTS)}")
+        layout = action if isinstance(action, str) else "stacked"
+        numbers = list(range(1, self._m + 1)) if isinstance(action, str) else self._numbers(action)
+        numbers = [0, *numbers] if include and 0 not in numbers else numbers
+        if mild or layout == "all":
+            return [self._stacked([number]) for number in numbers]
+        if layout == "long":
+            return self._long(numbers, order)
+        if layout == "stacked":
+            return self._stacked(numbers)
+        return self._side_by_side(numbers, by_column=layout == "repeated")
+
+    def _numbers(self, action: Any) -> list[int]:
+        numbers = list(action) if is_list_like(action) else [action]
+        for number in numbers or [action]:
+            if not isinstance(number, Integral) or not 0 <= int(number) <= self._m:
+                raise FcsValueError(
+                    f"There is no imputation {number!r}: they run from 1 to {self._m}, and 0 is "
+                    "the original data."
+                )
+        return [int(number) for number in numbers]
+
+    def _column(self, label: Hashable, series: pd.Series, numbers: Sequence[int]) -> Any:
+        array = concatenated([array_of(series)] * len(numbers))
+        cells = self._imputed.get(label)
+        copies = [(at, number) for at, number in enumerate(numbers) if number]
+        if cells is None or not copies:
+            return array
+        positions = np.concatenate([cells.rows + at * len(series) for at, _ in copies])
+        return put(array, positions, concatenated([cells.values[k - 1] for _, k in copies]))
+
+    def _arrays(self, numbers: Sequence[int]) -> list[Any]:
+        return [self._column(label, series, numbers) for label, series in self._data.items()]
+
+    def _stacked(self, numbers: Sequence[int]) -> pd.DataFrame:
+        data = self._data
+        index = data.index if len(numbers) == 1 else pd.RangeIndex(len(data) * len(numbers))
+        frame = frame_of(self._arrays(numbers), index.copy(), data.columns.copy())
+        frame.attrs = data.attrs
+        return frame
+
+    def _long(self, numbers: Sequence[int], order: str) -> pd.DataFrame:
+        data = self._data
+        for label in (".imp", ".id"):
+            if label in data.columns:
+                raise FcsValueError(
+                    f"The long form adds a column {label!r}, which the data already has. Rename "
+                    "yours before imputing."
+                )
+        ids = array_of(data.index.to_flat_index().to_series())
+        keys = [np.repeat(numbers, len(data)), concatenated([ids] * len(numbers))]
+        arrays, labels = self._arrays(numbers), list(data.columns)
+        if order == "first":
+            arrays, labels = keys + arrays, [".imp", ".id", *labels]
+        else:
+            arrays, labels = arrays + keys, [*labels, ".imp", ".id"]
+        index = pd.RangeIndex(len(data) * len(numbers))
+        return frame_of(arrays, index, pd.Index(labels, tupleize_cols=False))
+
+    def _side_by_side(self, numbers: Sequence[int], by_column: bool) -> pd.DataFrame:
+        columns = list(self._data.items())
+        pairs = [(column, number) for number in numbers for column in columns]
+        if by_column:
+            pairs = [(column, number) for column in columns for number in numbers]
+        arrays = [self._column(*column, [number]) for column, number in pairs]
+        labels = pd.Index([f"{label}.{number}" for (label, _), number in pairs])
+        return frame_of(arrays, self._data.index.copy(), labels)

@@ -1,0 +1,168 @@
+"""`mice`, and the function forms of what a `Mids` does."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.columns import check_frame
+from fcs.data.frames import private_copy
+from fcs.errors import FcsTypeError
+from fcs.methods.base import check_count
+from fcs.plan.build import build_plan
+from fcs.plan.rows import columns_like
+from fcs.plan.settings import DEFAULT_METHODS, Settings
+from fcs.plan.steps import Plan
+from fcs.results.mids import Mids, Record, advanced, announce
+from fcs.signatures import names_keywords
+from fcs.threads import thread_count
+
+
+def mice(
+    data: pd.DataFrame,
+    m: int = 5,
+    method: Any = None,
+    predictor_matrix: Any = None,
+    *,
+    ignore: Any = None,
+    where: Any = None,
+    blocks: Any = None,
+    visit_sequence: Any = None,
+    formulas: Any = None,
+    blots: Any = None,
+    post: Any = None,
+    default_method: Sequence[Any] = DEFAULT_METHODS,
+    maxit: int = 5,
+    print_flag: bool = True,
+    seed: int | np.random.Generator | None = None,
+    data_init: Any = None,
+    only_if: Any = None,
+    bounds: Any = None,
+    by: Any = None,
+    weights: Any = None,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> Mids:
+    """Impute the missing values of `data` `m` times, by chained equations (van Buuren 2007).
+
+    Parameters
+    ----------
+    data
+        A frame, which is never changed.
+    m, maxit
+        The number of imputations, and of iterations for each; ``maxit=0`` is a dry run.
+    method
+        A name, function or `Method` for all columns, a list with one each, or a dict or Series
+        for some. ``""`` leaves a column as it is; ``"~ expression"`` or `passive` derives it.
+    predictor_matrix
+        Codes with the targets in rows; see `make_predictor_matrix` and `quickpred`.
+    ignore
+        A mask of rows that are imputed but train no model.
+    where
+        A mask of the cells to impute, or "missing", "observed", "all" or "none".
+    blocks
+        Groups of columns that share a method and predictors: a list of lists, or a dict.
+    visit_sequence
+        Names in the order of their visits, or "roman", "arabic", "monotone" or "revmonotone".
+    formulas
+        Models as R formulas, such as ``["y ~ x * z + I(x^2)"]``.
+    blots
+        Options for one column's method: ``{"y": {"donors": 10}}``.
+    post
+        By column, a function ``(values)`` or ``(values, rows)`` that edits each new imputation.
+    default_method
+        The methods for numeric, binary, unordered and ordered columns.
+    print_flag
+        Whether a long run shows a progress bar.
+    seed
+        A whole number that makes the run repeatable.
+    data_init
+        A frame of starting values for all chains.
+    only_if
+        By column, a condition and the value where it fails: ``{"cigs": ("smoker == 'yes'", 0)}``.
+    bounds
+        By column, a lower and an upper limit: each a value, a column's name or None.
+    by
+        A complete column, or several, within whose groups all models are fitted.
+    weights
+        Sampling weights for the models: a column's name, or a number for each row.
+    n_jobs
+        The most threads to use; by default the cores available. It never changes the result.
+    **options
+        Options for every method that takes them, such as ``donors=10``.
+    """
+    check_count("m", m)
+    check_count("maxit", maxit, least=0)
+    n_threads, seed = thread_count(n_jobs), resolve_seed(seed)
+    data = private_copy(check_frame(data))
+    settings = Settings(
+        method=method,
+        predictor_matrix=predictor_matrix,
+        ignore=ignore,
+        where=where,
+        blocks=blocks,
+        visit_sequence=visit_sequence,
+        formulas=formulas,
+        blots=blots,
+        post=post,
+        default_method=default_method,
+        only_if=only_if,
+        bounds=bounds,
+        by=by,
+        weights=weights,
+        options=options,
+    )
+    plan = build_plan(data, settings)
+    known = {} if data_init is None else _given_starts(plan, data_init)
+    announce(plan.events)
+    record = Record(
+        data, settings, seed, [{} for _ in range(m)], is_started=bool(known), events=plan.events
+    )
+    return advanced(record, plan, known, maxit, n_threads, print_flag)
+
+
+def resolve_seed(seed: Any) -> int:
+    if seed is None:
+        return secrets.randbits(63)
+    if isinstance(seed, np.random.Generator):
+        return int(seed.integers(2**63))
+    check_count("seed", seed, least=0)
+    return int(seed)
+
+
+def _given_starts(plan: Plan, data_init: Any) -> dict[int, Any]:
+    known = {}
+    for slot, given in enumerate(columns_like(plan.data, data_init, "data_init")):
+        if slot in plan.fields and len(rows := plan.fields[slot].rows):
+            numbers = plan.columns[slot].encode(pd.Series(given).iloc[rows])
+            known[slot] = [(rows, np.where(np.isinf(numbers), np.nan, numbers)[None])]
+    return known
+
+
+def check_mids(given: Any, taker: str) -> Mids:
+    if not isinstance(given, Mids):
+        raise FcsTypeError(f"{taker} needs the result of fcs.mice, not {type(given).__name__}.")
+    return given
+
+
+@names_keywords
+def complete(
+    data: Mids,
+    action: Any = 1,
+    include: bool = False,
+    mild: bool = False,
+    order: str = "last",
+    columns: Any = None,
+) -> Any:
+    """Return completed data; see `Mids.complete`."""
+    return check_mids(data, "complete").complete(action, include, mild, order, columns)
+
+
+@names_keywords
+def mice_mids(
+    obj: Mids, maxit: int = 1, *, n_jobs: int | None = None, print_flag: bool = True
+) -> Mids:
+    """Continue a run; see `Mids.iterate`."""
+    return check_mids(obj, "mice_mids").iterate(maxit, n_jobs=n_jobs, print_flag=print_flag)

@@ -1,0 +1,83 @@
+"""A batch of chains: their imputed cells, and the cross-products of their completed tables."""
+
+import functools
+
+import numpy as np
+
+from fcs.tables import panel_kernels as kernels
+from fcs.tables.rows import Rows
+from fcs.tables.table import Selection, Spread, Table
+
+# Subtraction loses as many digits as the sum of squares shrinks.
+_LEAST_REMAINDER = 1e-4
+
+
+class Chains:
+    """Chains that advance in lockstep.
+
+    `cells` is (chains, cells) and is updated in place. Cross-products of the fields `tracked` are
+    computed on first use and kept current by `write` (Perini and Nikolic, SIGMOD 2024).
+    """
+
+    def __init__(
+        self, table: Table, cells: np.ndarray, tracked: np.ndarray, spread: Spread = map
+    ) -> None:
+        self.table, self.cells, self.tracked, self.spread = table, cells, tracked, spread
+        self.everyone = np.arange(len(cells))
+        self._design = table.design(tracked)
+        self._offset = np.full(len(table.widths), -1)
+        self._offset[tracked] = self._design.offsets[:-1]
+        self._products: np.ndarray | None = None
+
+    def refresh(self) -> None:
+        """Drop the running cross-products, and with them any drift."""
+        self._products = None
+
+    def current(self, slot: int, chain: int, rows: np.ndarray | None = None) -> np.ndarray:
+        """Return one chain's values of a field, in the user's units."""
+        stored = self.table.panel.values[slot]
+        values = stored.copy() if rows is None else stored[rows]
+        holes = np.flatnonzero(np.isnan(values))
+        values[holes] = self.cells[chain, values.view(np.int64)[holes] - kernels.QUIET_NAN]
+        return values
+
+    @functools.cached_property
+    def _all_rows(self) -> Selection:
+        return self.table.select("all", lambda: np.arange(self.table.n_rows), self.tracked)
+
+    def products_without(self, left_out: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
+        if self._products is None:
+            self._products = Rows(self, self._all_rows, self._design).crossproducts()
+        slots, offsets = left_out.design.slots, left_out.design.offsets
+        widths = self.table.widths[slots]
+        positions = np.arange(offsets[-1])
+        positions[1:] += np.repeat(self._offset[slots] - offsets[:-1], widths)
+        products = left_out.crossproducts()
+        kernels.downdate(self._products, positions, products)
+        numeric = offsets[:-1][~self.table.is_categorical[slots]]
+        whole = self._products.diagonal(0, 1, 2)[:, positions[numeric]]
+        return products, (products.diagonal(0, 1, 2)[:, numeric] >= _LEAST_REMAINDER * whole).all(1)
+
+    def write(self, slot: int, selection: Selection, values: np.ndarray) -> None:
+        """Store (chains, rows) `values` in a field's cells; safe to repeat.
+
+        `selection` holds those cells' rows, with all tracked fields.
+        """
+        cells = self.cells[:, self.table.cells_of(slot)]
+        if self._products is not None and self._offset[slot] >= 0:
+            change = self._design_change(slot, cells, values)
+            if not self.table.fields[slot].is_hole.all():
+                change *= self.table.fields[slot].is_hole
+            shift = Rows(self, selection, self._design).project(change)
+            own = slice(self._offset[slot], self._offset[slot] + change.shape[1])
+            self._products[:, own, :] += shift
+            self._products[:, :, own] += shift.transpose(0, 2, 1)
+            self._products[:, own, own] += change @ change.transpose(0, 2, 1)
+        cells[:] = values
+
+    def _design_change(self, slot: int, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        if self.table.widths[slot] == 1:
+            return ((new - old) / self.table.scales[slot])[:, None]
+        codes = np.arange(1.0, self.table.widths[slot] + 1)[:, None]
+        return np.subtract(new[:, None] == codes, old[:, None] == codes, dtype=float)

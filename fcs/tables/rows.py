@@ -1,0 +1,124 @@
+"""A design matrix over some rows, for a batch of chains, reached through sums and scores."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fcs.tables import panel_kernels as kernels
+from fcs.tables.panel_kernels import Design
+from fcs.tables.table import Piece, Selection
+
+if TYPE_CHECKING:
+    from fcs.tables.chains import Chains
+
+Sums = tuple[np.ndarray, ...]
+
+
+class Block:
+    """A few thousand rows of a design X, whose first column is the intercept.
+
+    Arrays have the chains on their first axis, and may hold several sets of coefficients or
+    weights for each chain.
+    """
+
+    def __init__(self, owner: "Rows", piece: Piece, active: np.ndarray | slice) -> None:
+        self._owner, self._active = owner, active
+        self.rows = piece.rows
+        self.span = slice(piece.first, piece.first + len(piece.rows))
+        self.source = (*owner.selection.source(piece), owner.design, owner.chains.cells)
+        self.members = owner.members[active]
+
+    @property
+    def y(self) -> np.ndarray:
+        """The target, (rows,): standardised, or codes."""
+        return self._owner.standard_y[self.span]
+
+    @property
+    def weights(self) -> np.ndarray | None:
+        """The weights of the rows, (chains, rows), if they have any."""
+        weights = self._owner.weights
+        return None if weights is None else weights[self._active, self.span]
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The standardised lower and upper limits of the target, (2, chains, rows)."""
+        return self._owner.standard_limits[:, self._active, self.span]
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        """Xβ: (chains, sets, columns) to (chains, sets, rows)."""
+        out = np.empty((*coefficients.shape[:2], len(self.rows)))
+        kernels.scores(*self.source, self.members, np.ascontiguousarray(coefficients), out, 0)
+        return out
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        """Xᵀv: (chains, sets, rows) to (chains, sets, columns)."""
+        return kernels.project(*self.source, self.members, np.ascontiguousarray(vectors))
+
+    def crossproducts(self, weights: np.ndarray) -> np.ndarray:
+        """XᵀWX: (chains, sets, rows) to (chains, sets, columns, columns)."""
+        return kernels.crossproducts(*self.source, self.members, np.ascontiguousarray(weights))
+
+
+class Rows:
+    """The rows `selection` of `design`, as the chains `members` of a batch complete them."""
+
+    standard_y: np.ndarray
+    standard_limits: np.ndarray
+
+    def __init__(
+        self,
+        chains: "Chains",
+        selection: Selection,
+        design: Design,
+        members: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> None:
+        self.chains, self.selection, self.design, self.weights = chains, selection, design, weights
+        self.members = chains.everyone if members is None else members
+        self.n_rows, self.n_chains = len(selection.rows), len(self.members)
+        self.n_coefficients = int(design.offsets[-1])
+
+    def each(
+        self, function: Callable[[Block], Any], active: np.ndarray | slice = slice(None)
+    ) -> Iterator[Any]:
+        """Apply `function` to every block, for the chains `active`, and yield results in order."""
+        return self.chains.spread(
+            lambda piece: function(Block(self, piece, active)), self.selection.pieces
+        )
+
+    def total(
+        self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)
+    ) -> Sums:
+        """Sum the arrays that `function` returns over the blocks, in a fixed order."""
+        return functools.reduce(lambda a, b: tuple(map(np.add, a, b)), self.each(function, active))
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        """Xβ: (chains, columns) to (chains, rows)."""
+        out = np.empty((self.n_chains, 1, self.n_rows))
+        sets = np.ascontiguousarray(coefficients[:, None], dtype=float)
+        list(self.each(lambda b: kernels.scores(*b.source, b.members, sets, out, b.span.start)))
+        return out[:, 0]
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        """Xᵀv: (chains, sets, rows) to (chains, sets, columns)."""
+        return self.total(lambda block: (block.project(vectors[:, :, block.span]),))[0]
+
+    def crossproducts(self) -> np.ndarray:
+        """XᵀWX under the rows' own weights, (chains, columns, columns)."""
+
+        def products(block: Block) -> Sums:
+            weights = block.weights
+            if weights is None:
+                weights = np.ones((self.n_chains, len(block.rows)))
+            return (block.crossproducts(weights[:, None])[:, 0],)
+
+        return self.total(products)[0]
+
+    def dense(self, chain: int) -> np.ndarray:
+        """One chain's design without its intercept, (rows, columns − 1), in Fortran order."""
+        out = np.empty((self.n_coefficients - 1, self.n_rows))
+        own = self.chains.cells[self.members[chain]]
+        list(self.each(lambda block: kernels.dense(*block.source[:3], own, out, block.span.start)))
+        return out.T

@@ -1,0 +1,159 @@
+"""The one copy of the observed data, which all chains share."""
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from fcs.tables import panel_kernels as kernels
+from fcs.tables.panel_kernels import Design, Panel
+
+Spread = Callable[[Callable[[Any], Any], Any], Iterator[Any]]
+"""Like `map`, and free to use threads."""
+
+_BLOCK_ROWS = 8192
+_SAMPLE = 1024
+_CACHE_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A column of the table.
+
+    `values` is NaN where missing. `rows` are the rows that have an imputed cell: all the missing
+    ones, and any observed ones to impute as well. `typical` values set the centre and scale.
+    `names` label the field's design columns. Values count from `origin`.
+    """
+
+    names: tuple[str, ...]
+    values: np.ndarray
+    rows: np.ndarray
+    typical: np.ndarray
+    n_levels: int = 0
+    origin: int = 0
+
+    @property
+    def width(self) -> int:
+        return max(self.n_levels - 1, 1)
+
+    @functools.cached_property
+    def is_hole(self) -> np.ndarray:
+        """Which of the imputed cells stand in for a missing value."""
+        return np.isnan(self.values[self.rows])
+
+    @functools.cached_property
+    def centre_and_scale(self) -> tuple[float, float]:
+        """The median and the spread about it. Unlike a mean, one outlier cannot move the centre."""
+        if self.n_levels:
+            return 0.0, 1.0
+        for stride in (1 + len(self.typical) // _SAMPLE, 1):
+            sample = np.sort(self.typical[::stride])
+            sample = sample[: np.searchsorted(sample, np.nan)]
+            if len(sample) and sample[0] < sample[-1]:
+                centre, reach = sample[len(sample) // 2], sample[-1] - sample[0]
+                shrunk = (sample - centre) / reach
+                return float(centre), float(reach * math.sqrt(np.square(shrunk).mean()))
+        return (float(sample[0]) if len(sample) else 0.0), 1.0
+
+
+@dataclass(eq=False)
+class Piece:
+    """One block of a selection: its rows, where they start in it, and its own copy, if any."""
+
+    rows: np.ndarray
+    first: int
+    source: tuple[Panel, np.ndarray] | None = None
+
+
+class Selection:
+    """Sorted rows of the table, in blocks whose sizes depend on the number of rows alone."""
+
+    def __init__(self, table: "Table", rows: np.ndarray, slots: np.ndarray) -> None:
+        self.rows = rows
+        self._whole, self._slots = table.panel, slots
+        # Sparse rows are copied together; dense ones are cheaper to read in place.
+        self._is_copied = 2 * len(rows) <= table.n_rows
+        n_blocks = 1 << (max(len(rows) - 1, 0) // _BLOCK_ROWS).bit_length()
+        edges = [len(rows) * block // n_blocks for block in range(n_blocks + 1)]
+        self.pieces = [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
+        self.n_bytes = len(rows) * (16 + 14 * len(slots) * self._is_copied)
+
+    def source(self, piece: Piece) -> tuple[Panel, np.ndarray]:
+        """Return the panel that holds a piece, and the piece's rows in that panel."""
+        if not self._is_copied:
+            return self._whole, piece.rows
+        if piece.source is None:
+            values = np.empty((len(self._whole.values), len(piece.rows)))
+            kernels.gather(self._whole.values, self._slots, piece.rows, values)
+            panel = _indexed(values, self._slots, len(self._slots) * len(piece.rows))
+            piece.source = panel, np.arange(len(piece.rows))
+        return piece.source
+
+
+def _indexed(values: np.ndarray, slots: np.ndarray, most_holes: int) -> Panel:
+    n_tiles = -(-values.shape[1] // kernels.TILE)
+    panel = Panel(
+        values,
+        np.empty((n_tiles, len(values), 2), np.uint64),
+        np.empty(most_holes + 1, np.uint16),
+        np.empty(most_holes + 1, np.uint32),
+    )
+    kernels.index_holes(panel, slots)
+    return panel
+
+
+class Table:
+    """Fields side by side, by slot, and the numbering of their imputed cells.
+
+    A slot without a field is never touched, so it takes no memory.
+    """
+
+    def __init__(self, fields: Mapping[int, Field], n_rows: int, spread: Spread = map) -> None:
+        self.fields, self.n_rows = fields, n_rows
+        slots = np.array(sorted(fields), dtype=np.int64)
+        n_slots = max(fields, default=0) + 1
+        self.cell_starts = np.zeros(n_slots + 1, dtype=np.int64)
+        self.cell_starts[slots + 1] = [len(fields[slot].rows) for slot in slots]
+        self.cell_starts = self.cell_starts.cumsum()
+        self.widths, self.is_categorical = np.zeros(n_slots, np.int64), np.zeros(n_slots, bool)
+        self.widths[slots] = [fields[slot].width for slot in slots]
+        self.is_categorical[slots] = [fields[slot].n_levels > 0 for slot in slots]
+        self.centres, self.scales = np.ones((2, n_slots))
+        values = np.empty((n_slots, n_rows))
+
+        def store(slot: int) -> None:
+            field = fields[slot]
+            self.centres[slot], self.scales[slot] = field.centre_and_scale
+            values[slot] = field.values
+            holes = np.flatnonzero(field.is_hole)
+            tags = holes + (int(self.cell_starts[slot]) | kernels.QUIET_NAN)
+            values[slot].view(np.int64)[field.rows[holes]] = tags
+
+        list(spread(store, slots.tolist()))
+        self.panel = _indexed(values, slots, int(self.cell_starts[-1]))
+        self._selections: dict[Hashable, Selection] = {}
+        self._cached_bytes = 0
+
+    def cells_of(self, slot: int) -> slice:
+        return slice(self.cell_starts[slot], self.cell_starts[slot + 1])
+
+    def design(self, slots: np.ndarray) -> Design:
+        offsets = np.ones(len(slots) + 1, dtype=np.int64)
+        offsets[1:] += np.cumsum(self.widths[slots])
+        return Design(slots, offsets, self.centres[slots], 1 / self.scales[slots])
+
+    def select(
+        self, key: Hashable | None, find_rows: Callable[[], np.ndarray], slots: np.ndarray
+    ) -> Selection:
+        """Select rows, with the fields `slots`; under a `key`, small selections are kept."""
+        if key in self._selections:
+            return self._selections[key]
+        selection = Selection(self, find_rows(), slots)
+        if key is not None and self._cached_bytes + selection.n_bytes <= _CACHE_BYTES:
+            self._cached_bytes += selection.n_bytes
+            self._selections[key] = selection
+        return selection

@@ -1,0 +1,285 @@
+"""What a method sees when its column is visited: `Training` rows, then `Recipients`."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fcs.data.column import Column
+from fcs.errors import FcsValueError
+from fcs.tables import draw_kernels
+from fcs.tables.chains import Chains
+from fcs.tables.rows import Block, Rows
+from fcs.tables.table import Selection
+
+_FIT, _BOOTSTRAP, _IMPUTE, _NOISE = range(4)
+_NO_WEIGHTS, _NO_LIMITS = np.empty(0), np.empty((2, 0))
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The column in `slot` on the fields `predictors`, whose predictor codes are `roles`.
+
+    `clusters` (codes) and sampling `weights` have one entry for each row of the table. `limits`
+    are a lower and an upper one, each a number or, as an int, a slot. `companions` are the further
+    targets of a multivariate method, by slot.
+    """
+
+    column: Column
+    slot: int
+    predictors: np.ndarray
+    roles: np.ndarray
+    clusters: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    limits: tuple[float | int, float | int] | None = None
+    companions: Mapping[int, Column] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Visit:
+    """One step of the chains `members`, each with its random key and its memory."""
+
+    chains: Chains
+    members: np.ndarray
+    regression: Regression
+    keys: np.ndarray
+    memory: list[dict[str, Any]]
+    record: Callable[[int, str, bool], None]
+
+
+class _Visited(Rows):
+    """What training rows and recipients share."""
+
+    _stream: int
+
+    def __init__(self, visit: Visit, selection: Selection) -> None:
+        table, regression = visit.chains.table, visit.regression
+        super().__init__(
+            visit.chains, selection, table.design(regression.predictors), visit.members
+        )
+        self._visit, self._regression = visit, regression
+        self.column = regression.column
+        self.columns = [regression.column, *regression.companions.values()]
+        self.centre, self.scale = table.centres[regression.slot], table.scales[regression.slot]
+        self.is_bounded = regression.limits is not None
+
+    @functools.cached_property
+    def rngs(self) -> list[np.random.Generator]:
+        """A generator for each chain, fresh for this visit."""
+        keys = draw_kernels.subkeys(self._visit.keys, self._stream).tolist()
+        return [np.random.Generator(np.random.SFC64(key)) for key in keys]
+
+    def log(self, chain: int, message: str, *, warn: bool = False) -> None:
+        """Add to `logged_events`; with `warn`, the user also gets one warning for each message."""
+        self._visit.record(int(self.members[chain]), message, warn)
+
+    @functools.cached_property
+    def predictor_names(self) -> list[str]:
+        """The names of the design's columns, without the intercept."""
+        return [name for slot in self.design.slots for name in self.chains.table.fields[slot].names]
+
+    def _by_column(self, by_predictor: np.ndarray) -> np.ndarray:
+        return np.repeat(by_predictor, self.chains.table.widths[self.design.slots])
+
+    @property
+    def is_dummy(self) -> np.ndarray:
+        """Which design columns, without the intercept, are 0/1 dummies of a category."""
+        return self._by_column(self.chains.table.is_categorical[self.design.slots])
+
+    def in_user_units(self, x: np.ndarray) -> np.ndarray:
+        """Undo the centring and scaling of what `dense` returned."""
+        return x / self._by_column(self.design.factors) + self._by_column(self.design.centres)
+
+    @property
+    def roles(self) -> np.ndarray:
+        """The predictor-matrix code of each design column, without the intercept."""
+        return self._by_column(self._regression.roles)
+
+    @property
+    def clusters(self) -> np.ndarray | None:
+        """Each row's cluster, numbered from 0 over the whole table, if a predictor has code −2."""
+        clusters = self._regression.clusters
+        return None if clusters is None else clusters[self.selection.rows]
+
+    @functools.cached_property
+    def limits(self) -> np.ndarray:
+        """The target's lower and upper limits in the user's units, (2, chains, rows)."""
+        limits = np.empty((2, self.n_chains, self.n_rows))
+        for side, limit in zip(limits, self._regression.limits or (-np.inf, np.inf), strict=True):
+            if isinstance(limit, int):
+                rows = self.selection.rows
+                side[:] = [self.chains.current(limit, chain, rows) for chain in self.members]
+                side += self.chains.table.fields[limit].origin - self.column.origin
+            else:
+                side[:] = limit
+        return limits
+
+    @property
+    def continuous_limits(self) -> np.ndarray:
+        """The limits of a draw that is still to be rounded to the column's type."""
+        return self.column.before_rounding(self.limits)
+
+    @functools.cached_property
+    def standard_limits(self) -> np.ndarray:  # type: ignore[override]
+        return (self.continuous_limits - self.centre) / self.scale
+
+
+class Training(_Visited):
+    """The rows whose target is observed, from which a method draws its parameters.
+
+    Numeric predictors, and `standard_y`, are centred and scaled; the target in the user's units is
+    `centre + scale × standard_y`. `memory[chain]` is a dict of arrays, numbers and strings that
+    lasts from one visit to the next.
+    """
+
+    _stream = _FIT
+
+    def __init__(self, visit: Visit, selection: Selection, rest: Selection | None = None) -> None:
+        """`rest` is given when it holds all other rows of the table and is worth subtracting."""
+        super().__init__(visit, selection)
+        self._rest = rest
+        self.memory = visit.memory
+        self.sampling_weights: np.ndarray | None = None
+        if self._regression.weights is not None:
+            weights = self._regression.weights[selection.rows]
+            self.sampling_weights = weights / weights.mean()
+            self.weights = np.broadcast_to(self.sampling_weights, (self.n_chains, self.n_rows))
+
+    @functools.cached_property
+    def y(self) -> np.ndarray:
+        """The target in the user's units, or its codes, (rows,)."""
+        return self.chains.table.panel.values[self._regression.slot][self.selection.rows]
+
+    @functools.cached_property
+    def standard_y(self) -> np.ndarray:  # type: ignore[override]
+        if self.column.n_levels:
+            return self.y.astype(np.intp)
+        return (self.y - self.centre) / self.scale
+
+    @property
+    def ys(self) -> np.ndarray:
+        """Like `y`, for each of the `columns` of a multivariate method: (columns, rows)."""
+        return np.array([column.values[self.selection.rows] for column in self.columns])
+
+    def level_counts(self) -> np.ndarray:
+        """How often each level of a categorical target occurs."""
+        return np.bincount(self.standard_y, minlength=self.column.n_levels)
+
+    def without(self, values: np.ndarray) -> "Training":
+        """The same, less the rows whose `y` is among `values`."""
+        kept = self.selection.rows[~np.isin(self.y, values)]
+        if len(kept) == self.n_rows:
+            return self
+        if not len(kept):
+            raise FcsValueError(
+                f"No observed value of column {self.column.label!r} is left to learn from; "
+                "exclude fewer."
+            )
+        slots = np.append(self.design.slots, self._regression.slot)
+        return Training(self._visit, self.chains.table.select(None, lambda: kept, slots))
+
+    def bootstrapped(self) -> "Training":
+        """The same rows under each chain's Bayesian bootstrap weights (Rubin 1981), of mean one."""
+        keys = draw_kernels.subkeys(self._visit.keys, _BOOTSTRAP)
+        weights = -np.log(draw_kernels.uniforms(keys, self.selection.rows))
+        if self.sampling_weights is not None:
+            weights *= self.sampling_weights
+        resampled = Training(self._visit, self.selection)
+        resampled.weights = weights / weights.mean(axis=1, keepdims=True)
+        resampled.rngs = self.rngs
+        return resampled
+
+    def joint_crossproducts(self) -> np.ndarray:
+        """ZᵀWZ for Z = (intercept, predictors, standardised target or its dummies), by chain."""
+        design = self.chains.table.design(np.append(self.design.slots, self._regression.slot))
+        if self._rest is None or self.weights is not None:
+            return Rows(
+                self.chains, self.selection, design, self.members, self.weights
+            ).crossproducts()
+        products, trusted = self.chains.products_without(Rows(self.chains, self._rest, design))
+        if not trusted.all():
+            doubtful = Rows(self.chains, self.selection, design, self.members[~trusted])
+            products[~trusted] = doubtful.crossproducts()
+        return products
+
+    def donors(self, scores: np.ndarray) -> dict[str, Any]:
+        """Rank these rows by their (chains, rows) `scores`, which are overwritten, for matching."""
+        mask = (1 << (self.chains.table.n_rows - 1).bit_length()) - 1
+        weights = _NO_WEIGHTS if self.sampling_weights is None else self.sampling_weights
+        ranked = _bits(scores)
+        ends = np.array(list(self.chains.spread(lambda own: _rank(own, mask), ranked)))
+        return {"ranked": ranked, "mask": mask, "ends": ends, "values": self.y, "weights": weights}
+
+
+def _bits(scores: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(scores, dtype=float).view(np.int64)
+
+
+def _rank(bits: np.ndarray, mask: int) -> tuple[float, float]:
+    """Sort scores with their indices, and return a range that just holds them."""
+    draw_kernels.pack(bits, mask)
+    bits.sort()
+    return draw_kernels.extent(bits, mask)
+
+
+class Recipients(_Visited):
+    """The rows to impute. Every draw returns (chains, rows), in the user's units or as codes."""
+
+    _stream = _IMPUTE
+
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        return draw_kernels.subkeys(self._visit.keys, _NOISE)
+
+    def uniform_noise(self) -> np.ndarray:
+        """One uniform number a cell; the same at every call in a visit."""
+        return draw_kernels.uniforms(self._keys, self.selection.rows)
+
+    def normal_noise(self) -> np.ndarray:
+        """One standard normal number a cell; the same at every call in a visit."""
+        return draw_kernels.normals(self._keys, self.selection.rows)
+
+    def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """Draw a class from what `chances` gives for a block: (chains, classes, rows)."""
+
+        def draw(block: Block) -> np.ndarray:
+            given = np.ascontiguousarray(chances(block))
+            return draw_kernels.categories(self._keys, block.rows, given)
+
+        return np.concatenate(list(self.each(draw)), axis=1)
+
+    def match(
+        self, donors: dict[str, Any], scores: np.ndarray, size: int, *, bootstrap: bool = True
+    ) -> np.ndarray:
+        """Draw one of the `size` donors nearest to `scores`, which are overwritten.
+
+        Returns positions among the training rows, so `donors["values"][positions]` imputes. Bounds
+        and sampling weights are honoured. Donors with equal scores are one group, from which each
+        recipient draws anew; with `bootstrap`, under weights that are renewed at each visit.
+        """
+        mask, values, keys = donors["mask"], donors["values"], self._keys
+        size = min(size, len(values))
+        ranked = _bits(scores)
+        limits = self.limits if self.is_bounded else None
+        chosen = np.empty(ranked.shape, np.int64)
+
+        def match(k: int) -> None:
+            _rank(ranked[k], mask)
+            windows = np.empty(self.n_rows, np.int64)
+            pair = donors["ranked"][k], ranked[k], mask, size, windows
+            draw_kernels.slide(*pair)
+            own = _NO_LIMITS if limits is None else limits[:, k].copy()
+            pool = self.selection.rows, values, donors["weights"], own
+            draw_kernels.choose_donors(*pair, *pool, keys[k], bootstrap, chosen[k])
+
+        list(self.chains.spread(match, range(self.n_chains)))
+        if limits is not None and chosen.min() < 0:
+            position = self.selection.rows[(chosen < 0).any(axis=0).argmax()]
+            raise FcsValueError(
+                f"No observed value of column {self.column.label!r} lies within its bounds in row "
+                f"{self.column.series.index[[position]].tolist()[0]!r}. Widen the bounds, or use "
+                "a method that needs no donor, such as 'norm'."
+            )
+        return chosen
