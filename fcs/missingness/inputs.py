@@ -1,15 +1,16 @@
 """The data and the arguments that the tools of this package share."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_float_dtype, is_list_like
+from pandas.api.types import is_float_dtype
 
 from fcs.data.columns import check_frame, read_columns
-from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion, unknown_column
+from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.plan.labels import Labels
 
 
 def is_mids(data: Any) -> bool:
@@ -64,17 +65,10 @@ def read_measurements(frame: pd.DataFrame, taker: str, codes: bool = False) -> n
 
 
 def positions(labels: Any, columns: pd.Index, argument: str) -> list[int]:
-    """Find one label, or several. R's empty string means none."""
-    known = {label: j for j, label in enumerate(columns)}
-    if isinstance(labels, Hashable) and labels in known:
-        return [known[labels]]
-    if not is_list_like(labels):
-        labels = [] if labels is None or labels == "" else [labels]
-    labels = list(labels)
-    for label in labels:
-        if not isinstance(label, Hashable) or label not in known:
-            raise unknown_column(label, columns, argument)
-    return [known[label] for label in labels]
+    """Find one label, or several. None and R's empty string mean none."""
+    known = Labels(pd.DataFrame(columns=columns))
+    is_blank = labels is None or (isinstance(labels, str) and not labels)
+    return [] if is_blank and labels not in known else known.positions(labels, argument)
 
 
 def label_order(given: pd.Index, columns: pd.Index, argument: str) -> np.ndarray:
