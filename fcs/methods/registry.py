@@ -7,7 +7,15 @@ from fcs import hooks
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.methods.base import FunctionMethod, Method
 
-_BUILT_INS = tuple(f"fcs.methods.{family}" for family in ("normal", "matching", "categorical"))
+_FAMILIES = (
+    *("normal", "matching", "categorical", "trees", "residuals"),
+    *("discriminant", "lasso", "special", "multilevel"),
+)
+_BUILT_INS = tuple(f"fcs.methods.{family}" for family in _FAMILIES)
+_NEAREST = {
+    "panimpute": "Use '2l.pan', which fits the same model one column at a time.",
+    "jomoimpute": "Use '2l.pan' for numeric columns, with '2l.bin' for binary ones.",
+}
 
 
 def as_method(offered: Method | Callable[..., Any]) -> Method:
@@ -21,25 +29,63 @@ def as_method(offered: Method | Callable[..., Any]) -> Method:
     raise FcsTypeError(f"A method must be a name, a function or an fcs.Method, not {offered!r}.")
 
 
+def is_built_in(origin: str) -> bool:
+    return origin in _BUILT_INS
+
+
+def qualified(name: str, origin: str) -> str:
+    """The name that tells a method from others of the same name: ``fcs-counts:poisson``."""
+    return f"{origin.partition(' (')[0]}:{name}"
+
+
+def method_of(name: str, offered: Any, origin: str) -> Method:
+    """Like `as_method`, for what the plugin `origin` offers under `name`."""
+    try:
+        return as_method(offered)
+    except Exception as error:
+        raise FcsTypeError(f"Plugin {origin!r} offers an unusable {name!r}. {error}") from error
+
+
 class Registry:
-    """The methods that are installed now."""
+    """The methods that are installed now: `offers` holds each name's (method, plugin) claims."""
 
     def __init__(self) -> None:
         offers = hooks.ask("fcs_methods", _BUILT_INS)
-        self._failures = offers.failures
+        self.failed = offers.failed
         self.offers: dict[str, list[tuple[Any, str]]] = {}
         for name, offered, origin in offers.entries:
-            self.offers.setdefault(name, []).append((offered, origin))
+            self.offers.setdefault(str(name), []).append((offered, origin))
 
     def find(self, name: str) -> tuple[Method, str]:
-        """Return the method called `name`, and the plugin that it came from."""
-        if name not in self.offers:
-            hint = " ".join([suggestion(name, self.offers), *self._failures])
-            raise FcsValueError(f"There is no method {name!r}. {hint}")
-        (offered, origin), *others = self.offers[name]
-        if others:
+        """Return the method called `name`, and the plugin that it came from.
+
+        A built-in keeps its name against any plugin. A name that two plugins claim is refused.
+        """
+        claims = self.offers.get(name) or self._qualified_claims(name)
+        if not claims:
+            nearest = _NEAREST.get(name.lower().replace("_", "")) or suggestion(name, self.offers)
             raise FcsValueError(
-                f"The name {name!r} is claimed by {listed(o for _, o in self.offers[name])}. "
-                "Remove one plugin, or pass the method itself instead of its name."
+                " ".join([f"There is no method {name!r}.", nearest, *self.failed.values()])
             )
-        return as_method(offered), origin
+        offered, origin = claims[0]
+        if len(claims) > 1:
+            if not is_built_in(origin):
+                raise FcsValueError(self.clash(name))
+            hooks.warn_once(self.clash(name))
+        return method_of(name, offered, origin), origin
+
+    def _qualified_claims(self, given: str) -> list[tuple[Any, str]]:
+        name = given.rpartition(":")[2]
+        return [one for one in self.offers.get(name, ()) if qualified(name, one[1]) == given][:1]
+
+    def clash(self, name: str) -> str:
+        """Say who claims `name`, and how to ask for each."""
+        origins = [origin for _, origin in self.offers[name]]
+        plugins = [origin for origin in origins if not is_built_in(origin)] or origins
+        names = " or ".join(repr(qualified(name, origin)) for origin in plugins)
+        if is_built_in(origins[0]):
+            return (
+                f"The name {name!r} is claimed by {listed(plugins)}, but means the built-in "
+                f"method. For the plugin's, ask for {names}."
+            )
+        return f"The name {name!r} is claimed by {listed(plugins)}. Ask for {names}."
