@@ -1,0 +1,208 @@
+"""The checks that every method must pass."""
+
+import dataclasses
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import KINDS
+from fcs.errors import FcsError
+from fcs.methods.base import Ability
+from fcs.testing.trial import Failure, Trial, require
+
+_PLAIN = (str, bytes, int, float, np.generic, type(None))
+# The engine gives a shorter table only one thread.
+_THREADED_ROWS = 9000
+# A factor for the predictors, one for the target, and an offset for both.
+_UNITS = ((1e-8, 1e-8, 0.0), (-1e12, 1e12, 0.0), (1.0, 1.0, 1e9))
+
+
+@contextmanager
+def _case(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (FcsError, Failure) as error:
+        raise Failure(f"With {name}: {error}") from error
+
+
+def declaration(trial: Trial) -> None:
+    method = trial.method
+    for name, legal in (("kinds", KINDS), ("abilities", get_args(Ability))):
+        declared = getattr(method, name)
+        require(set(declared) <= set(legal), f"Its {name} are {declared!r}, not among {legal}.")
+    require(method.kinds, "It declares no kinds.")
+    fields = {field.name for field in dataclasses.fields(method)}
+    require(
+        not fields & {"kinds", "abilities", "copies", "uses_predictors"},
+        "A declaration has a type annotation, which makes it an option. Remove the annotation.",
+    )
+
+
+def shapes(trial: Trial) -> None:
+    """The engine refuses a wrong shape, NaN and unknown codes."""
+    table = trial.table(80)
+    for m in (1, 3):
+        with _case(f"m={m}"):
+            trial.run(table, 60, m)
+
+
+def dtypes(trial: Trial) -> None:
+    table = trial.table(80)
+    table["z"] = pd.cut(table["z"], [-np.inf, -0.5, 0.5, np.inf], labels=["a", "b", "c"])
+    for name, convert in _conversions(trial).items():
+        typed = table.assign(**{label: convert(table[label]) for label in trial.targets})
+        with _case(f"a target of type {name}"):
+            completed = trial.run(typed, 60, 1).complete(1)
+            require(completed.dtypes.equals(typed.dtypes), "A dtype changed.")
+            require(not (completed["y"].astype(str) == "unseen").any(), "It gave an unseen level.")
+
+
+def _conversions(trial: Trial) -> dict[str, Any]:
+    if trial.kind == "numeric":
+        whole = {"Int64": lambda y: (y if trial.target else 100 * y).round().astype("Int64")}
+        can_round = trial.target is None or (trial.table(80)["y"] % 1 == 0).all()
+        return {"float32": lambda y: y.astype("float32"), **(whole if can_round else {})}
+    if trial.kind == "binary":
+        return {"boolean": lambda y: (y == "high").astype("boolean")}
+    unseen = {"category with an unseen level": lambda y: y.cat.add_categories("unseen")}
+    return unseen | ({"string": lambda y: y.astype("string")} if trial.kind == "unordered" else {})
+
+
+def _chained(trial: Trial, n: int = 70) -> pd.DataFrame:
+    """A table with gaps in a predictor, so that each chain has a design of its own."""
+    table = trial.table(n)
+    table.loc[::7, "z"] = np.nan
+    return table
+
+
+def seed(trial: Trial) -> None:
+    table = _chained(trial)
+    first, again = (trial.draws(table, 50, 1) for _ in range(2))
+    require(
+        np.array_equal(first, again),
+        "The same seed gave other imputations. Draw only from the visit's rngs and noise.",
+    )
+
+
+def global_generators(trial: Trial) -> None:
+    def states() -> Any:
+        _, keys, *position = np.random.get_state()  # noqa: NPY002
+        return np.asarray(keys).tolist(), position, random.getstate()
+
+    before = states()
+    trial.run(trial.table(70), 50, 1)
+    require(states() == before, "It used or seeded the global generator of NumPy or of Python.")
+
+
+def chains(trial: Trial) -> None:
+    table = _chained(trial)
+    most = trial.draws(table, 50, 17)
+    for m in (1, 2, 5):
+        require(
+            np.array_equal(trial.draws(table, 50, m), most[:, :m]),
+            f"The first chains differ between m={m} and m=17. Give each chain its own generator, "
+            "and take no sum or matrix product across chains.",
+        )
+
+
+def threads(trial: Trial) -> None:
+    table = _chained(trial, _THREADED_ROWS)
+    require(
+        np.array_equal(trial.draws(table, 50, 4), trial.draws(table, 50, 4, n_jobs=2)),
+        "The imputations depend on n_jobs. Share no state between chains or threads.",
+    )
+
+
+def continuation(trial: Trial) -> None:
+    table = _chained(trial)
+    stopped = trial.run(table, 50, 2, maxit=2)
+    whole = trial.drawn(trial.run(table, 50, 2, maxit=3))
+    require(
+        np.array_equal(trial.drawn(stopped.iterate(1, n_jobs=1, print_flag=False)), whole),
+        "Two iterations and one more differ from three. Keep all state in training.memory.",
+    )
+    require(
+        _is_plain(stopped._record.memory),
+        "Its memory holds more than arrays, numbers, strings, lists and dicts, so cannot be saved.",
+    )
+
+
+def _is_plain(held: Any) -> bool:
+    if isinstance(held, dict):
+        return all(isinstance(key, str) and _is_plain(value) for key, value in held.items())
+    if isinstance(held, list | tuple):
+        return all(map(_is_plain, held))
+    return not held.dtype.hasobject if isinstance(held, np.ndarray) else isinstance(held, _PLAIN)
+
+
+def edge_counts(trial: Trial) -> None:
+    table = trial.table(40)
+    named = [value for value in trial.options.values() if isinstance(value, str)]
+    noise = np.random.default_rng(trial.seed).standard_normal((40, 58))
+    cases = {
+        "one missing value": (table, 39),
+        "two missing values": (table, 38),
+        **{f"{n} observed value{'s' * (n > 1)}": (_varied(trial, table), n) for n in (1, 2, 3)},
+        "no predictors": (table.drop(columns=[c for c in "xz" if c not in named]), 30),
+        "a copy of a predictor": (table.assign(copy=table["x"]), 30),
+        "30 rows and 60 predictors": (table.join(pd.DataFrame(noise).add_prefix("v")), 30),
+    }
+    faults = []
+    for name, (edge, n_observed) in cases.items():
+        try:
+            trial.run(edge, n_observed, 2)
+        except FcsError as error:
+            faults.append(f"With {name}: {error}")
+    require(not faults, " ".join(faults))
+
+
+def _varied(trial: Trial, table: pd.DataFrame) -> pd.DataFrame:
+    """Put the extremes first, because the engine fills a constant column by itself."""
+    order = np.argsort(trial.truth(table)[0], kind="stable")
+    return table.iloc[np.roll(order, 1)].reset_index(drop=True)
+
+
+def units(trial: Trial) -> None:
+    table = trial.table(250)
+    truth = trial.truth(table)[:, None, 100:]
+    usual = np.mean((trial.draws(table, 100, 4) - truth) ** 2)
+    for across, factor, offset in _UNITS:
+        changed = table.copy()
+        changed[["x", "z"]] = across * table[["x", "z"]] + offset
+        name = f"predictors times {across:g} plus {offset:g}"
+        if trial.kind == "numeric" and trial.target is None:
+            changed[trial.targets] = factor * table[trial.targets] + offset
+            name += f", and the target times {factor:g} plus {offset:g}"
+        else:
+            factor, offset = 1.0, 0.0
+        with _case(name):
+            ratio = np.mean(((trial.draws(changed, 100, 4) - offset) / factor - truth) ** 2) / usual
+            require(2 / 3 < ratio < 1.5, f"Its squared error changed by a factor of {ratio:.3g}.")
+
+
+def predictors(trial: Trial) -> None:
+    if not trial.method.uses_predictors:
+        return
+    table = trial.table(300)
+    truth = trial.truth(table)[:, 150:]
+    error = np.mean((trial.draws(table, 150, 4) - truth[:, None]) ** 2) / truth.var(axis=1).mean()
+    # Random observed values score 2, and draws from the true model about 1 or less.
+    require(
+        error < 1.5,
+        "Its imputations do not follow strong predictors. If that is meant, declare "
+        "uses_predictors = False.",
+    )
+
+
+def copies(trial: Trial) -> None:
+    if trial.method.copies:
+        table = trial.table(80)
+        pairs = zip(trial.draws(table, 50, 2), trial.truth(table)[:, :50], strict=True)
+        require(
+            all(np.isin(drawn, observed).all() for drawn, observed in pairs),
+            "It declares copies = True, but returned a value that was never observed.",
+        )

@@ -1,0 +1,117 @@
+"""The tables on which a method is tried, and the running of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import Kind
+from fcs.methods.base import Method
+from fcs.results.imputing import mice
+from fcs.results.mids import Mids
+
+Target = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+N_CLUSTERS = 10
+_NOISE = 0.6
+_CUTS = {"binary": [0.0], "unordered": [-0.5, 0.5], "ordered": [-0.5, 0.5]}
+_LEVELS = ["low", "middle", "high"]
+_UNUSED = ("cluster", "weight", "limit")
+
+
+class Failure(Exception):
+    """What a check raises."""
+
+
+def require(holds: Any, otherwise: str) -> None:
+    if not holds:
+        raise Failure(otherwise)
+
+
+def counts(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return rng.poisson(np.exp(1.2 + 0.5 * signal)).astype(float)
+
+
+def numbers(values: pd.Series) -> np.ndarray:
+    """A column's values, or the codes of its categories."""
+    is_coded = isinstance(values.dtype, pd.CategoricalDtype)
+    return (values.cat.codes if is_coded else values).to_numpy(dtype=float)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One method on one kind of column. `target` makes a numeric one that is not just normal."""
+
+    method: Method
+    kind: Kind
+    options: Mapping[str, Any]
+    target: Target | None
+    per_cluster: bool
+    seed: int
+
+    @property
+    def targets(self) -> list[str]:
+        return ["y", "y2"] if "multivariate" in self.method.abilities else ["y"]
+
+    @property
+    def is_multilevel(self) -> bool:
+        return "multilevel" in self.method.abilities
+
+    def table(self, n: int, shift: Any = 0.0) -> pd.DataFrame:
+        """Complete rows, whose targets follow x + z/2 + `shift` and share most of their noise."""
+        rng = np.random.default_rng([self.seed, n])
+        x, z, noise = rng.standard_normal((3, n))
+        table = pd.DataFrame({"x": x, "z": z})
+        signal = x + 0.5 * z + shift
+        if self.is_multilevel:
+            table["cluster"] = np.arange(n) % (n if self.per_cluster else N_CLUSTERS)
+            signal += 0.2 * rng.standard_normal(n)[table["cluster"]]
+        for label in self.targets:
+            own = _NOISE * (0.95 * noise + 0.3 * rng.standard_normal(n))
+            table[label] = self._values(signal, own, rng)
+        return table
+
+    def _values(self, signal: np.ndarray, noise: np.ndarray, rng: np.random.Generator) -> Any:
+        if self.kind == "numeric":
+            return signal + noise if self.target is None else self.target(signal, rng)
+        cuts = _CUTS[self.kind]
+        codes = np.searchsorted(cuts, signal + noise)
+        levels = _LEVELS[:: 2 // len(cuts)]
+        return pd.Categorical.from_codes(codes, levels, ordered=self.kind == "ordered")
+
+    def run(self, table: pd.DataFrame, n_observed: int, m: int, **arguments: Any) -> Mids:
+        """Impute the targets, deleted from all rows but the first `n_observed`."""
+        data = table.copy()
+        for label in self.targets:
+            data[label] = data[label].where(np.arange(len(data)) < n_observed)
+        if self.per_cluster:
+            data = data.iloc[np.arange(len(data)).repeat(2)].reset_index(drop=True)
+        blocks = {"y": self.targets} | ({"z": ["z"]} if "z" in data else {})
+        codes = pd.DataFrame(1, list(blocks), data.columns)
+        codes[data.columns.intersection(_UNUSED)] = 0
+        if self.is_multilevel:
+            codes.loc["y", "cluster"] = -2
+        return mice(
+            data,
+            m,
+            {"y": self.method},
+            codes,
+            blocks=blocks,
+            blots={"y": dict(self.options)},
+            print_flag=False,
+            **{"maxit": 1, "seed": self.seed, "n_jobs": 1, **arguments},
+        )
+
+    def draws(self, table: pd.DataFrame, n_observed: int, m: int, **arguments: Any) -> np.ndarray:
+        """Like `run`, but return the imputed numbers or codes: (targets, chains, rows)."""
+        drawn = self.drawn(self.run(table, n_observed, m, **arguments))
+        return drawn[:, :, ::2] if self.per_cluster else drawn
+
+    def drawn(self, imp: Mids) -> np.ndarray:
+        return np.array([[numbers(v) for _, v in imp.imp[label].items()] for label in self.targets])
+
+    def truth(self, table: pd.DataFrame) -> np.ndarray:
+        """The targets as numbers or codes: (targets, rows)."""
+        return np.array([numbers(table[label]) for label in self.targets])

@@ -1,0 +1,229 @@
+"""The conformance suite fails a deliberately broken method for each of its checks."""
+
+import itertools
+import random
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import linalg
+
+import fcs
+from fcs import kit
+from fcs.methods.base import FunctionMethod
+from fcs.methods.categorical import Polyreg
+from fcs.methods.normal import Norm, NormNob, NormPredict
+from fcs.testing import CHECKS, ConformanceError, check_method
+
+
+def altered(change, base=Norm, **declared):
+    """`base`, with `change(values, recipients)` applied to what it imputes."""
+
+    def impute(self, model, recipients):
+        return change(base.impute(self, model, recipients), recipients)
+
+    return type("Broken", (base,), {"impute": impute, **declared})()
+
+
+def declaring(ability, base=Norm):
+    return type("Broken", (base,), {"abilities": frozenset({ability})})()
+
+
+def as_function(function, *abilities):
+    declared = {"kinds": ("numeric",), "abilities": set(abilities)}
+    return type("Broken", (FunctionMethod,), declared)(function)
+
+
+def regression(y, x, x_new, rng):
+    training, recipients = kit.visit_arrays(y, x, x_new, rng)
+    return Norm().impute(Norm().fit(training), recipients)[0]
+
+
+def normal_equations(y, x, x_new, rng):
+    return x_new @ linalg.cho_solve(linalg.cho_factor(x.T @ x), x.T @ y)
+
+
+def restandardising(y, x, x_new, rng):
+    return regression(y, x, x_new - x_new.mean(axis=0), rng)
+
+
+class ByVisitCount(Norm):
+    """Counts visits in an object, which a saved run could not hold."""
+
+    def fit(self, training):
+        for memory in training.memory:
+            memory.setdefault("visits", itertools.count())
+        return super().fit(training)
+
+
+class Forgetful(Norm):
+    """Keeps its state outside the memory, under the identity of a run's table."""
+
+    visits = {}  # noqa: RUF012
+
+    def impute(self, model, recipients):
+        count = self.visits.setdefault(recipients.chains.table, itertools.count())
+        return super().impute(model, recipients) + next(count)
+
+
+class AbsoluteThreshold(Norm):
+    def fit(self, training):
+        model = super().fit(training)
+        model["coefficients"][:, 1:] *= training.y.var() > 1e-4
+        return model
+
+
+class InterceptOnly(NormNob):
+    abilities = frozenset({"proper"})
+
+    def fit(self, training):
+        model = super().fit(training)
+        noise = np.array([rng.standard_normal() for rng in training.rngs])
+        model["coefficients"][:, 0] += model["sigma"] * noise / np.sqrt(training.n_rows)
+        return model
+
+
+class Noiseless(NormPredict):
+    abilities = frozenset({"proper"})
+
+    def fit(self, training):
+        return {"coefficients": kit.draw_regression(training)[0]}
+
+
+class Undrawn(Polyreg):
+    uncertainty = "none"
+
+
+@dataclass(frozen=True)
+class Joint(fcs.Method):
+    """Bootstrap regression of a block, with residuals from one row, or wrongly from several."""
+
+    kinds = ("numeric",)
+    abilities = frozenset({"proper", "multivariate"})
+    together: bool = True
+
+    def fit(self, training):
+        model = {"coefficients": [], "residuals": []}
+        for chain, rng in enumerate(training.rngs):
+            rows = rng.integers(training.n_rows, size=training.n_rows)
+            x = np.column_stack([np.ones(training.n_rows), training.dense(chain)])[rows]
+            y = training.ys.T[rows]
+            model["coefficients"].append(np.linalg.lstsq(x, y)[0])
+            model["residuals"].append(y - x @ model["coefficients"][-1])
+        return model
+
+    def impute(self, model, recipients):
+        drawn = []
+        for chain, rng in enumerate(recipients.rngs):
+            fit, residuals = model["coefficients"][chain], model["residuals"][chain]
+            residuals = residuals if self.together else rng.permuted(residuals, axis=0)
+            noise = rng.choice(residuals, recipients.n_rows)
+            drawn.append((fit[0] + recipients.dense(chain) @ fit[1:] + noise).T)
+        return np.array(drawn)
+
+
+def cast_to_the_column(values, recipients):
+    return values.astype(recipients.column.series.dtype)
+
+
+def in_a_pool(values, recipients):
+    return values + (threading.current_thread() is not threading.main_thread())
+
+
+BROKEN = [
+    ("declaration", declaring("propper"), "'propper'"),
+    ("shapes", altered(lambda v, r: v[0]), "shape"),
+    ("shapes", altered(lambda v, r: v * np.nan), "missing or infinite"),
+    ("shapes", altered(lambda v, r: v + 1, Polyreg), "level codes"),
+    ("dtypes", altered(cast_to_the_column), "Int64"),
+    ("seed", altered(lambda v, r: v + np.random.default_rng().random()), "same seed"),
+    ("global generators", altered(lambda v, r: v + 0 * random.random()), "global"),
+    ("global generators", altered(lambda v, r: v + 0 * np.random.rand()), "global"),  # noqa: NPY002
+    ("chains", altered(lambda v, r: v + 1e-12 * v.mean()), "m=17"),
+    ("threads", altered(in_a_pool), "n_jobs"),
+    ("continuation", Forgetful(), "differ from three"),
+    ("continuation", ByVisitCount(), "cannot be saved"),
+    ("edge counts", altered(lambda v, r: np.atleast_1d(v.squeeze())), "one missing value"),
+    ("edge counts", as_function(normal_equations), "60 predictors"),
+    ("units", AbsoluteThreshold(), "times 1e-08"),
+    ("predictors", altered(lambda v, r: v[:, ::-1]), "do not follow"),
+    ("copies", altered(lambda v, r: v, copies=True), "never observed"),
+    ("proper", declaring("proper", NormNob), "about the mean"),
+    ("proper", Undrawn(), "about the mean"),
+    ("proper", InterceptOnly(), "about the slopes"),
+    ("proper", Noiseless(), "residual variance"),
+    ("multivariate", Joint(together=False), "correlate"),
+    ("multilevel", declaring("multilevel"), "between clusters"),
+    ("weights", as_function(regression, "weights"), "weights select"),
+    ("bounds", declaring("bounds", NormPredict), "outside their bounds"),
+    ("new rows", as_function(restandardising, "new rows"), "other recipients"),
+]
+
+
+def test_every_check_has_a_broken_method():
+    assert {check for check, _, _ in BROKEN} == set(CHECKS)
+
+
+@pytest.mark.parametrize(("check", "method", "why"), BROKEN, ids=[row[0] for row in BROKEN])
+def test_a_broken_method_fails(check, method, why):
+    with pytest.raises(ConformanceError, match=why) as caught:
+        check_method(method, checks=[check])
+    assert list(caught.value.failures) == [check]
+
+
+def test_a_sound_multivariate_method_passes():
+    assert {"proper", "multivariate"} <= set(check_method(Joint()))
+
+
+def test_a_multilevel_method_cannot_pass_off_cluster_effects_as_parameter_draws():
+    def with_effects(values, recipients):
+        effects = np.array([rng.normal(0, 0.3, 10) for rng in recipients.rngs])
+        return values + effects[:, recipients.clusters]
+
+    method = altered(with_effects, NormNob, abilities=frozenset({"proper", "multilevel"}))
+    with pytest.raises(ConformanceError, match="about the slopes"):
+        check_method(method, checks="proper")
+
+
+def test_a_cluster_level_method_must_give_one_value_a_cluster():
+    with pytest.raises(ConformanceError, match="one cluster"):
+        check_method(declaring("multilevel"), per_cluster=True, checks="multilevel")
+
+
+def test_all_failures_are_reported_and_only_declared_abilities_are_checked():
+    method = altered(
+        lambda v, r: v + 0.01 * r.scale * random.random(), NormNob, abilities={"proper"}
+    )
+    with pytest.raises(AssertionError, match=r"Method 'Broken' failed(.|\n)*- proper: ") as caught:
+        check_method(method)
+    assert {"seed", "global generators", "proper"} <= set(caught.value.failures)
+    assert not {"shapes", "units", "bounds"} & set(caught.value.failures)
+
+
+def test_the_caller_or_the_method_supplies_options_and_target():
+    @dataclass(frozen=True)
+    class Fussy(Norm):
+        key: str = ""
+
+        def fit(self, training):
+            if self.key != "given" or (training.y % 1).any():
+                raise ValueError("needs its key, and counts")
+            return super().fit(training)
+
+    needs = {"options": {"key": "given"}, "target": "count"}
+    with pytest.raises(ConformanceError, match="needs its key"):
+        check_method(Fussy, checks="shapes")
+    assert check_method(Fussy, checks="shapes", **needs) == ["shapes"]
+    assert check_method(type("Declared", (Fussy,), {"trial": needs}), checks="shapes")
+    own = lambda signal, rng: rng.binomial(20, 1 / (1 + np.exp(-signal)))  # noqa: E731
+    assert check_method(Fussy(key="given"), target=own, checks=["shapes", "dtypes"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [({"checks": ["unit"]}, "'units'"), ({"target": "counts"}, "'count'"), ({"seed": -1}, "seed")],
+)
+def test_bad_arguments_are_not_blamed_on_the_method(arguments, why):
+    with pytest.raises(fcs.FcsValueError, match=why):
+        check_method("pmm", **arguments)
