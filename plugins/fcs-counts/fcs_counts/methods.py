@@ -1,0 +1,92 @@
+"""The four methods: one fit and one draw, with or without dispersion and extra zeros."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from fcs.kit import FcsValueError, Method, Model, Recipients, Training, likelihood_parameters
+from fcs_counts.likelihood import Counts
+
+_PRIOR_SCALE, _INTERCEPT_SCALE = 2.5, 10.0
+_LARGEST_COUNT = 1e9
+_REACH = 20
+_LOG_SIZES = (-10.0, 25.0)
+
+
+@dataclass(frozen=True)
+class Poisson(Method):
+    """Poisson regression with a log link, with parameters drawn from their posterior.
+
+    The standardised slopes have Cauchy(0, 2.5) priors, which are tighter where the rows are few.
+    """
+
+    kinds = ("numeric",)
+    abilities = frozenset({"proper", "weights", "new rows"})
+    trial: ClassVar[dict[str, Any]] = {"target": "count"}
+    dispersed: ClassVar[bool] = False
+    inflated: ClassVar[bool] = False
+
+    def fit(self, training: Training) -> Model:
+        y = _counts(training)
+        family = Counts(y, training.n_coefficients, self.dispersed, self.inflated)
+        start, scales = np.zeros(family.free.shape), np.full(family.free.shape, _PRIOR_SCALE)
+        start[0, 0], scales[0, 0] = np.log((y.sum() + 0.5) / len(y)), _INTERCEPT_SCALE
+        n_slopes = training.n_coefficients - 1
+        if len(y) < 2 * n_slopes + 2 and n_slopes:
+            scales[:, 1:] = 0.5 / np.sqrt(n_slopes)
+            why = f"has only {len(y)} observed values, so its model's coefficients were shrunk"
+            training.log(0, why, warn=True)
+        drawn = likelihood_parameters(training, family, start[family.free], scales[family.free])
+        return {"coefficients": family.coefficients(drawn), "most": _REACH * (y.max() + 1)}
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        from fcs_counts.kernels import draw_counts
+
+        sets, most = model["coefficients"], np.log(model["most"])
+        log_means = recipients.scores(sets[:, 0])
+        for chain in np.flatnonzero((log_means > most).any(axis=1)):
+            why = f"has expected counts over {_REACH} times the largest observed, which were capped"
+            recipients.log(chain, why, warn=True)
+        means = np.exp(np.minimum(log_means, most))
+        sizes, zeros = np.full(len(sets), np.inf), np.zeros(means.shape)
+        if self.dispersed:
+            sizes = np.exp(sets[:, 1, 0].clip(*_LOG_SIZES))
+        if self.inflated:
+            zeros = expit(recipients.scores(sets[:, -1]))
+        chains = zip(means, sizes, zeros, recipients.rngs, strict=True)
+        return np.array([draw_counts(*own) for own in chains])
+
+
+def _counts(training: Training) -> np.ndarray:
+    y = training.y
+    illegal = (y < 0) | (y > _LARGEST_COUNT) | (y != np.rint(y))
+    if illegal.any() or training.column.origin:
+        value = training.column.decode(y[[illegal.argmax()]])[0]
+        raise FcsValueError(
+            f"Counts are whole numbers from 0 to {_LARGEST_COUNT:,.0f}, but the column holds "
+            f"{value}. Use 'pmm'."
+        )
+    return y
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """Negative binomial regression, for counts whose variance is mean + mean²/size."""
+
+    dispersed = True
+
+
+@dataclass(frozen=True)
+class Zip(Poisson):
+    """Poisson counts mixed with extra zeros, whose chance is logistic in the same predictors."""
+
+    inflated = True
+
+
+@dataclass(frozen=True)
+class Zinb(Poisson):
+    """Negative binomial counts mixed with extra zeros."""
+
+    dispersed = inflated = True

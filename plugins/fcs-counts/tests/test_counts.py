@@ -1,0 +1,95 @@
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from fcs_counts.kernels import draw_counts
+from fcs_counts.likelihood import Counts
+from scipy import stats
+from scipy.special import expit
+
+import fcs
+from fcs import kit
+
+MODELS = {"poisson": (False, False), "negbin": (True, False), "zip": (False, True)}
+MODELS["zinb"] = (True, True)
+
+
+def simulate(name, n, rng):
+    dispersed, inflated = MODELS[name]
+    x = rng.standard_normal(n)
+    y = rng.poisson(np.exp(1.2 + 0.5 * x) * (rng.gamma(2, 1 / 2, n) if dispersed else 1))
+    return x, y * (rng.random(n) > inflated * expit(-0.8 - 0.7 * x)).astype(float)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_is_installed_and_conforms(name):
+    assert fcs.list_methods().loc[name, "plugin"].startswith("fcs-counts")
+    assert "proper" in fcs.testing.check_method(name)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_likelihood_and_its_derivatives(name):
+    rng = np.random.default_rng(1)
+    dispersed, inflated = MODELS[name]
+    x, y = simulate(name, 500, rng)
+    training, _ = kit.visit_arrays(y, x[:, None], x[:1, None], rng)
+    family = Counts(y, 2, dispersed, inflated)
+    at = np.array([1.2, 0.5] + [0.7] * dispersed + [-0.8, -0.7] * inflated)
+
+    def sums(point):
+        return [own[0] for own in training.total(lambda b: family.sums(b, point[None], True))]
+
+    value, gradient, information = sums(at)
+    seen = training.dense(0)[:, 0]
+    mean, size, zero = np.exp(1.2 + 0.5 * seen), np.exp(0.7), inflated * expit(-0.8 - 0.7 * seen)
+    law = stats.nbinom(size, size / (size + mean)) if dispersed else stats.poisson(mean)
+    expected = np.log(zero * (y == 0) + (1 - zero) * law.pmf(y)).sum()
+    assert value - np.log(np.arange(1, y.max() + 1)).cumsum()[y[y > 0].astype(int) - 1].sum() == (
+        pytest.approx(expected)
+    )
+    for j, step in enumerate(1e-5 * np.eye(len(at))):
+        up, down = sums(at + step), sums(at - step)
+        assert gradient[j] == pytest.approx((up[0] - down[0]) / 2e-5, abs=1e-4)
+        np.testing.assert_allclose(information[j], (down[1] - up[1]) / 2e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "zero"), [(np.inf, 0.0), (1.5, 0.0), (np.inf, 0.3), (0.4, 0.3)])
+def test_the_kernel_draws_the_distribution(size, zero):
+    n, values = 100_000, np.arange(15)
+    drawn = draw_counts(np.full(n, 4.0), size, np.full(n, zero), np.random.default_rng(2))
+    law = stats.poisson(4) if np.isinf(size) else stats.nbinom(size, size / (size + 4))
+    expected = zero * (values == 0) + (1 - zero) * law.pmf(values)
+    np.testing.assert_allclose(np.bincount(drawn.astype(int))[:15] / n, expected, atol=0.005)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_imputations_follow_the_true_model(name):
+    x, y = simulate(name, 20_000, np.random.default_rng(3))
+    gaps = np.random.default_rng(4).random(len(x)) < expit(x)
+    data = pd.DataFrame({"x": x, "y": np.where(gaps, np.nan, y)})
+    drawn = fcs.mice(data, 4, name, maxit=1, seed=1).imp["y"].to_numpy()
+    assert drawn.mean() == pytest.approx(y[gaps].mean(), rel=0.05)
+    assert drawn.std() == pytest.approx(y[gaps].std(), rel=0.07)
+    assert (drawn == 0).mean() == pytest.approx((y[gaps] == 0).mean(), abs=0.015)
+
+
+@pytest.mark.parametrize("value", [-1.0, 2.5, 1e12])
+def test_other_values_are_refused(value):
+    data = pd.DataFrame({"x": np.arange(6.0), "visits": [1, 4, value, 0, 2, np.nan]})
+    with pytest.raises(fcs.FcsValueError, match=f"'visits'.*whole numbers.*holds {value}"):
+        fcs.mice(data, method="poisson")
+
+
+def test_a_wild_extrapolation_is_capped():
+    x, y = simulate("poisson", 200, np.random.default_rng(5))
+    x[0], y[0] = 1e4, np.nan
+    with pytest.warns(fcs.FcsWarning, match="capped"):
+        imp = fcs.mice(pd.DataFrame({"x": x, "y": y}), method="poisson", seed=1)
+    assert imp.imp["y"].max(axis=None) < 25 * (np.nanmax(y) + 1)
+
+
+def test_loading_leaves_the_kernels_alone():
+    script = "import sys, fcs; fcs.list_methods(); sys.exit('fcs_counts.kernels' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
