@@ -1,5 +1,6 @@
 from . import datasets as datasets
 from . import kit as kit
+from . import testing as testing
 from .analysis import coxph as coxph
 from .analysis import glm as glm
 from .analysis import lm as lm
@@ -14,6 +15,8 @@ from .hooks import hookimpl as hookimpl
 from .hooks import register_plugin as register_plugin
 from .hooks import unregister_plugin as unregister_plugin
 from .methods.base import Method as Method
+from .methods.estimators import from_estimator as from_estimator
+from .methods.listing import list_methods as list_methods
 from .missingness import ampute as ampute
 from .missingness import cc as cc
 from .missingness import cci as cci
@@ -59,9 +62,14 @@ from .pooling import pool_syn as pool_syn
 from .pooling import pool_table as pool_table
 from .pooling import predict_mi as predict_mi
 from .pooling import with_ as with_
+from .results.combining import cbind as cbind
+from .results.combining import filter as filter
+from .results.combining import ibind as ibind
+from .results.combining import rbind as rbind
 from .results.imputing import complete as complete
 from .results.imputing import mice as mice
 from .results.imputing import mice_mids as mice_mids
+from .results.long_form import as_mids as as_mids
 from .results.mids import Mids as Mids
 from .tables.visit import Recipients as Recipients
 from .tables.visit import Training as Training

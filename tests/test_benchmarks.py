@@ -1,13 +1,9 @@
-import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-
-sys.path.append(str(Path(__file__).parents[1]))  # The benchmarks are not installed.
 
 from benchmarks import exchange, report
 from benchmarks.run import Run

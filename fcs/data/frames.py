@@ -1,5 +1,6 @@
 """Putting values into a frame's columns, and building frames, without changing a dtype."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,3 +44,30 @@ def frame_of(arrays: Sequence[Any], index: pd.Index, columns: pd.Index) -> pd.Da
     frame = pd.DataFrame(dict(enumerate(parts)), index=index, copy=False)
     frame.columns = columns
     return frame
+
+
+def stacked(parts: Sequence[pd.Series]) -> pd.Series:
+    """Stack columns into one of a common dtype, in which categories stay categories."""
+    dtypes = [part.dtype for part in parts]
+    categorical = [dtype for dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)]
+    if categorical and any(dtype != dtypes[0] for dtype in dtypes):
+        widest = max(categorical, key=lambda dtype: len(dtype.categories))
+        seen = (value for part in parts for value in part.dropna().unique())
+        levels = list(dict.fromkeys([*widest.categories, *seen]))
+        ordered = widest.ordered and len(levels) == len(widest.categories)
+        parts = [part.astype(pd.CategoricalDtype(levels, ordered)) for part in parts]
+    with warnings.catch_warnings():
+        # pandas 2 announces that a part with nothing but gaps will count towards the dtype.
+        warnings.simplefilter("ignore", FutureWarning)
+        return pd.concat(parts, ignore_index=True)
+
+
+def differs(first: Any, second: Any) -> np.ndarray:
+    """Compare two arrays of one dtype; gaps equal each other."""
+    gaps = np.asarray(pd.isna(first))
+    changed = gaps != np.asarray(pd.isna(second))
+    both = ~(gaps | changed)
+    if isinstance(first, np.ndarray) and first.dtype != object:
+        return changed | (both & (first != second))
+    changed[both] = np.asarray(first[both] != second[both], dtype=bool)
+    return changed

@@ -1,15 +1,14 @@
 """Running a plan's steps for one batch of chains."""
 
-import functools
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from fcs.engine.user_code import UserCode, checked
 from fcs.errors import FcsValueError
-from fcs.plan.rules import blaming, in_row_order
-from fcs.plan.steps import Derivation, Event, Plan, Post, Step
+from fcs.plan.rules import blaming
+from fcs.plan.steps import Derivation, Event, Plan, Step
 from fcs.tables.chains import Chains
 from fcs.tables.draw_kernels import subkeys
 from fcs.tables.table import Selection
@@ -20,13 +19,16 @@ Memory = dict[str, dict[str, Any]]
 
 
 class _Part(NamedTuple):
-    """A share of a step: some chains, some of the column's cells, and their training rows."""
+    """A share of a step: some chains, some of the column's cells, and their training rows.
+
+    `rest` is set where the recipients are all rows but the training ones, and the fewer.
+    """
 
     group: int
     members: np.ndarray
-    places: np.ndarray | slice
     training: Selection
     recipients: Selection
+    rest: Selection | None = None
 
 
 class Batch:
@@ -38,180 +40,99 @@ class Batch:
         self.plan, self.chains, self.table = plan, chains, chains.table
         self.first, self.keys, self.memory = first, keys, memory
         self.events: list[Event] = []
+        self._user_code = UserCode(plan, chains)
 
     def run(self, step: Step | Derivation, iteration: int) -> None:
         """Take one step; iteration 0 is the drawing of starting values, and logs nothing."""
         if isinstance(step, Derivation):
-            self._derive(step, strict=iteration > 0)
+            cells = self._cells(step.slots, step.slots[0], np.array(step.slots))
+            values = self._user_code.derive(step, cells.rows, strict=iteration > 0)
         else:
-            self._impute(step, iteration)
+            cells = self._cells(step.stream, step.regression.slot, step.regression.slots)
+            values = self._impute(step, cells, iteration)
+        for slot, own in zip(step.slots, values, strict=True):
+            self.chains.write(slot, cells, own)
 
     def _cells(self, key: Hashable, slot: int, slots: np.ndarray) -> Selection:
         """Select the rows of a field's cells, with all that a write or a model reads."""
-        tracked = self.chains.tracked
-        return self.table.select(
-            key, lambda: self.table.fields[slot].rows, tracked if len(tracked) else slots
-        )
+        slots = self.chains.tracked if len(self.chains.tracked) else slots
+        return self.table.select((key, "cells"), lambda: self.table.fields[slot].rows, slots)
 
-    def _impute(self, step: Step, iteration: int) -> None:
-        regression, everyone = step.regression, self.chains.everyone
-        slots = np.append(regression.predictors, regression.slot)
-        cells = self._cells((step.stream, "cells"), regression.slot, slots)
+    def _impute(self, step: Step, cells: Selection, iteration: int) -> Any:
+        """Return (chains, rows) values for each of the step's columns."""
         keys = subkeys(subkeys(self.keys, iteration), step.stream)
-        if step.groups or step.gate:
-            values = np.full(
-                (len(everyone), len(cells.rows)), (step.gate and step.gate.otherwise) or 0.0
-            )
-            for part in self._parts(step, cells.rows, slots):
-                drawn = self._draw(step, part, subkeys(keys, part.group), iteration)
-                values[part.members[:, None], part.places] = drawn
-        else:
-            training = self.table.select(
-                (step.stream, "training"),
-                lambda: np.flatnonzero(self.plan.training_rows(regression.slot)),
-                slots,
-            )
-            whole = _Part(0, everyone, slice(None), training, cells)
-            values = self._draw(step, whole, keys, iteration)
-        self.chains.write(regression.slot, cells, values)
+        if not step.groups and not step.gate:
+            return self._draw(step, self._whole(step, cells), keys, iteration)
+        values = np.zeros((len(step.slots), len(keys), len(cells.rows)))
+        if step.gate:
+            values += step.gate.otherwise
+        for part in self._parts(step, cells.rows):
+            places = np.searchsorted(cells.rows, part.recipients.rows)
+            drawn = self._draw(step, part, subkeys(keys, part.group), iteration)
+            values[:, part.members[:, None], places] = drawn
+        return values
 
-    def _parts(self, step: Step, rows: np.ndarray, slots: np.ndarray) -> Iterator[_Part]:
+    def _whole(self, step: Step, cells: Selection) -> _Part:
+        regression = step.regression
+        training = self.table.select(
+            (step.stream, "training"),
+            lambda: np.flatnonzero(self.plan.training_rows(regression.slot)),
+            regression.slots,
+        )
+        n_training, n_cells = len(training.rows), len(cells.rows)
+        is_rest = n_cells == regression.column.n_missing == self.table.n_rows - n_training
+        subtracts = is_rest and n_cells <= n_training and len(self.chains.tracked)
+        return _Part(0, self.chains.everyone, training, cells, cells if subtracts else None)
+
+    def _parts(self, step: Step, rows: np.ndarray) -> Iterator[_Part]:
         """Split a step by group, and behind a gate also by chain."""
-        column, n_rows = step.regression.column, self.table.n_rows
-        observed = self.plan.training_rows(step.regression.slot)
-        place = np.full(n_rows, -1)
-        place[rows] = np.arange(len(rows))
-        everyone = self.chains.everyone
+        regression, everyone = step.regression, self.chains.everyone
+        groups = [group.rows for group in step.groups] or [np.arange(self.table.n_rows)]
+        is_wanted = np.zeros(self.table.n_rows, dtype=bool)
+        is_wanted[rows] = True
+        is_known = self.plan.training_rows(regression.slot)
         for members in everyone[:, None] if step.gate else [everyone]:
-            is_open = np.ones(n_rows, dtype=bool)
-            if step.gate:
-                with blaming(f"only_if for column {column.label!r}"):
-                    is_open = step.gate.holds(
-                        self._current(step.gate.condition.sources, members[0])
-                    )
-            for number, group in enumerate(step.groups or [None]):
-                within = (
-                    np.flatnonzero(is_open) if group is None else group.rows[is_open[group.rows]]
-                )
-                wanted, known = within[place[within] >= 0], within[observed[within]]
-                if len(wanted) and not len(known):
-                    scope = f"group {group.name}" if group else "the rows that only_if admits"
+            is_open = self._user_code.admitted(step, members[0])
+            for number, within in enumerate(groups):
+                within = within[is_open[within]]
+                wanted, known = within[is_wanted[within]], within[is_known[within]]
+                if not len(wanted):
+                    continue
+                if not len(known):
+                    scope = f"group {step.groups[number].name}" if step.groups else "those rows"
                     raise FcsValueError(
-                        f"Column {column.label!r} has cells to impute but no observed value in "
-                        f"{scope}. Merge groups or widen the condition."
+                        f"Column {regression.column.label!r} has cells to impute under by or "
+                        f"only_if, but no observed value in {scope}. Merge groups, or widen the "
+                        "condition."
                     )
-                if len(wanted):
-                    training, recipients = (
-                        Selection(self.table, r, slots) for r in (known, wanted)
-                    )
-                    yield _Part(number, members, place[wanted], training, recipients)
+                training = Selection(self.table, known, regression.slots)
+                yield _Part(
+                    number, members, training, Selection(self.table, wanted, regression.slots)
+                )
 
-    def _draw(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> np.ndarray:
-        column, choice = step.regression.column, step.choice
+    def _visit(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> Visit:
+        label, method = step.regression.column.label, step.choice.name
         scope = f"within {step.groups[part.group].name} " if step.groups else ""
 
         def record(chain: int, message: str, warn: bool) -> None:
             if iteration:
                 number = self.first + chain + 1
-                self.events.append(
-                    Event(iteration, number, column.label, choice.name, scope + message, warn)
-                )
+                self.events.append(Event(iteration, number, label, method, scope + message, warn))
 
-        name = f"{column.label!r}/{choice.name}/{step.stream}/{part.group}"
+        name = f"{label!r}/{method}/{step.stream}/{part.group}"
         memory = [self.memory[k].setdefault(name, {}) if iteration else {} for k in part.members]
-        visit = Visit(
-            self.chains, part.members, step.regression, keys[part.members], memory, record
-        )
-        n_training, n_recipients = len(part.training.rows), len(part.recipients.rows)
-        subtracts = (
-            len(self.chains.tracked) > 0
-            and isinstance(part.places, slice)
-            and n_recipients == column.n_missing == self.table.n_rows - n_training
-            and n_recipients <= n_training
-        )
-        origin = (
-            f" (from {choice.origin})"
-            if not choice.origin.startswith("fcs.") and choice.origin
-            else ""
-        )
-        with blaming(f"Method {choice.name!r}{origin} of column {column.label!r}"):
-            training = Training(visit, part.training, part.recipients if subtracts else None)
-            recipients = Recipients(visit, part.recipients)
-            values = choice.method.impute(choice.method.fit(training), recipients)
-            values = _checked(values, (len(part.members), n_recipients))
-            if not step.post or column.n_levels:
-                values = column.conform(values)
-        if step.post:
-            values = self._post(
-                step.post, step.regression.slot, part.members, recipients.selection.rows, values
-            )
-        return values
+        return Visit(self.chains, part.members, step.regression, keys[part.members], memory, record)
 
-    def _current(
-        self, slots: Iterable[int], chain: int, rows: np.ndarray | None = None
-    ) -> dict[Hashable, Any]:
-        """One chain's columns by label, as expressions and users' functions see them."""
-        columns = self.plan.columns
-        return {
-            columns[slot].label: columns[slot].natural(self.chains.current(slot, chain, rows))
-            for slot in slots
-        }
-
-    def _post(
-        self, post: Post, slot: int, members: np.ndarray, rows: np.ndarray, values: np.ndarray
-    ) -> np.ndarray:
-        column, index = self.plan.columns[slot], self.plan.data.index[rows]
-        edited = []
-        with blaming(f"post for column {column.label!r}"):
-            for chain, numbers in zip(members, values, strict=True):
-                given = pd.Series(column.natural(numbers), index, name=column.label, copy=True)
-                returned = post(given, functools.partial(self._frame, slot, chain, rows, given))
-                edited.append(column.encode(in_row_order(returned, index)))
-            return column.conform(_checked(edited, values.shape))
-
-    def _frame(self, slot: int, chain: int, rows: np.ndarray, values: pd.Series) -> pd.DataFrame:
-        frame = self.plan.data.take(rows)
-        slots = [
-            at for at, field in self.table.fields.items() if at < frame.shape[1] and len(field.rows)
+    def _draw(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> list[np.ndarray]:
+        method, visit = step.choice.method, self._visit(step, part, keys, iteration)
+        training = Training(visit, part.training, part.rest)
+        recipients = Recipients(visit, part.recipients)
+        n_columns = [len(step.slots)] * ("multivariate" in method.abilities)
+        with blaming(step.title):
+            returned = method.impute(method.fit(training), recipients)
+            values = checked(returned, (recipients.n_chains, *n_columns, recipients.n_rows))
+        by_column = values.swapaxes(0, 1) if n_columns else [values]
+        return [
+            self._user_code.finish(step, slot, part.members, part.recipients.rows, own)
+            for slot, own in zip(step.slots, by_column, strict=True)
         ]
-        for at, current in zip(slots, self._current(slots, chain, rows).values(), strict=True):
-            frame.isetitem(at, values.array.copy() if at == slot else current)
-        return frame
-
-    def _derive(self, step: Derivation, strict: bool) -> None:
-        rule, column, everyone = step.rule, step.column, self.chains.everyone
-        cells = self._cells((step.slots, "cells"), step.slots[0], np.array(step.slots))
-        values = np.empty((len(step.slots), len(everyone), len(cells.rows)))
-        with blaming(step.name):
-            for chain in everyone:
-                table = self._current(rule.sources, chain, cells.rows if rule.rowwise else None)
-                computed = rule.evaluate(table)
-                computed = computed if column is None else column.encode(computed)
-                values[:, chain] = computed if rule.rowwise else computed[cells.rows]
-            undefined = ~np.isfinite(values)
-            if undefined.any() and strict:
-                row = self.plan.data.index[cells.rows[undefined.any(axis=(0, 1))]].tolist()[0]
-                raise FcsValueError(
-                    f"It is not finite in row {row!r}. Keep the columns that it uses in range, "
-                    "with bounds or with 'pmm'."
-                )
-            # Random starts may fall outside the domain that imputed values will respect.
-            values = np.where(undefined, self.table.centres[step.slots, None, None], values)
-            if column and not step.post:
-                values = column.conform(values, exactly=strict)
-        if step.post:
-            values[0] = self._post(step.post, step.slots[0], everyone, cells.rows, values[0])
-        for slot, own in zip(step.slots, values, strict=True):
-            self.chains.write(slot, cells, own)
-
-
-def _checked(returned: Any, shape: tuple[int, ...]) -> np.ndarray:
-    values = np.asarray(returned, dtype=float)
-    if values.shape != shape:
-        raise FcsValueError(
-            f"It must return {shape[1]} values for each of {shape[0]} chains, but returned the "
-            f"shape {values.shape}."
-        )
-    if not np.isfinite(values).all():
-        raise FcsValueError("It returned missing or infinite values.")
-    return values

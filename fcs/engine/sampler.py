@@ -132,7 +132,7 @@ def _worth_tracking(plan: Plan, table: Table) -> np.ndarray:
     steps = [step for step in plan.sweep if isinstance(step, Step)]
     in_use = np.zeros(len(table.widths), dtype=bool)
     for step in steps:
-        in_use[step.regression.predictors] = in_use[step.regression.slot] = True
+        in_use[step.regression.slots] = True
     n, width = table.n_rows, table.widths[in_use].sum() + 1
     saving = -n * width**2 / 2
     for step in steps:

@@ -21,7 +21,7 @@ def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Multinomial:
-    """The multinomial logit, logistic for two classes: a row of coefficients for each class but 0."""
+    """The multinomial logit, logistic for two classes: coefficients for each class but 0."""
 
     classes: np.ndarray
     n_classes: int

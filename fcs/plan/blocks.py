@@ -10,6 +10,7 @@ from pandas.api.types import is_hashable, is_list_like
 
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import Formula, parse_formula
+from fcs.expressions.syntax import name_node
 from fcs.plan.labels import Labels, check_distinct, unknown_block
 from fcs.plan.settings import Settings
 
@@ -89,6 +90,15 @@ def _targets(formula: Formula, block: Any, labels: Labels) -> list[int]:
             "add the transformed column to the data and derive the original passively."
         )
     return [labels.position(label, "formulas") for label in formula.response_columns]
+
+
+def in_formula(label: Hashable) -> str:
+    """Write a label as a formula must, with backticks if need be."""
+    return name_node(str(label)).text
+
+
+def formula_text(targets: Sequence[Hashable], terms: Sequence[str]) -> str:
+    return f"{' + '.join(map(in_formula, targets))} ~ {' + '.join(terms) or 1}"
 
 
 def all_predictors(blocks: Blocks, n_columns: int) -> np.ndarray:

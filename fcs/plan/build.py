@@ -7,12 +7,13 @@ import pandas as pd
 
 from fcs.errors import FcsValueError
 from fcs.plan import cautions, schedule
+from fcs.plan.blocks import formula_text
 from fcs.plan.draft import Draft, Target
 from fcs.plan.fields import Fields
 from fcs.plan.predictors import CLUSTER, Predictors
 from fcs.plan.rows import complete_codes
 from fcs.plan.settings import Settings
-from fcs.plan.steps import Plan, Step
+from fcs.plan.steps import Outline, Plan, Step
 from fcs.tables.visit import Regression
 
 
@@ -33,7 +34,6 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
     cautions.check_pairs(draft, steps, overlaps)
     derivations = tuple(fields.derivations)
     warm_up = schedule.warm_up_steps(steps, overlaps, derivations, draft.chooser.find("pmm"))
-    names = draft.labels.names
     return Plan(
         data=data,
         columns=draft.columns,
@@ -44,44 +44,57 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
         warm_up=schedule.with_derivations(warm_up, derivations) if warm_up else (),
         sweep=schedule.with_derivations(steps, derivations),
         events=tuple(dict.fromkeys(draft.events)),
-        blocks={name: [names[at] for at in members] for name, members in draft.blocks.items()},
-        method=draft.method,
-        predictor_matrix=_predictor_matrix(draft, predictors),
-        visit_sequence=_visit_sequence(draft),
-        formulas={name: formula.text for name, formula in draft.formulas.items()},
+        outline=_outline(draft, predictors),
     )
+
+
+def _outline(draft: Draft, predictors: Predictors) -> Outline:
+    names, order = draft.labels.names, draft.order
+    blocks = {name: [names[at] for at in members] for name, members in draft.blocks.items()}
+    if draft.settings.visit_sequence is None:
+        order = sorted(order, key=lambda name: draft.blocks[name][0] in draft.passives)
+    # Spelt out, so that a dot keeps its meaning when columns are added.
+    formulas = {
+        name: formula_text(blocks[name], [term.label for term in formula.terms])
+        for name, formula in draft.formulas.items()
+    }
+    return Outline(blocks, draft.method, _predictor_matrix(draft, predictors), order, formulas)
 
 
 def _step(draft: Draft, fields: Fields, target: Target) -> Step:
     position = target.position
     plain, derived = np.flatnonzero(Predictors.plain(target)), fields.term_slots(target)
+    clusters = None
+    if "multilevel" in target.choice.method.abilities:
+        cluster = _cluster_column(draft, target)
+        clusters = complete_codes(draft.columns[cluster], "predictor code -2")
+        for averaged in np.flatnonzero(target.codes >= 3).tolist():
+            derived += fields.cluster_mean_slots(averaged, cluster, clusters)
     regression = Regression(
         column=draft.columns[position],
         slot=position,
         predictors=np.concatenate([plain, derived]).astype(np.int64),
         roles=np.concatenate([target.codes[plain], np.ones(len(derived), np.int64)]),
-        clusters=_clusters(draft, target),
+        clusters=clusters,
         weights=draft.weights,
         limits=draft.limits.get(position),
+        companions={at: draft.columns[at] for at in target.companions},
     )
     groups = () if regression.column.is_constant else draft.groups
-    step = Step(
-        0, target.choice, regression, groups, draft.gates.get(position), draft.posts.get(position)
-    )
+    posts = draft.posts_of([position, *target.companions])
+    step = Step(0, target.choice, regression, groups, draft.gates.get(position), posts)
     cautions.check_step(draft, fields, step, 1 + int(draft.widths[plain].sum()) + len(derived))
     return step
 
 
-def _clusters(draft: Draft, target: Target) -> np.ndarray | None:
-    if "multilevel" not in target.choice.method.abilities:
-        return None
+def _cluster_column(draft: Draft, target: Target) -> int:
     marked = np.flatnonzero(target.codes == CLUSTER)
     if len(marked) != 1:
         raise FcsValueError(
             f"Method {target.choice.name!r} of column {draft.labels.names[target.position]!r} "
             f"needs one cluster column, but predictor_matrix marks {len(marked)} with -2."
         )
-    return complete_codes(draft.columns[marked[0]], "predictor code -2")
+    return int(marked[0])
 
 
 def _predictor_matrix(draft: Draft, predictors: Predictors) -> np.ndarray:
@@ -95,9 +108,3 @@ def _predictor_matrix(draft: Draft, predictors: Predictors) -> np.ndarray:
         if name not in draft.targets and (codes := draft.model_of(name, members[0])[0]) is not None:
             row[:] = codes * (predictors.is_fit | (codes == CLUSTER))
     return matrix
-
-
-def _visit_sequence(draft: Draft) -> list:
-    if draft.settings.visit_sequence is not None:
-        return draft.order
-    return sorted(draft.order, key=lambda name: draft.blocks[name][0] in draft.passives)

@@ -25,6 +25,8 @@ def check_step(draft: Draft, fields: Fields, step: Step, n_coefficients: int) ->
             raise FcsValueError(
                 f"Method {name!r} of column {column.label!r} cannot honour {ability}; use 'pmm'."
             )
+    if regression.companions and any(at in {*draft.gates, *draft.limits} for at in step.slots):
+        raise FcsValueError(f"{step.title} is multivariate, and takes neither only_if nor bounds.")
     size = max(n_coefficients, method.n_parameters(column.n_levels, n_coefficients))
     if size > MOST_PARAMETERS:
         raise FcsValueError(

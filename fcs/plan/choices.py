@@ -109,7 +109,7 @@ class Chooser:
             f"{MOST_DEFAULT_PARAMETERS} of a default, so 'pmm' is used"
         )
 
-    def with_options(self, choice: Choice, blots: Mapping[str, Any], label: Hashable) -> Choice:
+    def with_options(self, choice: Choice, blots: Mapping[Any, Any], label: Hashable) -> Choice:
         """Set the options that the method takes: those of the whole run, then its own `blots`."""
         known = choice.method.option_names
         for name in blots:

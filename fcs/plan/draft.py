@@ -1,6 +1,6 @@
 """The first half of planning: every argument read, and matched to the columns."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,18 +17,22 @@ from fcs.plan.choices import Choice, Chooser, given_methods, suited
 from fcs.plan.labels import Labels, items, unknown_block
 from fcs.plan.rules import Gate, Lineage, Rule, is_passive, read_rule
 from fcs.plan.settings import Settings
-from fcs.plan.steps import Event
+from fcs.plan.steps import Event, Post
 
 
 @dataclass(eq=False)
 class Target:
-    """A column's model: predictor `codes` by column, and the other `terms` of its formula."""
+    """A column's model: predictor `codes` by column, and the other `terms` of its formula.
+
+    `companions` are the further columns of a multivariate method's block.
+    """
 
     block: Hashable
     position: int
     choice: Choice
     codes: np.ndarray
     terms: tuple[Term, ...] = ()
+    companions: tuple[int, ...] = ()
 
 
 class Draft:
@@ -42,7 +46,7 @@ class Draft:
         self.chooser = Chooser(settings)
         self.blocks, self.formulas = blocking.resolve_blocks(labels, settings)
         self.where = rows.requested_cells(data, [c.missing for c in self.columns], settings.where)
-        self.weights = rows.sampling_weights(data, labels, settings.weights)
+        self.weights = rows.row_weights(data, labels, settings.weights)
         ignored = rows.ignored_rows(data, settings.ignore)
         ignored = ignored if self.weights is None else ignored | (self.weights == 0)
         self.trainable = ~ignored if ignored.any() else None
@@ -110,7 +114,8 @@ class Draft:
             elif method != "" and (wanted := self._imputable(wanted)):
                 self.method[name] = method = method or self._default(name, wanted)
                 if method != "":
-                    self.targets[name] = [self._target(name, at, method, blots) for at in wanted]
+                    targets = [self._target(name, at, method, blots) for at in wanted]
+                    self.targets[name] = self._joined(targets)
                     self.filled.update(wanted)
         self.chooser.check_options()
         for option in dict.fromkeys(self.chooser.needless):
@@ -147,6 +152,25 @@ class Draft:
         if codes is None:
             raise FcsValueError(f"predictor_matrix has no row for {block!r}, which is imputed.")
         return Target(block, position, choice, codes, terms)
+
+    def _joined(self, targets: list[Target]) -> list[Target]:
+        """Make one target of a multivariate method's columns, constant ones apart."""
+        varying = [one for one in targets if not self.columns[one.position].is_constant]
+        if len(varying) < 2 or "multivariate" not in varying[0].choice.method.abilities:
+            return targets
+        first, *others = varying
+        first.companions = tuple(one.position for one in others)
+        for at in first.companions:
+            same_gaps = np.array_equal(
+                self.columns[at].missing, self.columns[first.position].missing
+            )
+            if not same_gaps or not np.array_equal(self.where[at], self.where[first.position]):
+                raise FcsValueError(
+                    f"Method {first.choice.name!r} imputes block {first.block!r} as a whole, but "
+                    f"{listed(self.labels.names[one] for one in (first.position, at))} are not "
+                    "missing in the same rows. Split the block, or use 'pmm'."
+                )
+        return [one for one in targets if one not in others]
 
     def _read_passive(self, block: Hashable, method: Any, wanted: list[int]) -> None:
         if len(self.blocks[block]) > 1:
@@ -193,8 +217,9 @@ class Draft:
             for at, given in labels.keyed(settings.bounds, "bounds").items()
         }
         self.posts = {
-            at: constraints.read_post(given, columns[at])
+            at: post
             for at, given in labels.keyed(settings.post, "post").items()
+            if (post := constraints.read_post(given, columns[at]))
         }
         if both := [labels.names[at] for at in self.passives if at in {*self.gates, *self.limits}]:
             raise FcsValueError(
@@ -204,6 +229,9 @@ class Draft:
         sources = {at: gate.condition.sources for at, gate in self.gates.items()}
         sources |= {at: rule.sources for at, rule in self.passives.items()}
         self.lineage = Lineage(sources, labels)
+
+    def posts_of(self, positions: Iterable[int]) -> dict[int, Post]:
+        return {at: self.posts[at] for at in positions if at in self.posts}
 
     def n_trainable(self, position: int) -> int:
         """The number of observed values that may train a column's model."""

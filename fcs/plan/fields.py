@@ -31,7 +31,7 @@ class Fields:
         self.by_slot: dict[int, Field] = {}
         self.derivations: list[Derivation] = []
         self._reference: dict[int, np.ndarray] = {}
-        self._terms: dict[tuple[str, ...], tuple[int, ...]] = {}
+        self._derived: dict[tuple[str, ...], tuple[int, ...]] = {}
         self._next_slot = len(draft.columns)
         needed = sorted(needed)
         for position in draft.lineage.order:
@@ -73,14 +73,15 @@ class Fields:
     def _add_passive(self, position: int) -> None:
         draft, rule = self._draft, self._draft.passives[position]
         column = draft.columns[position]
-        with blaming(f"The passive method of column {column.label!r}"):
+        title = f"The passive method of column {column.label!r}"
+        with blaming(title):
             computed = rule.evaluate(self.reference(rule.sources))
             column = draft.columns[position] = _able_to_hold(column, computed)
             numbers = np.where(column.missing, column.encode(computed), column.values)
         legal = np.isfinite(numbers)
         self._reference[position] = _filled(np.where(legal, numbers, np.nan), numbers[legal], 0)
-        name, post = f"The passive method of column {column.label!r}", draft.posts.get(position)
-        self.derivations.append(Derivation(name, (position,), rule, column, post))
+        posts = draft.posts_of([position])
+        self.derivations.append(Derivation(title, (position,), rule, column, posts))
 
     def term_slots(self, target: Target) -> list[int]:
         """Return the slots of the derived terms in a target's formula."""
@@ -92,31 +93,50 @@ class Fields:
         terms = tuple(t for t in formula.terms if t in target.terms or t.column in labels)
         table = self.reference(dict.fromkeys(draft.labels.positions(labels, "formulas")))
         design = dataclasses.replace(formula, terms=terms, intercept=True).fix([table])
-        return [slot for term in target.terms for slot in self._add_term(design, term, table)]
+        return [slot for term in target.terms for slot in self._add_term(design, term)]
 
-    def _add_term(
-        self, design: Design, term: Term, table: Mapping[Hashable, Any]
+    def _add_term(self, design: Design, term: Term) -> tuple[int, ...]:
+        columns = self._draft.columns
+        sources = tuple(self._draft.labels.positions(list(term.columns), "formulas"))
+        gaps = functools.reduce(np.logical_or, (columns[at].missing for at in sources))
+        rule = Rule(sources, True, lambda table: design.term_matrix(term, table).T)
+        return self._add_derived(
+            f"The term {term.label}", design.term_names[term.label], rule, gaps
+        )
+
+    def cluster_mean_slots(self, position: int, cluster: int, codes: np.ndarray) -> tuple[int, ...]:
+        """Return the slots of a column's means, or its levels' shares, by the clusters `codes`."""
+        column, sizes = self._draft.columns[position], np.bincount(codes)
+
+        def means(table: Mapping[Hashable, Any]) -> np.ndarray:
+            numbers = column.encode(table[column.label])
+            parts = [numbers == level for level in range(1, column.n_levels)] or [numbers]
+            return np.array([(np.bincount(codes, part) / sizes)[codes] for part in parts])
+
+        by = self._draft.labels.names[cluster]
+        names = tuple(f"mean({name} | {by})" for name in self.by_slot[position].names)
+        gaps = np.bincount(codes, column.missing)[codes] > 0
+        title = f"The cluster mean of {column.label!r}"
+        return self._add_derived(title, names, Rule((position,), False, means), gaps)
+
+    def _add_derived(
+        self, title: str, names: tuple[str, ...], rule: Rule, gaps: np.ndarray
     ) -> tuple[int, ...]:
-        names = design.term_names[term.label]
-        if names in self._terms or not names:
-            return self._terms.get(names, ())
-        draft = self._draft
-        sources = tuple(draft.labels.positions(list(term.columns), "formulas"))
-        gaps = functools.reduce(np.logical_or, (draft.columns[at].missing for at in sources))
-        matrix, rows = design.term_matrix(term, table).T, np.flatnonzero(gaps)
+        """Add a field for each name, once; `gaps` masks the rows that depend on imputed cells."""
+        if names in self._derived or not names:
+            return self._derived.get(names, ())
+        matrix, rows = rule.evaluate(self.reference(rule.sources)), np.flatnonzero(gaps)
         undefined = ~np.isfinite(matrix).all(axis=0) & ~gaps
         if undefined.any():
-            row = draft.data.index[undefined].tolist()[0]
-            raise FcsValueError(f"The term {term.label} is not finite in row {row!r}; change it.")
-        slots = tuple(range(self._next_slot, self._next_slot + len(names)))
+            row = self._draft.data.index[undefined].tolist()[0]
+            raise FcsValueError(f"{title} is not finite in row {row!r}; change the formula.")
+        slots = self._derived[names] = tuple(range(self._next_slot, self._next_slot + len(names)))
         self._next_slot += len(names)
         for slot, name, values in zip(slots, names, matrix, strict=True):
             typical = self._trainable(np.where(np.isfinite(values), values, np.nan))
             self.by_slot[slot] = Field((name,), np.where(gaps, np.nan, values), rows, typical)
         if len(rows):
-            rule = Rule(sources, True, lambda table: design.term_matrix(term, table).T)
-            self.derivations.append(Derivation(f"The term {term.label}", slots, rule))
-        self._terms[names] = slots
+            self.derivations.append(Derivation(title, slots, rule))
         return slots
 
 

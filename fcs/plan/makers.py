@@ -9,7 +9,6 @@ import pandas as pd
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.frames import frame_of
 from fcs.errors import FcsValueError
-from fcs.expressions.syntax import name_node
 from fcs.plan import blocks as blocking
 from fcs.plan.choices import Chooser
 from fcs.plan.labels import Labels
@@ -106,12 +105,12 @@ def make_formulas(
     if predictor_matrix is None:
         predictor_matrix = blocking.all_predictors(resolved, data.shape[1])
     codes = blocking.PredictorCodes(predictor_matrix, resolved, labels)
-    texts = np.array([name_node(str(label)).text for label in labels.names], dtype=object)
+    texts = [blocking.in_formula(label) for label in labels.names]
     formulas = {}
     for name, members in resolved.items():
         if (row := codes.find(name, members[0])) is not None:
             right = [texts[at] for at in np.flatnonzero(row) if at not in members]
-            formulas[name] = f"{' + '.join(texts[list(members)])} ~ {' + '.join(right) or 1}"
+            formulas[name] = blocking.formula_text([labels.names[at] for at in members], right)
     return formulas
 
 

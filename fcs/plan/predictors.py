@@ -31,8 +31,8 @@ class Predictors:
         self.hidden = [self._hidden(at) for at in sorted(self.needed) if self._lacks_model(at)]
         for position in np.flatnonzero(self._dropped).tolist():
             if position in self._reasons:
-                meth, why = self._reasons[position]
-                draft.log(position, meth, f"predicts nothing, because it {why}")
+                meth, reason = self._reasons[position]
+                draft.log(position, meth, f"predicts nothing, because it {reason}")
 
     def _unfit(self, position: int) -> tuple[str, str] | None:
         column = self._draft.columns[position]
@@ -65,10 +65,12 @@ class Predictors:
         unfit = self.plain(target) & ~self.is_fit
         self._dropped |= unfit
         target.codes[unfit] = 0
-        followers = draft.lineage.followers(position)
+        members = [position, *target.companions]
+        target.codes[members] = 0
+        followers = [one for at in members for one in draft.lineage.followers(at)]
         cut = [draft.labels.names[at] for at in followers if target.codes[at]]
         target.codes[followers] = 0
-        circular = {draft.labels.names[at] for at in (position, *followers)}
+        circular = {draft.labels.names[at] for at in (*members, *followers)}
         cut += [term.label for term in target.terms if circular.intersection(term.columns)]
         target.terms = tuple(t for t in target.terms if not circular.intersection(t.columns))
         if cut:

@@ -1,5 +1,6 @@
 """The arguments that concern rows: `where`, `ignore`, `weights` and `by`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,7 @@ from fcs.data.column import Column
 from fcs.errors import FcsValueError, listed, suggestion
 from fcs.plan.labels import Labels, aligned, as_mask, check_distinct
 
-_KEYWORDS = {
+_KEYWORDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "missing": lambda missing: missing,
     "observed": np.logical_not,
     "all": np.ones_like,
@@ -52,7 +53,7 @@ def ignored_rows(data: pd.DataFrame, ignore: Any) -> np.ndarray:
     return mask
 
 
-def sampling_weights(data: pd.DataFrame, labels: Labels, weights: Any) -> np.ndarray | None:
+def row_weights(data: pd.DataFrame, labels: Labels, weights: Any) -> np.ndarray | None:
     """Read weights from a column, by its label, or from one number a row."""
     if weights is None:
         return None
@@ -66,7 +67,7 @@ def sampling_weights(data: pd.DataFrame, labels: Labels, weights: Any) -> np.nda
         raise FcsValueError(f"weights must be finite and not negative, which fails in row {row!r}.")
     if not numbers.any():
         raise FcsValueError("weights are all zero.")
-    return numbers / numbers.max()
+    return numbers
 
 
 @dataclass(frozen=True, eq=False)

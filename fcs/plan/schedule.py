@@ -23,7 +23,7 @@ def constraints_last(steps: list[Step], lineage: Lineage) -> list[Step]:
     steps = list(steps)
     for _ in after:
         for slot, earlier in after.items():
-            last = {step.regression.slot: at for at, step in enumerate(steps)}
+            last = {one: at for at, step in enumerate(steps) for one in step.slots}
             places = [last.get(one, 0) for one in earlier if slot not in after.get(one, ())]
             if max(places, default=0) > last[slot]:
                 steps.insert(max(places), steps.pop(last[slot]))
@@ -49,11 +49,11 @@ def with_derivations(
         schedule.extend(reversed(due))
 
     for step in steps:
-        bring_up_to_date(None if step.post else step.reads)
+        bring_up_to_date(None if step.posts else step.reads)
         schedule.append(step)
         changed = set(step.slots)
         for one in derivations:
-            if one.post or not changed.isdisjoint(one.rule.sources):
+            if one.posts or not changed.isdisjoint(one.rule.sources):
                 stale.add(one)
                 changed.update(one.slots)
     stale.update(one for one in derivations if one not in schedule)
@@ -93,10 +93,10 @@ def warm_up_steps(
 
     From random starts, near-copies or a total and its parts would only ever predict each other.
     """
-    by_slot = {s.regression.slot: s for s in steps if len(s.regression.predictors)}
+    by_slot = {s.slots[0]: s for s in steps if len(s.regression.predictors) and len(s.slots) == 1}
     shadows = {slot: held for slot, held in overlaps.shadows().items() if slot in by_slot}
     waiting = set(shadows).union(*shadows.values()) & set(by_slot)
-    warm_up = []
+    warm_up: list[Step] = []
     for slot in sorted(waiting, key=lambda at: (by_slot[at].regression.column.n_missing, at)):
         step = by_slot[slot]
         unknown = shadows.get(slot, set()) & waiting

@@ -1,7 +1,8 @@
 """What a plan is made of."""
 
+import functools
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,18 +32,25 @@ class Event(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One column imputed by one method. `stream` names its random numbers and its memory."""
+    """A column or block imputed by one method. `stream` names its random numbers and memory."""
 
     stream: int
     choice: Choice
     regression: Regression
     groups: tuple[Group, ...] = ()
     gate: Gate | None = None
-    post: Post | None = None
+    posts: Mapping[int, Post] = field(default_factory=dict)
 
     @property
     def slots(self) -> tuple[int, ...]:
-        return (self.regression.slot,)
+        """The slots that the step writes."""
+        return (self.regression.slot, *self.regression.companions)
+
+    @functools.cached_property
+    def title(self) -> str:
+        is_foreign = self.choice.origin and not self.choice.origin.startswith("fcs.")
+        origin = f" (from {self.choice.origin})" if is_foreign else ""
+        return f"Method {self.choice.name!r}{origin} of column {self.regression.column.label!r}"
 
     @property
     def reads(self) -> set[int]:
@@ -56,11 +64,11 @@ class Step:
 class Derivation:
     """Fields computed by a rule: a passive `column`, or the columns of a formula's term."""
 
-    name: str
+    title: str
     slots: tuple[int, ...]
     rule: Rule
     column: Column | None = None
-    post: Post | None = None
+    posts: Mapping[int, Post] = field(default_factory=dict)
 
     @property
     def reads(self) -> set[int]:
@@ -68,10 +76,21 @@ class Derivation:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """Everything that the engine needs, and what `Mids` reports of it.
+class Outline:
+    """The models in the user's terms, by block. `predictor_matrix` is (blocks, columns)."""
 
-    A column's slot is its position; the terms of formulas come after. `requested` holds the rows
+    blocks: Mapping[Hashable, list[Hashable]]
+    method: Mapping[Hashable, Any]
+    predictor_matrix: np.ndarray
+    visit_sequence: list[Hashable]
+    formulas: Mapping[Hashable, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything that the engine needs.
+
+    A column's slot is its position; the terms of formulas come after. `requested` masks the rows
     that the user gets back, by slot. `trainable` masks the rows that may train a model, if not all
     may. `derivations` are in the order of their dependence, `warm_up` runs once before the first
     sweep, and `sweep` at every iteration.
@@ -86,11 +105,7 @@ class Plan:
     warm_up: tuple[Step | Derivation, ...]
     sweep: tuple[Step | Derivation, ...]
     events: tuple[Event, ...]
-    blocks: Mapping[Hashable, list[Hashable]]
-    method: Mapping[Hashable, Any]
-    predictor_matrix: np.ndarray
-    visit_sequence: list[Hashable]
-    formulas: Mapping[Hashable, str]
+    outline: Outline
 
     def training_rows(self, slot: int) -> np.ndarray:
         """The mask of rows in which a column is observed and may train a model."""

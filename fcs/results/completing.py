@@ -10,7 +10,7 @@ from pandas.api.types import is_list_like
 
 from fcs.data.frames import array_of, concatenated, frame_of, put
 from fcs.errors import FcsValueError, suggestion
-from fcs.results.imputed import Imputed
+from fcs.results.record import Imputed
 
 _LAYOUTS = ("all", "long", "stacked", "broad", "repeated")
 
@@ -90,6 +90,6 @@ class Completer:
         pairs = [(column, number) for number in numbers for column in columns]
         if by_column:
             pairs = [(column, number) for column in columns for number in numbers]
-        arrays = [self._column(*column, [number]) for column, number in pairs]
+        arrays = [self._column(label, series, [number]) for (label, series), number in pairs]
         labels = pd.Index([f"{label}.{number}" for (label, _), number in pairs])
         return frame_of(arrays, self._data.index.copy(), labels)

@@ -15,7 +15,9 @@ from fcs.plan.build import build_plan
 from fcs.plan.rows import columns_like
 from fcs.plan.settings import DEFAULT_METHODS, Settings
 from fcs.plan.steps import Plan
-from fcs.results.mids import Mids, Record, advanced, announce
+from fcs.results.mids import Mids
+from fcs.results.record import Record
+from fcs.results.running import advanced, announce
 from fcs.signatures import names_keywords
 from fcs.threads import thread_count
 
@@ -117,10 +119,11 @@ def mice(
     plan = build_plan(data, settings)
     known = {} if data_init is None else _given_starts(plan, data_init)
     announce(plan.events)
+    memory: list[Any] = [{} for _ in range(m)]
     record = Record(
-        data, settings, seed, [{} for _ in range(m)], is_started=bool(known), events=plan.events
+        data, settings, plan.outline, seed, memory, is_started=bool(known), events=plan.events
     )
-    return advanced(record, plan, known, maxit, n_threads, print_flag)
+    return Mids(advanced(record, plan, known, maxit, n_threads, print_flag))
 
 
 def resolve_seed(seed: Any) -> int:

@@ -1,55 +1,29 @@
 """Multiply imputed data."""
 
-import dataclasses
-import functools
 import html
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.frames import frame_of, private_copy
-from fcs.engine.batch import Memory
-from fcs.engine.sampler import Position, sample
-from fcs.errors import warn
 from fcs.methods.base import check_count
 from fcs.plan.blocks import label_index
-from fcs.plan.build import build_plan
 from fcs.plan.choices import method_name
 from fcs.plan.labels import Labels, items
 from fcs.plan.makers import make_where
 from fcs.plan.rows import ignored_rows
-from fcs.plan.settings import Settings
-from fcs.plan.steps import Event, Plan
+from fcs.plan.rules import is_passive
+from fcs.plan.steps import Event
 from fcs.results.completing import Completer
-from fcs.results.imputed import Imputed
+from fcs.results.record import Imputed, Record
+from fcs.results.running import resumed
 from fcs.signatures import names_keywords
 from fcs.threads import thread_count
 
 if TYPE_CHECKING:
     from fcs.pooling import Mira
-
-
-@dataclass(frozen=True, eq=False)
-class Record:
-    """What a `Mids` holds; nothing in it is ever changed.
-
-    `imputed` are the cells that the user sees, and `hidden` those that only serve other models.
-    `moments` holds each column's chain means, then variances: (2, iterations, m).
-    """
-
-    data: pd.DataFrame
-    settings: Settings
-    seed: int
-    memory: list[Memory]
-    imputed: Mapping[Hashable, Imputed] = field(default_factory=dict)
-    hidden: Mapping[Hashable, Imputed] = field(default_factory=dict)
-    iteration: int = 0
-    is_started: bool = False
-    moments: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
-    events: tuple[Event, ...] = ()
 
 
 class Mids:
@@ -58,17 +32,8 @@ class Mids:
     It never changes. Its attributes are copies, and iterating over it gives the completed tables.
     """
 
-    def __init__(self, record: Record, plan: Plan | None = None) -> None:
+    def __init__(self, record: Record) -> None:
         self._record = record
-        if plan is not None:
-            self._plan = plan
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Mids, (self._record,)
-
-    @functools.cached_property
-    def _plan(self) -> Plan:
-        return build_plan(self._record.data, self._record.settings)
 
     @property
     def data(self) -> pd.DataFrame:
@@ -78,7 +43,7 @@ class Mids:
     @property
     def m(self) -> int:
         """The number of imputations."""
-        return len(self._record.memory)
+        return self._record.m
 
     @property
     def iteration(self) -> int:
@@ -103,29 +68,27 @@ class Mids:
     @property
     def method(self) -> pd.Series:
         """Each block's method; empty where nothing is imputed."""
-        methods = self._plan.method
+        methods = self._record.outline.method
         return pd.Series(list(methods.values()), label_index(methods), dtype=object)
 
     @property
     def predictor_matrix(self) -> pd.DataFrame:
         """The predictor codes in force, with the targets in rows."""
-        plan = self._plan
-        return pd.DataFrame(
-            plan.predictor_matrix.copy(), label_index(plan.blocks), plan.data.columns
-        )
+        outline, columns = self._record.outline, self._record.data.columns
+        return pd.DataFrame(outline.predictor_matrix.copy(), label_index(outline.blocks), columns)
 
     @property
     def visit_sequence(self) -> list[Hashable]:
-        return list(self._plan.visit_sequence)
+        return list(self._record.outline.visit_sequence)
 
     @property
     def blocks(self) -> dict[Hashable, list[Hashable]]:
-        return {name: list(members) for name, members in self._plan.blocks.items()}
+        return {name: list(members) for name, members in self._record.outline.blocks.items()}
 
     @property
     def formulas(self) -> dict[Hashable, str]:
         """The formulas of the blocks that have one."""
-        return dict(self._plan.formulas)
+        return dict(self._record.outline.formulas)
 
     @property
     def blots(self) -> dict[Hashable, Any]:
@@ -157,7 +120,8 @@ class Mids:
         return self._trace(1)
 
     def _trace(self, moment: int) -> pd.DataFrame:
-        moments = self._record.moments
+        record = self._record
+        moments = {label: record.moments_of(label, record.iteration) for label in record.moments}
         numbers = [range(1, self.iteration + 1), range(1, self.m + 1)]
         index = pd.MultiIndex.from_product(numbers, names=["iteration", ".imp"])
         arrays = [values[moment].flatten() for values in moments.values()]
@@ -206,14 +170,7 @@ class Mids:
     ) -> "Mids":
         """Return the run after `maxit` more iterations, exactly as if it had never stopped."""
         check_count("maxit", maxit, least=0)
-        old, plan = self._record, self._plan
-        known: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
-        for slot, column in enumerate(plan.columns):
-            for cells in (old.imputed.get(column.label), old.hidden.get(column.label)):
-                if cells is not None and slot in plan.fields:
-                    numbers = np.array([column.encode(values) for values in cells.values])
-                    known.setdefault(slot, []).append((cells.rows, numbers))
-        return advanced(old, plan, known, maxit, thread_count(n_jobs), print_flag)
+        return Mids(resumed(self._record, maxit, thread_count(n_jobs), print_flag))
 
     def with_(self, model: Any, **options: Any) -> "Mira":
         """Fit `model` to each completed table; see `fcs.with_`."""
@@ -223,7 +180,7 @@ class Mids:
 
     def filter(self, condition: Any) -> "Mids":
         """Keep some rows; see `fcs.filter`."""
-        from fcs.results.reshaping import filter
+        from fcs.results.combining import filter
 
         return filter(self, condition)
 
@@ -232,9 +189,9 @@ class Mids:
 
         Each is an R expression, a function of the table, or values that all tables share.
         """
-        from fcs.results.reshaping import assign
+        from fcs.results.assigning import assign
 
-        return assign(self, {**(columns or {}), **named})
+        return assign(self, dict([*items(columns, "assign"), *named.items()]))
 
     def _headline(self) -> str:
         rows, columns = self._record.data.shape
@@ -245,21 +202,21 @@ class Mids:
         )
 
     def _overview(self) -> pd.DataFrame:
-        record, plan = self._record, self._plan
-        rows = {label: [0, 0, "", 0] for label in record.data.columns}
-        for codes, (name, members) in zip(plan.predictor_matrix, plan.blocks.items(), strict=True):
-            method = plan.method[name]
-            for label in members:
-                used = np.count_nonzero(codes) - (len(members) > 1)
-                is_model = method != "" and not method_name(method).startswith("~")
-                rows[label][2:] = method_name(method), used if is_model else 0
-        for label, missing in self.nmis.items():
-            rows[label][:2] = (
-                missing,
-                len(record.imputed[label].rows) if label in record.imputed else 0,
-            )
-        columns = ["missing", "imputed", "method", "predictors"]
-        return pd.DataFrame(rows.values(), label_index(rows), columns)
+        record, outline = self._record, self._record.outline
+        models = {}
+        for codes, name in zip(outline.predictor_matrix, outline.blocks, strict=True):
+            method, members = outline.method[name], outline.blocks[name]
+            used = int(np.count_nonzero(codes)) - (len(members) > 1)
+            is_model = method != "" and not is_passive(method)
+            models.update(dict.fromkeys(members, (method_name(method), max(used, 0) * is_model)))
+        sizes = {label: len(cells.rows) for label, cells in record.imputed.items()}
+        rows = [
+            (missing, sizes.get(label, 0), *models.get(label, ("", 0)))
+            for label, missing in self.nmis.items()
+        ]
+        return pd.DataFrame(
+            rows, record.data.columns, ["missing", "imputed", "method", "predictors"]
+        )
 
     def __repr__(self) -> str:
         return f"{self._headline()}\n{self._overview()}"
@@ -287,47 +244,3 @@ class _ImputedFrames(Mapping[Hashable, pd.DataFrame]):
 
     def __repr__(self) -> str:
         return "\n\n".join(f"{label}\n{self[label]}" for label in self._record.imputed)
-
-
-def advanced(
-    old: Record, plan: Plan, known: Mapping[int, Any], maxit: int, n_threads: int, show: bool
-) -> Mids:
-    """Run the chains of `old` for `maxit` iterations from the `known` cells."""
-    start = Position(old.seed, old.memory, old.iteration, known, old.is_started)
-    outcome = sample(plan, start, maxit, n_threads, show)
-    # Columns that the plan does not impute, such as assigned ones, keep what they have.
-    imputed, hidden, moments = dict(old.imputed), {}, {}
-    for slot, cells in outcome.cells.items():
-        column, rows = plan.columns[slot], plan.fields[slot].rows
-        if len(rows):
-            both = Imputed(rows, [column.decode(numbers) for numbers in cells])
-            shown = (
-                plan.requested[slot][rows] if slot in plan.requested else np.zeros(len(rows), bool)
-            )
-            if shown.any():
-                imputed[column.label] = both.within(shown)
-            if not shown.all():
-                hidden[column.label] = both.within(~shown)
-    for at, slot in enumerate(plan.requested):
-        column, new = plan.columns[slot], outcome.moments[..., at]
-        new[0] += 1 if column.n_levels else float(column.origin)
-        before = old.moments.get(column.label, np.full((2, old.iteration, len(old.memory)), np.nan))
-        moments[column.label] = np.concatenate([before, new], axis=1)
-    record = dataclasses.replace(
-        old,
-        memory=outcome.memory,
-        imputed=imputed,
-        hidden=hidden,
-        iteration=old.iteration + maxit,
-        is_started=old.is_started or maxit > 0,
-        moments=moments,
-        events=(*old.events, *outcome.events),
-    )
-    announce(outcome.events)
-    return Mids(record, plan)
-
-
-def announce(events: Any) -> None:
-    """Give one warning for each cause among `events`."""
-    for label, message in dict.fromkeys((e.dep, e.out) for e in events if e.warn):
-        warn(f"{message}." if label == "" else f"Column {label!r} {message}.")

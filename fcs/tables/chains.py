@@ -33,7 +33,9 @@ class Chains:
         """Drop the running cross-products, and with them any drift."""
         self._products = None
 
-    def current(self, slot: int, chain: int, rows: np.ndarray | None = None) -> np.ndarray:
+    def current(
+        self, slot: int, chain: int | np.integer, rows: np.ndarray | None = None
+    ) -> np.ndarray:
         """Return one chain's values of a field, in the user's units."""
         stored = self.table.panel.values[slot]
         values = stored.copy() if rows is None else stored[rows]

@@ -226,7 +226,7 @@ def choose_donors(
     `windows` comes from `slide`. `weights`, by donor, and `limits`, (2, recipients), may be empty.
     A donor that ties with others stands for its whole group.
     """
-    groups = np.zeros((0, 2), np.int32)
+    groups = np.zeros((0, 2), np.int64)
     running = np.empty(0)
     cell_key, group_key = _hash(key, 0), _hash(key, 1)
     lower, upper = -np.inf, np.inf
@@ -248,10 +248,10 @@ def choose_donors(
         before = place > 0 and (donors[place - 1] ^ donors[place]) & ~mask == 0
         if before or (place + 1 < len(donors) and (donors[place + 1] ^ donors[place]) & ~mask == 0):
             if not len(running):
-                groups, running = np.zeros((len(donors), 2), np.int32), np.empty(len(donors))
+                groups, running = np.zeros((len(donors), 2), np.int64), np.empty(len(donors))
             if groups[place, 1] == 0:
                 _weigh_group(donors, mask, place, weights, group_key, bootstrap, groups, running)
-            start, stop = np.int64(groups[place, 0]), np.int64(groups[place, 1])
+            start, stop = groups[place, 0], groups[place, 1]
             place = _from_group(donors, mask, start, stop, running, values, lower, upper, own)
         out[recipient] = donors[place] & mask
 

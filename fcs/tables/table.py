@@ -147,13 +147,13 @@ class Table:
         return Design(slots, offsets, self.centres[slots], 1 / self.scales[slots])
 
     def select(
-        self, key: Hashable | None, find_rows: Callable[[], np.ndarray], slots: np.ndarray
+        self, key: Hashable, find_rows: Callable[[], np.ndarray], slots: np.ndarray
     ) -> Selection:
-        """Select rows, with the fields `slots`; under a `key`, small selections are kept."""
+        """Select rows, with the fields `slots`; small selections are kept under `key`."""
         if key in self._selections:
             return self._selections[key]
         selection = Selection(self, find_rows(), slots)
-        if key is not None and self._cached_bytes + selection.n_bytes <= _CACHE_BYTES:
+        if self._cached_bytes + selection.n_bytes <= _CACHE_BYTES:
             self._cached_bytes += selection.n_bytes
             self._selections[key] = selection
         return selection

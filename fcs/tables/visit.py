@@ -36,6 +36,11 @@ class Regression:
     limits: tuple[float | int, float | int] | None = None
     companions: Mapping[int, Column] = field(default_factory=dict)
 
+    @functools.cached_property
+    def slots(self) -> np.ndarray:
+        """The predictors, then the target."""
+        return np.append(self.predictors, self.slot)
+
 
 @dataclass(frozen=True, eq=False)
 class Visit:
@@ -71,7 +76,7 @@ class _Visited(Rows):
         keys = draw_kernels.subkeys(self._visit.keys, self._stream).tolist()
         return [np.random.Generator(np.random.SFC64(key)) for key in keys]
 
-    def log(self, chain: int, message: str, *, warn: bool = False) -> None:
+    def log(self, chain: int | np.integer, message: str, *, warn: bool = False) -> None:
         """Add to `logged_events`; with `warn`, the user also gets one warning for each message."""
         self._visit.record(int(self.members[chain]), message, warn)
 
@@ -177,8 +182,7 @@ class Training(_Visited):
                 f"No observed value of column {self.column.label!r} is left to learn from; "
                 "exclude fewer."
             )
-        slots = np.append(self.design.slots, self._regression.slot)
-        return Training(self._visit, self.chains.table.select(None, lambda: kept, slots))
+        return Training(self._visit, Selection(self.chains.table, kept, self._regression.slots))
 
     def bootstrapped(self) -> "Training":
         """The same rows under each chain's Bayesian bootstrap weights (Rubin 1981), of mean one."""
@@ -193,7 +197,7 @@ class Training(_Visited):
 
     def joint_crossproducts(self) -> np.ndarray:
         """ZᵀWZ for Z = (intercept, predictors, standardised target or its dummies), by chain."""
-        design = self.chains.table.design(np.append(self.design.slots, self._regression.slot))
+        design = self.chains.table.design(self._regression.slots)
         if self._rest is None or self.weights is not None:
             return Rows(
                 self.chains, self.selection, design, self.members, self.weights

@@ -1,0 +1,106 @@
+"""Running the user's expressions and functions on the chains' current values."""
+
+import functools
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.errors import FcsValueError
+from fcs.plan.rules import blaming, in_row_order
+from fcs.plan.steps import Derivation, Plan, Step
+from fcs.tables.chains import Chains
+
+
+def checked(returned: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """Return what a method or `post` gave as finite numbers of the given shape."""
+    values = np.asarray(returned, dtype=float)
+    if values.shape != shape:
+        raise FcsValueError(
+            f"It must return {shape[-1]} values for each chain, in the shape {shape}, but "
+            f"returned the shape {values.shape}."
+        )
+    if not np.isfinite(values).all():
+        raise FcsValueError("It returned missing or infinite values.")
+    return values
+
+
+class UserCode:
+    """Passive columns, formula terms, conditions and `post`, for one batch of chains."""
+
+    def __init__(self, plan: Plan, chains: Chains) -> None:
+        self._plan, self._chains = plan, chains
+
+    def _current(
+        self, slots: Iterable[int], chain: Any, rows: np.ndarray | None = None
+    ) -> dict[Hashable, Any]:
+        columns = self._plan.columns
+        return {
+            columns[slot].label: columns[slot].natural(self._chains.current(slot, chain, rows))
+            for slot in slots
+        }
+
+    def admitted(self, step: Step, chain: Any) -> np.ndarray:
+        """The mask of rows that a step's gate admits in one chain."""
+        if step.gate is None:
+            return np.ones(len(self._plan.data), dtype=bool)
+        with blaming(f"only_if for column {step.regression.column.label!r}"):
+            return step.gate.holds(self._current(step.gate.condition.sources, chain))
+
+    def derive(self, step: Derivation, rows: np.ndarray, strict: bool) -> Any:
+        """Return (chains, rows) values for each of a derivation's fields."""
+        rule, column, everyone = step.rule, step.column, self._chains.everyone
+        values = np.empty((len(step.slots), len(everyone), len(rows)))
+        with blaming(step.title):
+            for chain in everyone:
+                table = self._current(rule.sources, chain, rows if rule.rowwise else None)
+                computed = rule.evaluate(table)
+                computed = computed if column is None else column.encode(computed)
+                values[:, chain] = computed if rule.rowwise else computed[..., rows]
+            undefined = ~np.isfinite(values)
+            if strict and undefined.any():
+                row = self._plan.data.index[rows[undefined.any(axis=(0, 1))]].tolist()[0]
+                raise FcsValueError(
+                    f"It is not finite in row {row!r}. Keep the columns that it uses in range, "
+                    "with bounds or with 'pmm'."
+                )
+        if not strict:
+            # Random starts may fall outside the domain that imputed values will respect.
+            values = np.where(undefined, self._chains.table.centres[step.slots, None, None], values)
+        if column is None:
+            return values
+        return [self.finish(step, step.slots[0], everyone, rows, values[0], exactly=strict)]
+
+    def finish(
+        self,
+        step: Step | Derivation,
+        slot: int,
+        members: np.ndarray,
+        rows: np.ndarray,
+        values: np.ndarray,
+        *,
+        exactly: bool = False,
+    ) -> np.ndarray:
+        """Apply a column's `post`, if the step has one, and round to the column's type."""
+        column, post = self._plan.columns[slot], step.posts.get(slot)
+        if post is None or column.n_levels:
+            with blaming(step.title):
+                values = column.conform(values, exactly=exactly)
+        if post is None:
+            return values
+        index, edited = self._plan.data.index[rows], []
+        with blaming(f"post for column {column.label!r}"):
+            for chain, numbers in zip(members, values, strict=True):
+                given = pd.Series(column.natural(numbers), index, name=column.label, copy=True)
+                returned = post(given, functools.partial(self._frame, slot, chain, rows, given))
+                edited.append(column.encode(in_row_order(returned, index)))
+            return column.conform(checked(edited, values.shape), exactly=exactly)
+
+    def _frame(self, slot: int, chain: Any, rows: np.ndarray, values: pd.Series) -> pd.DataFrame:
+        """Some rows of one chain's table, with the new `values` in `slot`."""
+        frame, fields = self._plan.data.take(rows), self._plan.fields
+        slots = [at for at in range(frame.shape[1]) if at in fields and len(fields[at].rows)]
+        for at, current in zip(slots, self._current(slots, chain, rows).values(), strict=True):
+            frame.isetitem(at, values.array.copy() if at == slot else current)
+        return frame

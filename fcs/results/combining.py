@@ -1,0 +1,274 @@
+"""Joining imputed data by columns, rows or chains, and keeping some of its rows."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.columns import check_frame
+from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
+from fcs.errors import FcsValueError, listed, warn
+from fcs.expressions import parse_expression
+from fcs.plan.blocks import label_index
+from fcs.plan.choices import method_name
+from fcs.plan.labels import Labels, aligned, as_mask, items
+from fcs.plan.makers import make_where
+from fcs.plan.rows import ignored_rows, row_weights
+from fcs.plan.settings import Settings
+from fcs.results import outlines
+from fcs.results.imputing import check_mids
+from fcs.results.mids import Mids
+from fcs.results.record import Imputed, Record
+
+
+def _unimputed(frame: pd.DataFrame, like: Record) -> Record:
+    """The record of plain data that is joined to `like`."""
+    outline = outlines.idle(list(check_frame(frame).columns))
+    return Record(frame, Settings(where="none"), outline, like.seed, like.memory)
+
+
+def _check_same_m(first: Record, second: Record, taker: str) -> None:
+    if first.m != second.m:
+        raise FcsValueError(f"{taker} needs equal m, but got {first.m} and {second.m} imputations.")
+
+
+def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
+    """Add columns: frames, Series, `named` arrays, or another result of `mice` on the same rows.
+
+    Rows are matched by index. Plain columns are not imputed and predict nothing, and a label that
+    is taken gains a suffix such as ".1".
+    """
+    record = check_mids(x, "cbind")._record
+    index = record.data.index
+    for other in (*others, *(_named_column(*pair, index) for pair in named.items())):
+        if isinstance(other, Mids):
+            _check_same_m(record, other._record, "cbind")
+            if not other._record.data.index.equals(index):
+                raise FcsValueError("cbind needs two results with the same rows, in one order.")
+            record = _with_columns(record, other._record)
+        else:
+            frame = private_copy(pd.DataFrame(aligned(other, index, "cbind's columns")))
+            record = _with_columns(record, _unimputed(frame.set_axis(index), record))
+    return Mids(record)
+
+
+def _named_column(name: str, values: Any, index: pd.Index) -> pd.Series:
+    if isinstance(values, pd.Series):
+        return values.rename(name)
+    if np.ndim(values):
+        aligned(values, index, name)
+    return pd.Series(values, index, name=name)
+
+
+def _with_columns(left: Record, right: Record) -> Record:
+    renamed: dict[Hashable, Hashable] = {}
+    for label in right.data.columns:
+        renamed[label] = outlines.distinct(label, {*left.data.columns, *renamed.values()})
+    columns = label_index([*left.data.columns, *renamed.values()])
+
+    def both(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+        arrays = [array_of(series) for part in (first, second) for _, series in part.items()]
+        return frame_of(arrays, left.data.index, columns)
+
+    def merged(name: str) -> dict[Hashable, Any]:
+        return {**getattr(left, name), **{renamed[k]: v for k, v in getattr(right, name).items()}}
+
+    outline = outlines.side_by_side(left.outline, right.outline, renamed)
+    ours, theirs = left.settings, right.settings
+    changes: dict[str, Any] = {
+        name: dict(items(getattr(ours, name), name) + items(getattr(theirs, name), name))
+        for name in ("blots", "post", "only_if", "bounds")
+    }
+    if ours.where is not None or (theirs.where is not None and right.imputed):
+        changes["where"] = both(*(make_where(r.data, r.settings.where) for r in (left, right)))
+    closed = left.closed or right.closed
+    if right.imputed and (
+        any(k != v for k, v in renamed.items()) or _run_wide(left) != _run_wide(right)
+    ):
+        closed = "cbind joined runs that share a name, or differ in ignore, by, weights or options"
+    return dataclasses.replace(
+        left,
+        data=both(left.data, right.data),
+        settings=outlines.settings_for(outline, columns, dataclasses.replace(ours, **changes)),
+        outline=outline,
+        imputed=merged("imputed"),
+        hidden=merged("hidden"),
+        moments=merged("moments"),
+        iteration=max(left.iteration, right.iteration),
+        events=(*left.events, *right.events),
+        closed=closed,
+    )
+
+
+def _run_wide(record: Record) -> list[Any]:
+    """The settings that hold for every column, in a form that can be compared."""
+    by_row = _row_settings(record)
+    weights = None if by_row["weights"] is None else by_row["weights"].tobytes()
+    return [by_row["ignore"].tobytes(), weights, record.settings.by, repr(record.settings.options)]
+
+
+def _row_settings(record: Record) -> dict[str, Any]:
+    """The settings that have an entry for each row, as arrays; `where` only if it is given."""
+    data, settings = record.data, record.settings
+    return {
+        "ignore": ignored_rows(data, settings.ignore),
+        "weights": row_weights(data, Labels(data), settings.weights),
+        "where": None if settings.where is None else make_where(data, settings.where).to_numpy(),
+    }
+
+
+def rbind(x: Mids, *others: Mids | pd.DataFrame) -> Mids:
+    """Add rows: another result of `mice`, or a frame, whose gaps then stay.
+
+    Columns are matched by label, and the models of `x` are kept.
+    """
+    return Mids(functools.reduce(_with_rows, others, check_mids(x, "rbind")._record))
+
+
+def _with_rows(top: Record, other: Mids | pd.DataFrame) -> Record:
+    bottom = other._record if isinstance(other, Mids) else _unimputed(other, top)
+    _check_same_m(top, bottom, "rbind")
+    columns = top.data.columns
+    if odd := set(columns) ^ set(bottom.data.columns):
+        raise FcsValueError(f"rbind needs the same columns, but only one side has {listed(odd)}.")
+    index = top.data.index.append(bottom.data.index)
+    if all(r.data.index.equals(pd.RangeIndex(len(r.data))) for r in (top, bottom)):
+        index = pd.RangeIndex(len(index))
+    arrays = [array_of(stacked([top.data[label], bottom.data[label]])) for label in columns]
+    data = frame_of(arrays, index, columns)
+    imputed, moments = {}, {}
+    for label in (label for label in columns if label in top.imputed or label in bottom.imputed):
+        parts = [
+            (r, start) for r, start in ((top, 0), (bottom, len(top.data))) if label in r.imputed
+        ]
+        rows = np.concatenate([r.imputed[label].rows + start for r, start in parts])
+        held = zip(*(r.imputed[label].values for r, _ in parts), strict=True)
+        dtype = data[label].dtype
+        imputed[label] = Imputed(rows, [concatenated([_as(a, dtype) for a in own]) for own in held])
+        if all(r.iteration == top.iteration for r, _ in parts):
+            traces = [r.moments_of(label, top.iteration) for r, _ in parts]
+            moments[label] = np.average(traces, 0, [len(r.imputed[label].rows) for r, _ in parts])
+    if bottom.imputed and bottom.iteration != top.iteration:
+        warn("rbind drops the chain means and variances, because the runs differ in length.")
+        moments = {}
+    ours, theirs = _row_settings(top), _row_settings(bottom)
+    changes: dict[str, Any] = {"ignore": np.concatenate([ours["ignore"], theirs["ignore"]])}
+    if ours["where"] is not None or theirs["where"] is not None:
+        masks = [make_where(r.data, r.settings.where)[columns].to_numpy() for r in (top, bottom)]
+        changes["where"] = np.concatenate(masks)
+    closed = top.closed or bottom.closed
+    if ours["weights"] is not None and top.settings.weights not in Labels(data):
+        if theirs["weights"] is None:
+            closed = "rbind added rows without weights"
+        else:
+            changes["weights"] = np.concatenate([ours["weights"], theirs["weights"]])
+    return _on_other_rows(top, data, changes, imputed=imputed, moments=moments, closed=closed)
+
+
+def _as(array: Any, dtype: Any) -> Any:
+    return array if array.dtype == dtype else array_of(pd.Series(array).astype(dtype))
+
+
+def _on_other_rows(
+    record: Record, data: pd.DataFrame, settings: Mapping[str, Any], **changes: Any
+) -> Record:
+    """What methods remember, and what was imputed only internally, belongs to the old rows."""
+    return dataclasses.replace(
+        record,
+        data=data,
+        settings=dataclasses.replace(record.settings, **settings),
+        memory=[{} for _ in record.memory],
+        hidden={},
+        **changes,
+    )
+
+
+def filter(data: Mids, condition: Any) -> Mids:
+    """Keep the rows where `condition` holds in the original, incomplete data.
+
+    `condition` is an R expression, a function of the frame, or a mask. Chain statistics are
+    dropped.
+    """
+    record = check_mids(data, "filter")._record
+    frame = record.data
+    if isinstance(condition, str):
+        condition = parse_expression(condition, frame.columns).evaluate(frame)
+    elif callable(condition):
+        condition = condition(private_copy(frame))
+    verdicts = np.asarray(aligned(condition, frame.index, "filter's condition"))
+    unknown = pd.isna(verdicts)
+    keep = as_mask(np.where(unknown, False, verdicts), "filter's condition")
+    if keep.ndim != 1 or not keep.any():
+        raise FcsValueError("filter's condition must hold in at least one row.")
+    if unknown.any():
+        warn(
+            f"filter drops {unknown.sum()} rows whose condition rests on a missing value. To "
+            "select on imputed values, give the analysis a subset instead."
+        )
+    position = keep.cumsum() - 1
+    kept = {label: cells.within(keep[cells.rows]) for label, cells in record.imputed.items()}
+    imputed = {k: Imputed(position[v.rows], v.values) for k, v in kept.items() if len(v.rows)}
+    settings = {k: v[keep] for k, v in _row_settings(record).items() if v is not None}
+    if record.settings.weights in Labels(frame):
+        del settings["weights"]
+    return Mids(_on_other_rows(record, frame[keep], settings, imputed=imputed, moments={}))
+
+
+def ibind(x: Mids, *others: Mids) -> Mids:
+    """Join the imputations of runs on the same data with the same models and different seeds."""
+    records = [check_mids(one, "ibind")._record for one in (x, *others)]
+    first = records[0]
+    for other in records[1:]:
+        _check_alike(first, other)
+    for one, other in combinations(records, 2):
+        if one.seed == other.seed:
+            raise FcsValueError(
+                f"ibind got two runs with the seed {one.seed}, whose imputations repeat each "
+                "other and would understate the uncertainty. Give each run its own seed."
+            )
+
+    def joined(name: str) -> dict[Hashable, Imputed]:
+        sides = [getattr(record, name) for record in records]
+        return {
+            label: Imputed(cells.rows, [values for side in sides for values in side[label].values])
+            for label, cells in sides[0].items()
+            if all(label in side for side in sides)
+        }
+
+    iteration, events, before = max(record.iteration for record in records), [], 0
+    for record in records:
+        events += [e._replace(im=e.im + before) if e.im else e for e in record.events]
+        before += record.m
+    combined = dataclasses.replace(
+        first,
+        memory=[memory for record in records for memory in record.memory],
+        imputed=joined("imputed"),
+        hidden=joined("hidden"),
+        iteration=iteration,
+        moments={
+            label: np.concatenate([record.moments_of(label, iteration) for record in records], 2)
+            for label in first.moments
+        },
+        events=tuple(dict.fromkeys(events)),
+    )
+    return Mids(combined)
+
+
+def _check_alike(first: Record, other: Record) -> None:
+    def models(record: Record) -> list[Any]:
+        outline = record.outline
+        methods = [method_name(method) for method in outline.method.values()]
+        return [methods, outline.blocks, outline.formulas, outline.predictor_matrix.tolist()]
+
+    if not first.data.equals(other.data):
+        raise FcsValueError("ibind needs runs on the same data; use rbind or cbind for other data.")
+    same_cells = first.imputed.keys() == other.imputed.keys() and all(
+        np.array_equal(cells.rows, other.imputed[label].rows)
+        for label, cells in first.imputed.items()
+    )
+    if not same_cells or models(first) != models(other):
+        raise FcsValueError("ibind needs runs with the same methods, predictors and imputed cells.")

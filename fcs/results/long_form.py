@@ -1,0 +1,121 @@
+"""From the long form back to a `Mids`."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.columns import check_frame
+from fcs.data.frames import array_of, differs, frame_of
+from fcs.errors import FcsValueError
+from fcs.plan.labels import Labels
+from fcs.plan.makers import make_method, make_predictor_matrix, make_where
+from fcs.plan.settings import Settings
+from fcs.plan.steps import Outline
+from fcs.results.imputing import resolve_seed
+from fcs.results.mids import Mids
+from fcs.results.record import Imputed, Record
+from fcs.signatures import names_keywords
+
+
+@names_keywords
+def as_mids(
+    long: pd.DataFrame,
+    where: Any = None,
+    imp: Hashable = ".imp",
+    id: Hashable = ".id",
+    seed: int | None = None,
+) -> Mids:
+    """Turn stacked imputations, with the original as number 0, into a `Mids` with default models.
+
+    Rows may come in any order: they are aligned on the columns `imp` and `id`, or by their order
+    within an imputation if there is no ``.id``. Cells that are observed in the original must be
+    the same in every imputation, unless `where` marks them. `seed` serves further iterations.
+    """
+    labels = Labels(check_frame(long))
+    numbers = _imputation_numbers(long.iloc[:, labels.position(imp, "imp")])
+    has_ids = id in labels or id != ".id"
+    ids = long.iloc[:, labels.position(id, "id")] if has_ids else None
+    places = _places(numbers, ids)
+    index = pd.RangeIndex(places.shape[1]) if ids is None else _index_of(ids.iloc[places[0]])
+    kept = [at for at, label in enumerate(labels.names) if label not in (imp, id)]
+    arrays = [array_of(long.iloc[:, at]) for at in kept]
+    data = frame_of([a[places[0]] for a in arrays], index, long.columns[kept])
+    mask = make_where(check_frame(data), where)
+    imputed = {}
+    for array, (label, marked) in zip(arrays, mask.items(), strict=True):
+        changed = _changed(array, places, marked.to_numpy(), label, index)
+        if changed.any():
+            rows = np.flatnonzero(changed)
+            imputed[label] = Imputed(rows, [array[own[rows]] for own in places[1:]])
+    memory: list[Any] = [{} for _ in places[1:]]
+    outline = _default_outline(data, mask, list(imputed))
+    settings = Settings(where=None if where is None else mask, method=dict(outline.method))
+    return Mids(
+        Record(data, settings, outline, resolve_seed(seed), memory, imputed, is_started=True)
+    )
+
+
+def _index_of(ids: pd.Series) -> pd.Index:
+    """Tuples become the levels of a MultiIndex again."""
+    return pd.Index(ids.tolist() if ids.dtype == object else array_of(ids))
+
+
+def _imputation_numbers(series: pd.Series) -> np.ndarray:
+    """Number the imputations 0, 1, 2, ... in the order of their labels."""
+    codes, distinct = pd.factorize(series, use_na_sentinel=False)
+    numbers = pd.to_numeric(pd.Series(list(distinct)), errors="coerce").to_numpy(dtype=float)
+    if not (numbers >= 0).all() or numbers.min() != 0 or len(numbers) < 2:
+        raise FcsValueError(
+            f"Column {series.name!r} must number the imputations, with 0 for the original data. "
+            "Use complete('long', include=True)."
+        )
+    return np.unique(numbers, return_inverse=True)[1][codes]
+
+
+def _places(numbers: np.ndarray, ids: pd.Series | None) -> np.ndarray:
+    """Return the row of the long table for each (imputation, row of the original)."""
+    sizes = np.bincount(numbers)
+    if (sizes != sizes[0]).any():
+        raise FcsValueError(
+            f"Every imputation must have the {sizes[0]} rows of the original, but one has "
+            f"{sizes[sizes != sizes[0]][0]}. To keep some rows, use filter after as_mids."
+        )
+    places = np.argsort(numbers, kind="stable").reshape(len(sizes), -1)
+    if ids is None:
+        return places
+    keys = pd.factorize(ids, use_na_sentinel=False)[0][places]
+    if (keys == keys[0]).all():
+        return places
+    order = np.argsort(keys, axis=1, kind="stable")
+    keys = np.take_along_axis(keys, order, 1)
+    if (keys != keys[0]).any() or (np.diff(keys[0]) == 0).any():
+        raise FcsValueError(
+            f"Column {ids.name!r} must name the same rows, once each, in every imputation."
+        )
+    return np.take_along_axis(places, order, 1)[:, np.argsort(order[0])]
+
+
+def _changed(
+    array: Any, places: np.ndarray, marked: np.ndarray, label: Hashable, index: pd.Index
+) -> np.ndarray:
+    """Return the mask of a column's imputed cells, having checked that the others agree."""
+    original = array[places[0]]
+    changed = np.any([differs(original, array[own]) for own in places[1:]], axis=0)
+    if (changed & ~marked).any():
+        row = index[changed & ~marked].tolist()[0]
+        raise FcsValueError(
+            f"Column {label!r} differs between the original and an imputation in row {row!r}, "
+            "which is not a cell to impute. If that is meant, mark the cell in where, or derive "
+            "the column with assign."
+        )
+    return changed | (marked & ~np.asarray(pd.isna(original)))
+
+
+def _default_outline(data: pd.DataFrame, mask: pd.DataFrame, imputed: list[Hashable]) -> Outline:
+    method = dict.fromkeys(data.columns, "")
+    if imputed:
+        method.update(make_method(data[imputed], mask[imputed]).items())
+    blocks = {label: [label] for label in data.columns}
+    return Outline(blocks, method, make_predictor_matrix(data).to_numpy(), list(blocks))

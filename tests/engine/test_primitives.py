@@ -1,0 +1,143 @@
+"""The table's kernels against plain NumPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from fcs.kit import visit_arrays
+from fcs.tables import draw_kernels
+from fcs.tables.chains import Chains
+from fcs.tables.rows import Rows
+from fcs.tables.table import Field, Selection, Table
+
+LEVELS = {0: 0, 1: 4, 2: 0, 4: 2, 5: 0, 6: 3}
+SLOTS = np.array(list(LEVELS))
+KEYS = np.array([3, 2**63 + 5], dtype=np.uint64)
+
+
+def draw(rng, n_levels, size):
+    return rng.integers(n_levels, size=size) * 1.0 if n_levels else rng.normal(50, 7, size)
+
+
+def make_chains(n, m=3):
+    rng = np.random.default_rng(n)
+    fields = {}
+    for slot, n_levels in LEVELS.items():
+        values = np.where(rng.random(n) < 0.25 * (slot > 0), np.nan, draw(rng, n_levels, n))
+        fields[slot] = Field((), values, np.flatnonzero(np.isnan(values)), values, n_levels)
+    table = Table(fields, n)
+    cells = np.hstack([draw(rng, LEVELS[s], (m, len(f.rows))) for s, f in fields.items()])
+    return Chains(table, cells, SLOTS), rng
+
+
+def dense_design(chains, chain):
+    table, columns = chains.table, [np.ones(chains.table.n_rows)]
+    for slot, field in table.fields.items():
+        values = field.values.copy()
+        values[field.rows] = chains.cells[chain, table.cells_of(slot)]
+        dummies = [values == level for level in range(1, field.n_levels)]
+        columns += dummies or [(values - table.centres[slot]) / table.scales[slot]]
+    return np.column_stack(columns)
+
+
+@pytest.mark.parametrize("n", [7, 512, 1300, 20_000])
+@pytest.mark.parametrize("share", [0.2, 0.9])
+def test_scores_projections_and_products(n, share):
+    chains, rng = make_chains(n)
+    picked = np.union1d(np.flatnonzero(rng.random(n) < share), [n - 1])
+    weights = rng.random((3, len(picked)))
+    design = chains.table.design(SLOTS)
+    rows = Rows(chains, Selection(chains.table, picked, SLOTS), design, weights=weights)
+    beta, vectors = rng.normal(size=(3, rows.n_coefficients)), rng.normal(size=(3, 2, len(picked)))
+    scores, projected, products = rows.scores(beta), rows.project(vectors), rows.crossproducts()
+    for k in range(3):
+        x = dense_design(chains, k)[picked]
+        assert_allclose(rows.dense(k), x[:, 1:], atol=1e-13)
+        assert_allclose(scores[k], x @ beta[k], atol=1e-12)
+        assert_allclose(projected[k], vectors[k] @ x, atol=1e-10)
+        assert_allclose(products[k], x.T * weights[k] @ x, atol=1e-9)
+
+
+def test_running_products_follow_writes_and_subtract_rows():
+    chains, rng = make_chains(1500)
+    table = chains.table
+    left_out = table.fields[2].rows
+    rows = Rows(chains, Selection(table, left_out, SLOTS), table.design(SLOTS))
+    chains.products_without(rows)
+    for slot in [1, 2, 4, 6, 1]:
+        own = table.fields[slot].rows
+        values = draw(rng, LEVELS[slot], (3, len(own)))
+        for _ in range(2):  # A repeated write changes nothing.
+            chains.write(slot, Selection(table, own, SLOTS), values)
+    products, trusted = chains.products_without(rows)
+    assert trusted.all()
+    for k in range(3):
+        x = np.delete(dense_design(chains, k), left_out, axis=0)
+        assert_allclose(products[k], x.T @ x, atol=1e-9)
+
+
+def test_a_row_scores_alike_whether_observed_or_imputed():
+    values = np.array([[1.1, np.nan, 1.1, 7], [np.nan, 2.3, 2.3, 5]])
+    fields = {j: Field((), v, np.flatnonzero(np.isnan(v)), v) for j, v in enumerate(values)}
+    table, slots = Table(fields, 4), np.arange(2)
+    chains = Chains(table, np.tile([1.1, 2.3], (50, 1)), slots)
+    rows = Rows(chains, Selection(table, np.arange(3), slots), table.design(slots))
+    scores = rows.scores(np.random.default_rng(0).normal(size=(50, 3)))
+    assert (scores == scores[:, :1]).all()
+
+
+def test_noise_has_its_distribution_and_depends_on_the_row_alone():
+    rows = np.arange(20_000)
+    uniforms, normals = draw_kernels.uniforms(KEYS, rows), draw_kernels.normals(KEYS, rows)
+    assert stats.kstest(uniforms.ravel(), "uniform").pvalue > 0.01
+    assert stats.kstest(normals.ravel(), "norm").pvalue > 0.01
+    assert abs(np.corrcoef(normals)[0, 1]) < 0.03
+    assert abs(np.corrcoef(normals[0, 1:], normals[0, :-1])[0, 1]) < 0.03
+    assert_array_equal(draw_kernels.normals(KEYS, rows[5::7].copy()), normals[:, 5::7])
+
+
+def test_categories_invert_the_cumulative_chances():
+    rows = np.arange(500)
+    chances = np.random.default_rng(0).dirichlet([1, 1, 1, 1], (2, 500)).transpose(0, 2, 1).copy()
+    expected = (chances.cumsum(axis=1) < draw_kernels.uniforms(KEYS, rows)[:, None]).sum(axis=1)
+    assert_array_equal(draw_kernels.categories(KEYS, rows, chances), expected)
+
+
+def test_moments():
+    cells = np.random.default_rng(0).normal(1e6, 1, (2, 30))
+    counted = np.arange(30) % 4 > 0
+    means, variances = draw_kernels.moments(cells, np.array([0, 10, 10, 12, 30]), counted)
+    assert_allclose(means[:, 3], cells[:, 12:][:, counted[12:]].mean(axis=1))
+    assert_allclose(variances[:, 0], cells[:, :10][:, counted[:10]].var(axis=1, ddof=1))
+    assert np.isnan(means[:, 1]).all()
+
+
+def matched(donor_scores, scores, size, seed=0):
+    n, r = len(donor_scores), len(scores)
+    training, recipients = visit_arrays(
+        np.zeros(n), np.zeros((n, 0)), np.zeros((r, 0)), np.random.default_rng(seed)
+    )
+    pool = training.donors(donor_scores[None].copy())
+    return recipients.match(pool, scores[None].copy(), size)[0]
+
+
+@pytest.mark.parametrize("size", [1, 5, 300, 999])
+def test_matching_draws_evenly_from_the_nearest(size):
+    rng = np.random.default_rng(size)
+    donors, scores = rng.normal(size=300), rng.normal(0, 2, 4000)
+    distances = np.abs(scores[:, None] - donors)
+    chosen = distances[np.arange(4000), matched(donors, scores, size)]
+    ranks = (distances < chosen[:, None]).sum(axis=1)
+    assert ranks.max() == min(size, 300) - 1
+    assert size == 1 or stats.chisquare(np.bincount(ranks)).pvalue > 0.001
+
+
+def test_tied_donors_are_drawn_under_fresh_bootstrap_weights():
+    donors, scores = np.repeat([-1.0, 0.0, 2.0], 20), np.full(4000, 0.1)
+    shares = np.array([np.bincount(matched(donors, scores, 5, s), minlength=60) for s in range(60)])
+    shares = shares / 4000
+    assert not shares[:, :20].any()
+    assert not shares[:, 40:].any()
+    # A Dirichlet(1, ..., 1) share of 20 has this variance.
+    assert shares[:, 20:40].var() == pytest.approx(19 / (20**2 * 21), rel=0.2)
