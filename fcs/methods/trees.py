@@ -1,0 +1,182 @@
+"""Imputation from the leaves of classification and regression trees."""
+
+import math
+from abc import abstractmethod
+from dataclasses import dataclass
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fcs.kit import (
+    FcsValueError,
+    Method,
+    Model,
+    Recipients,
+    Training,
+    check_count,
+    hookimpl,
+    suggestion,
+)
+from fcs.methods.tree_predictors import variables
+
+if TYPE_CHECKING:
+    from fcs.methods.tree_growing import Grower, Tree
+
+_RF_PACKAGES = ("ranger", "randomForest", "literanger")
+_NEAREST_DONORS = 5
+_AMPLE_ROWS = 2000
+
+
+@dataclass(frozen=True)
+class TreeMethod(Method):
+    """Copy a donor from the recipient's leaf in a random tree (Doove et al. 2014).
+
+    Each chain draws Bayesian bootstrap weights at each visit, which govern both its trees and the
+    choice of donors. That is the draw of parameters, which mice does not make.
+    """
+
+    abilities = frozenset({"proper", "weights", "bounds", "new rows"})
+    copies = True
+
+    @abstractmethod
+    def _trees(self, grower: "Grower", weights: np.ndarray, is_numeric: bool) -> list["Tree"]:
+        """Grow one chain's trees, given the (rows,) `weights` of its bootstrap."""
+
+    def fit(self, training: Training) -> Model:
+        from fcs.methods.tree_growing import Grower
+
+        weights = training.bootstrapped().weights
+        assert weights is not None
+        chances = _chances(training.sampling_weights)
+
+        def forest(chain: int) -> Model:
+            grower = Grower(training, chain)
+            own = (
+                weights[chain] if chances is None else _thinned(weights[chain], chances, grower.rng)
+            )
+            trees = self._trees(grower, own, not training.column.n_levels)
+            return {"orders": grower.orders, "trees": trees}
+
+        forests = list(training.chains.spread(forest, range(training.n_chains)))
+        model: Model = {"forests": forests, "values": training.y}
+        if training.is_bounded:
+            model["pool"] = training.donors(np.tile(training.y, (training.n_chains, 1)))
+        return model
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        from fcs.methods.tree_draw_kernels import draw
+
+        noise, limits = recipients.uniform_noise(), recipients.limits
+        drawn = np.empty(noise.shape)
+        for chain, forest in enumerate(model["forests"]):
+            uniforms, choices = np.modf(noise[chain] * len(forest["trees"]))
+            x, own_limits = variables(recipients, chain, forest["orders"]), limits[:, chain].copy()
+            for number, (splits, thresholds, donors, cumulative) in enumerate(forest["trees"]):
+                tree = splits, thresholds, donors, cumulative, model["values"]
+                takers = np.flatnonzero(choices == number)
+                draw(*tree, x, own_limits, uniforms, takers, recipients.rngs[chain], drawn[chain])
+        outside = (drawn < limits[0]) | (drawn > limits[1])
+        if outside.any():
+            nearest = recipients.match(model["pool"], drawn.copy(), _NEAREST_DONORS)
+            drawn[outside] = model["values"][nearest[outside]]
+        return drawn
+
+
+@dataclass(frozen=True)
+class Cart(TreeMethod):
+    """One tree (Breiman et al. 1984) on all predictors, by squared error or Gini's index.
+
+    A leaf weighs at least `minbucket` rows, and a node that is split three times that. Branches
+    that gain less than the share `cp` of the root's impurity for each split are pruned. For
+    categories that impurity is Gini's too, so a split may change chances without changing the mode.
+    """
+
+    minbucket: int = 5
+    cp: float = 1e-4
+
+    def __post_init__(self) -> None:
+        check_count("minbucket", self.minbucket)
+        _check_share("cp", self.cp)
+
+    def _trees(self, grower: "Grower", weights: np.ndarray, is_numeric: bool) -> list["Tree"]:
+        return [
+            grower.tree(weights, grower.n_variables, self.minbucket, 3 * self.minbucket, self.cp)
+        ]
+
+
+@dataclass(frozen=True)
+class Rf(TreeMethod):
+    """A random forest (Breiman 2001) of `ntree` trees, each on a sample of the chain's bootstrap.
+
+    A sample has `sample_fraction` of the rows: by default all, but from 2,000 rows on a share that
+    falls to a quarter. Nodes of at most `nodesize` rows (5 for numbers, 1 for categories) are not
+    split, and a leaf has more than half that. A node tries `mtry` random predictors. By default it
+    tries the strongest few and as many random ones, since the random √p of mice so often miss a
+    strong predictor that its coefficient is biased towards zero.
+    """
+
+    ntree: int = 10
+    mtry: int | None = None
+    nodesize: int | None = None
+    sample_fraction: float | None = None
+    rf_package: str | None = None
+
+    def __post_init__(self) -> None:
+        check_count("ntree", self.ntree)
+        for name in ("mtry", "nodesize"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        if self.sample_fraction is not None:
+            _check_share("sample_fraction", self.sample_fraction)
+            if not self.sample_fraction:
+                raise FcsValueError("sample_fraction must be above 0.")
+        if self.rf_package not in (None, *_RF_PACKAGES):
+            hint = suggestion(self.rf_package, _RF_PACKAGES)
+            raise FcsValueError(f"rf_package cannot be {self.rf_package!r}. {hint}")
+
+    def fit(self, training: Training) -> Model:
+        if self.rf_package:
+            for chain in range(training.n_chains):
+                training.log(chain, "rf_package has no effect: fcs grows its own trees")
+        return super().fit(training)
+
+    def _trees(self, grower: "Grower", weights: np.ndarray, is_numeric: bool) -> list["Tree"]:
+        share = self.sample_fraction or min(max(_AMPLE_ROWS / weights.sum(), 0.25), 1.0)
+        # The heaviest row is certain, so that no sample is empty.
+        expected = weights * max(float(share), 1 / weights.max())
+
+        def sample() -> np.ndarray:
+            return np.floor(expected + grower.rng.random(len(expected)))
+
+        few = max(math.ceil(math.sqrt(grower.n_variables) / 2), 3)
+        if not self.mtry and 2 * few < grower.n_variables:
+            grower.favour(few, sample())
+        size = self.nodesize or (5 if is_numeric else 1)
+        rules = min(self.mtry or 2 * few, grower.n_variables), size // 2 + 1, size + 1
+        return [grower.tree(sample(), *rules) for _ in range(self.ntree)]
+
+
+def _chances(sampling_weights: np.ndarray | None) -> np.ndarray | None:
+    """Each row's chance to stay: in proportion to its weight, and 1 for the heaviest tenth."""
+    if sampling_weights is None:
+        return None
+    heavy = np.quantile(sampling_weights[sampling_weights > 0], 0.9)
+    return np.minimum(sampling_weights / heavy, 1.0)
+
+
+def _thinned(weights: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Drop light rows at random. Weights alone do too little: they cancel within a small leaf."""
+    stays = rng.random(len(weights)) < chances
+    kept = np.divide(weights, chances, out=np.zeros(len(weights)), where=stays)
+    return kept / kept[stays].mean()
+
+
+def _check_share(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise FcsValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
+
+
+@hookimpl
+def fcs_methods() -> dict[str, Method]:
+    return {"cart": Cart(), "rf": Rf()}
