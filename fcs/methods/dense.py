@@ -1,0 +1,87 @@
+"""The kit's regressions on one chain's own arrays, with coefficients in those arrays' units."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from fcs.kit import (
+    Multinomial,
+    Recipients,
+    Training,
+    draw_regression,
+    likelihood_parameters,
+    visit_arrays,
+)
+
+Log = Callable[[str, bool], None]
+
+LOGIT_PRIOR_SCALE = 2.5
+
+
+def log_of(visited: Training | Recipients, chain: int) -> Log:
+    """Pass the events of an inner fit on to a chain's own log."""
+    return lambda message, warn: visited.log(chain, message, warn=warn)
+
+
+def unstandardised(coefficients: np.ndarray, centres: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Turn an intercept and slopes for (x − centres)/scales into those for x."""
+    slopes = coefficients[1:] / scales
+    return np.append(coefficients[0] - slopes @ centres, slopes)
+
+
+def _in_given_units(coefficients: np.ndarray, training: Training) -> np.ndarray:
+    centres, one_above = training.in_user_units(np.array([[0.0], [1.0]]))
+    return unstandardised(coefficients, centres, one_above - centres)
+
+
+def draw_linear(
+    y: np.ndarray, x: np.ndarray, rng: np.random.Generator, **options: Any
+) -> tuple[np.ndarray, float]:
+    """Draw the intercept and slopes, and σ, as 'norm' does. `options` go to `visit_arrays`."""
+    training, _ = visit_arrays(y, x, x[:0], rng, **options)
+    drawn, sigma = draw_regression(training)
+    coefficients = training.scale * _in_given_units(drawn[0], training)
+    coefficients[0] += training.centre
+    return coefficients, training.scale * sigma[0]
+
+
+def draw_logistic(
+    events: np.ndarray, x: np.ndarray, rng: np.random.Generator, **options: Any
+) -> np.ndarray:
+    """Draw the intercept and slopes as 'logreg' does; if all `events` agree, they are certain."""
+    counts = np.bincount(events, minlength=2)
+    if not counts.all():
+        return certainty(bool(counts[1]), x.shape[1] + 1)
+    training, _ = visit_arrays(events, x, x[:0], rng, n_levels=2, **options)
+    family = Multinomial(np.arange(2), 2, training.n_coefficients)
+    scales = np.where(family.is_slope, LOGIT_PRIOR_SCALE, np.inf)
+    drawn = likelihood_parameters(training, family, family.start(counts), scales)
+    return _in_given_units(drawn[0], training)
+
+
+def certainty(event: bool, n_coefficients: int) -> np.ndarray:
+    """Finite logistic coefficients under which the event always happens, or never."""
+    return np.append(1e3 if event else -1e3, np.zeros(n_coefficients - 1))
+
+
+def draw_events(recipients: Recipients, log_odds: np.ndarray) -> np.ndarray:
+    """Draw true or false for each of (chains, rows) log odds."""
+    return recipients.uniform_noise() < expit(log_odds)
+
+
+def with_targets(training: Training, targets: np.ndarray) -> np.ndarray:
+    """Like `joint_crossproducts`, for (chains, sets, rows) `targets` in place of the column."""
+    q = training.n_coefficients
+    weighted = targets if training.weights is None else targets * training.weights[:, None]
+    mixed = training.project(weighted)
+    return np.block(
+        [
+            [training.joint_crossproducts()[:, :q, :q], mixed.transpose(0, 2, 1)],
+            [
+                mixed,
+                np.array([own @ other.T for own, other in zip(weighted, targets, strict=True)]),
+            ],
+        ]
+    )

@@ -1,0 +1,199 @@
+"""What is particular to lrd, lda, the lasso methods and the special ones."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, softmax
+
+import fcs
+from fcs.kit import least_squares, visit_arrays
+from fcs.methods.discriminant import discriminants
+from fcs.methods.lasso.paths import LinearPath, LogisticPath
+from fcs.methods.special.midastouch import draw_donors, influences
+
+R = json.loads((Path(__file__).parents[1] / "fixtures/methods_more/reference.json").read_text())
+DATA = pd.DataFrame(R["data"])
+X = DATA[["x", "z", "w"]].to_numpy()
+DESIGN = np.column_stack([np.ones(len(X)), X])
+GAPPY = DATA[["y", "x", "z"]].assign(y=DATA.y.mask(DATA.gone == 1))
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(1)
+
+
+def imputed(frame, method, m=3, **options):
+    return fcs.mice(frame, method=method, m=m, maxit=1, seed=1, print_flag=False, **options).imp
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "name"), [(LinearPath, "y", "linear"), (LogisticPath, "b", "logistic")]
+)
+def test_the_lasso_path_is_that_of_glmnet(kind, target, name):
+    path = kind(DATA[target].to_numpy(float), X, DATA.weight.to_numpy(), DATA.fold.to_numpy())
+    for penalty, deviance, coefficients in zip(*R[name].values(), strict=True):
+        # glmnet standardises anew for each fold.
+        assert path.advance(penalty) / DATA.weight.sum() == pytest.approx(deviance, rel=3e-3)
+        np.testing.assert_allclose(
+            path.estimate, coefficients, atol=1e-4 if target == "y" else 0.01
+        )
+
+
+@pytest.mark.filterwarnings("ignore:.*observed values for:fcs.FcsWarning")
+@pytest.mark.parametrize("method", ["lasso.norm", "lasso.select.norm"])
+def test_the_lasso_finds_one_predictor_among_many(method, rng):
+    frame = pd.DataFrame(rng.normal(size=(100, 120)))
+    y = frame[7] + 0.3 * rng.normal(size=100)
+    values = imputed(frame.assign(y=y.mask(frame.index < 40)), method)["y"]
+    assert values.corrwith(y).min() > 0.75
+
+
+def test_discriminants_are_those_of_mass(rng):
+    sums = (DATA.g.to_numpy() == np.arange(3)[:, None]) @ DESIGN
+    coefficients = discriminants(DESIGN.T @ DESIGN, sums, len(X) - 3, 0, rng)
+    np.testing.assert_allclose(softmax(DESIGN[:10] @ coefficients.T, axis=1), R["lda"], atol=1e-6)
+
+
+def test_lda_with_unused_and_rare_levels_and_a_separating_predictor(rng):
+    side = rng.integers(2, size=200)
+    y = pd.Categorical(np.where(side, "b", "a"), ["never", "b", "a", "once"])
+    y[:80], y[100] = np.nan, "once"
+    values = imputed(pd.DataFrame({"y": y, "side": side == 1}), "lda", m=10)["y"].to_numpy()
+    assert set(values.ravel()) == {"a", "b", "once"}
+    assert ((values == "b") == side[:80, None]).mean() > 0.95
+
+
+def test_lrd_extrapolates_with_the_local_spread(rng):
+    x = np.linspace(0, 10, 2000)
+    y = 2 * x + rng.normal(size=2000) * np.where(x < 3, 0.1, 1)
+    gone = (x > 7) | (np.arange(2000) % 5 == 0)
+    values = imputed(pd.DataFrame({"y": np.where(gone, np.nan, y), "x": x}), "lrd")["y"]
+    errors = values.sub(2 * x[gone], axis=0)
+    assert errors[x[gone] < 2.5].std().max() < 0.2
+    assert errors[x[gone] > 7].std().between(0.8, 1.2).all()
+    assert errors[x[gone] > 7].mean().abs().max() < 0.3
+
+
+def test_influences_are_those_of_refitting(rng):
+    training, _ = visit_arrays(DATA.y.to_numpy(), X, X[:1], rng)
+    training = training.bootstrapped()
+    fit, y, weights = least_squares(training), training.standard_y, training.weights[0]
+    x = np.column_stack([np.ones(len(y)), training.dense(0)])
+    found = fit.coefficients[0] - influences(fit, 0, x, weights, y - x @ fit.coefficients[0])
+    for row in range(5):
+        roots = np.sqrt(weights) * (np.arange(len(y)) != row)
+        np.testing.assert_allclose(found[row], np.linalg.lstsq(x * roots[:, None], y * roots)[0])
+
+
+def test_donors_are_drawn_by_weight_over_a_power_of_distance(rng):
+    contrasts, weights = rng.normal(size=(4, 700)), rng.integers(1, 4, 700).astype(float)
+    uniforms = rng.random(len(X))
+    running = (weights * abs(DESIGN @ contrasts) ** -0.8).cumsum(axis=1)
+    expected = (running < uniforms[:, None] * running[:, -1:]).sum(axis=1)
+    pool = {"contrasts": contrasts, "weights": weights, "kappa": 0.8}
+    np.testing.assert_array_equal(draw_donors(pool, DESIGN, uniforms), expected)
+
+
+def test_midastouch_holds_no_matrix_of_all_distances(rng):
+    frame = pd.DataFrame(rng.normal(size=(8000, 2)))
+    frame.loc[:3999, 0] = np.nan
+    imputed(GAPPY, "midastouch")
+    tracemalloc.start()
+    imputed(frame, "midastouch", m=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 4000 * 4000 / 2
+
+
+def test_midastouch_uses_all_tied_donors_and_scores_levels(rng):
+    group = rng.integers(2, size=2000)
+    y = np.where(np.arange(2000) < 600, np.nan, group + rng.normal(size=2000))
+    assert imputed(pd.DataFrame({"y": y, "g": group}), "midastouch")["y"].nunique().min() > 300
+    level = pd.Series(pd.cut(DATA.x, [-9, -0.5, 0.5, 9], labels=list("bac")).astype(str))
+    values = imputed(DATA[["x"]].assign(y=level.mask(level.index < 60)), "midastouch")["y"]
+    assert values.eq(level[:60], axis=0).mean().min() > 0.85
+
+
+@pytest.mark.parametrize("bend", [0.5, -0.5])
+def test_quadratic_keeps_a_convex_or_concave_parabola(bend, rng):
+    y = 1 + rng.normal(size=3000)
+    outcome = bend * (y + y**2) + rng.normal(size=3000)
+    frame = pd.DataFrame({"y": np.where(np.arange(3000) < 1500, np.nan, y), "o": outcome})
+    for values in imputed(frame, "quadratic", quad_outcome="o")["y"].to_numpy().T:
+        assert values.mean() == pytest.approx(1, abs=0.12)
+        np.testing.assert_allclose(np.polyfit(values, outcome[:1500], 2)[:2], bend, atol=0.12)
+
+
+def test_ri_warns_and_is_unbiased_where_values_are_missing_at_random(rng):
+    x = rng.normal(size=4000)
+    y, gone = x + rng.normal(size=4000), rng.random(4000) < expit(x - 1)
+    frame = pd.DataFrame({"y": np.where(gone, np.nan, y), "x": x})
+    with pytest.warns(fcs.FcsWarning, match="hardly determine"):
+        values = imputed(frame, "ri", m=8, ri_maxit=3)["y"]
+    assert values.mean().mean() == pytest.approx(y[gone].mean(), abs=0.15)
+
+
+def test_the_offset_is_exact_and_in_the_users_units():
+    frame = GAPPY.assign(x=100 + 7 * DATA.x, g=pd.Categorical.from_codes(DATA.g, list("abc")))
+    frame["s"] = pd.Categorical.from_codes(DATA.b, ["m", "f"])
+    ums = "-3 + 2*x - 0.5*gc + 4*s + 1e-1*w"
+    expected = (-3 + 2 * frame.x - 0.5 * (frame.g == "c") + 4 * DATA.b + DATA.w / 10)[
+        DATA.gone == 1
+    ]
+    plain = imputed(frame, "norm")["y"]
+    for umx in (DATA[["w"]], DATA.w[::-1], {"w": DATA.w.to_numpy()}):
+        shifted = imputed(frame, "mnar.norm", blots={"y": {"ums": ums, "umx": umx}})["y"]
+        np.testing.assert_allclose((shifted - plain).sub(expected, axis=0), 0, atol=1e-9)
+
+
+@pytest.mark.parametrize("levels", [["no", "yes"], ["yes", "no"]])
+@pytest.mark.parametrize("cut", [-1, 1])
+def test_the_logistic_offset_favours_the_second_level(levels, cut):
+    y = pd.Categorical(np.where(DATA.y > cut, "yes", "no"), levels)
+    y[:100] = np.nan
+    frame = DATA[["x"]].assign(y=y)
+    assert (imputed(frame, "mnar.logreg", ums="+20")["y"] == levels[1]).all(axis=None)
+    unshifted = imputed(frame, "mnar.logreg", ums=0)["y"] == "yes"
+    assert unshifted.mean().mean() == pytest.approx((DATA.y[:100] > cut).mean(), abs=0.12)
+
+
+def test_mpmm_copies_whole_blocks(rng):
+    block = DATA[["y"]].assign(square=DATA.y**2, g=pd.Categorical(DATA.g)).mask(DATA.gone == 1)
+    frame = block.assign(x=DATA.x.mask(rng.random(len(X)) < 0.1), z=DATA.z)
+    blocks = {"own": list(block), "x": ["x"]}
+    imp = imputed(frame, {"own": "mpmm"}, blocks=blocks, blots={"own": {"donors": 3}})
+    rows = pd.DataFrame({label: imp[label][1] for label in block})
+    assert len(rows.merge(block.dropna().drop_duplicates())) == len(rows)
+    assert imp["y"].corrwith(DATA.y).mean() > 0.25
+
+
+@pytest.mark.parametrize(
+    ("method", "options", "message"),
+    [
+        ("lrd", {"donors": 0}, "donors"),
+        ("lasso.norm", {"nfolds": 2}, "nfolds"),
+        ("ri", {"ri_maxit": 0}, "ri_maxit"),
+        ("midastouch", {"midas_kappa": -1}, "midas_kappa"),
+        ("midastouch", {"outout": "no"}, "outout"),
+        ("quadratic", {}, "needs quad_outcome"),
+        ("quadratic", {"quad_outcome": "xx"}, "Did you mean 'x'"),
+        ("mnar.norm", {}, "needs the offset ums"),
+        ("mnar.norm", {"ums": [1]}, "ums must be"),
+        ("mnar.norm", {"ums": "1 + 2*xx"}, "Did you mean 'x'"),
+        ("mnar.norm", {"ums": "mean(x)"}, "only numbers"),
+        ("mnar.norm", {"ums": "1/0"}, "not a finite number"),
+        ("mnar.norm", {"ums": "w", "umx": X}, "has names"),
+        ("mnar.norm", {"ums": "x", "umx": DATA[["x"]]}, "repeats"),
+        ("mnar.norm", {"ums": "w", "umx": DATA.w[:9]}, "9 rows"),
+        ("mnar.norm", {"ums": "w", "umx": DATA.w.rename(str).rename("w")}, "index of the data"),
+        ("mnar.norm", {"ums": "w", "umx": DATA.w * np.nan}, "complete"),
+    ],
+)
+def test_bad_options_are_refused(method, options, message):
+    with pytest.raises(fcs.FcsError, match=message):
+        imputed(GAPPY, method, **options)
