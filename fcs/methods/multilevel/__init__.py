@@ -1,0 +1,20 @@
+"""Imputation of rows that lie in clusters, and of columns that describe the clusters."""
+
+from fcs.kit import Method, hookimpl
+from fcs.methods.multilevel.cluster_level import ClusterMean, ClusterNorm, ClusterPmm
+from fcs.methods.multilevel.linear import MixedHeteroscedastic, MixedNorm, MixedPan, MixedPmm
+from fcs.methods.multilevel.logistic import MixedLogreg
+
+
+@hookimpl
+def fcs_methods() -> dict[str, Method]:
+    return {
+        "2l.norm": MixedHeteroscedastic(),
+        "2l.pan": MixedPan(),
+        "2l.lmer": MixedNorm(),
+        "2l.pmm": MixedPmm(),
+        "2l.bin": MixedLogreg(),
+        "2lonly.mean": ClusterMean(),
+        "2lonly.norm": ClusterNorm(),
+        "2lonly.pmm": ClusterPmm(),
+    }

@@ -1,0 +1,165 @@
+"""Imputation of columns that have one value in each cluster."""
+
+import functools
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from fcs.kit import FcsValueError, Method, Model, Recipients, Training, visit_arrays
+from fcs.methods.matching import Pmm
+from fcs.methods.multilevel.grouping import Grouping
+from fcs.methods.normal import Norm
+
+# Differences below this share of a column's spread are rounding error.
+_ROUNDING = 1e-9
+
+
+def _cluster_values(training: Training, grouping: Grouping) -> np.ndarray:
+    """Return each training cluster's one observed value."""
+    firsts = grouping.order[grouping.starts[:-1]]
+    values = training.y[firsts]
+    differs = np.abs(training.y - values[grouping.place]) > _ROUNDING * training.scale
+    if differs.any():
+        row = differs.argmax()
+        rows = training.selection.rows[[firsts[grouping.place[row]], row]]
+        pair = training.column.series.iloc[rows]
+        (one, other), (here, there) = pair.tolist(), pair.index.tolist()
+        raise FcsValueError(
+            f"The column must have one value in each cluster, but rows {here!r} and {there!r} of "
+            f"one cluster hold {one!r} and {other!r}. Correct the data; or use '2l.pmm' for a "
+            "column that varies within clusters, or '2lonly.mean' with average=True."
+        )
+    return values
+
+
+@dataclass(frozen=True)
+class ClusterMean(Method):
+    """The cluster's observed value; with `average`, its mean or its commonest level.
+
+    A cluster with no observed value, which mice leaves missing, gets the mean or the commonest
+    of the other clusters' values, with a warning.
+    """
+
+    abilities = frozenset({"multilevel"})
+    trial: ClassVar[dict[str, bool]] = {"per_cluster": True}
+    average: bool = False
+
+    def fit(self, training: Training) -> Model:
+        grouping, n_levels = Grouping(training), training.column.n_levels
+        if not self.average:
+            values = _cluster_values(training, grouping)
+        elif n_levels:
+            cells = grouping.place * n_levels + training.standard_y
+            counts = np.bincount(cells, minlength=len(grouping.ids) * n_levels)
+            values = counts.reshape(-1, n_levels).argmax(axis=1)
+        else:
+            values = grouping.sums(training.y[None])[0] / grouping.sizes
+        overall = np.bincount(values.astype(np.intp)).argmax() if n_levels else values.mean()
+        return {"clusters": grouping.ids, "values": values, "overall": float(overall)}
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        grouping = Grouping(recipients)
+        positions, is_known = grouping.among(model["clusters"])
+        if not is_known.all():
+            message = (
+                f"has no observed value in {np.count_nonzero(~is_known)} clusters, which all got "
+                "the same typical value. '2lonly.pmm' draws one for each"
+            )
+            recipients.log(0, message, warn=True)
+        values = np.where(is_known, model["values"][positions], model["overall"])
+        return np.tile(values[grouping.place], (recipients.n_chains, 1))
+
+
+@dataclass(frozen=True)
+class ClusterRegression(Method):
+    """A single-level method on one row for each cluster, with its predictors' means.
+
+    Unlike in mice, a partly observed cluster is no error: its gaps take its observed value. Its
+    means need its recipients too, or their noise would flatten the slopes, so `fit` only gathers
+    sums and the regression waits for `impute`.
+    """
+
+    trial: ClassVar[dict[str, bool]] = {"per_cluster": True}
+
+    @abstractmethod
+    def single_level(self) -> Method:
+        """The method that imputes the clusters."""
+
+    def fit(self, training: Training) -> Model:
+        grouping = Grouping(training)
+        return {
+            "clusters": grouping.ids,
+            "values": _cluster_values(training, grouping),
+            "sizes": grouping.sizes,
+            "sums": [grouping.sums(training.dense(k).T) for k in range(training.n_chains)],
+        }
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        grouping = Grouping(recipients)
+        positions, is_known = grouping.among(model["clusters"])
+        values = np.tile(model["values"][positions], (recipients.n_chains, 1))
+        is_gap = recipients.column.missing[recipients.selection.rows]
+        gaps = np.bincount(grouping.place, is_gap)
+        # A cluster whose observed cells are asked for, by `where`, is drawn anew.
+        is_drawn = ~is_known | (gaps < grouping.sizes)
+        shared, sizes = positions[is_known], model["sizes"].astype(float)
+        sizes[shared] += gaps[is_known]
+        for chain in range(recipients.n_chains if is_drawn.any() else 0):
+            x, sums = recipients.dense(chain).T, model["sums"][chain].copy()
+            sums[:, shared] += grouping.sums(x * is_gap)[:, is_known]
+            means = sums / sizes
+            wanted = np.where(is_known, means[:, positions], grouping.sums(x) / grouping.sizes)
+            values[chain, is_drawn] = self._draw(
+                recipients, chain, model["values"], means, wanted[:, is_drawn]
+            )
+        return values[:, grouping.place]
+
+    def _draw(
+        self, recipients: Recipients, chain: int, y: np.ndarray, x: np.ndarray, x_new: np.ndarray
+    ) -> np.ndarray:
+        # The means of a predictor that was centred within clusters are only rounding error.
+        varies = np.ptp(np.hstack([x, x_new]), axis=1) > _ROUNDING
+        known, wanted = visit_arrays(
+            y,
+            x[varies].T,
+            x_new[varies].T,
+            recipients.rngs[chain],
+            n_levels=recipients.column.n_levels,
+            names=[recipients.predictor_names[j] for j in np.flatnonzero(varies)],
+            log=functools.partial(_log, recipients, chain),
+        )
+        method = self.single_level()
+        return method.impute(method.fit(known), wanted)[0]
+
+
+def _log(recipients: Recipients, chain: int, message: str, warn: bool) -> None:
+    recipients.log(chain, f"with one row for each cluster, {message}", warn=warn)
+
+
+@dataclass(frozen=True)
+class ClusterNorm(ClusterRegression):
+    """Bayesian linear regression of the clusters' values on their predictors' means."""
+
+    kinds = ("numeric",)
+    abilities = frozenset({"proper", "multilevel"})
+
+    def single_level(self) -> Method:
+        return Norm()
+
+
+@dataclass(frozen=True)
+class ClusterPmm(ClusterRegression):
+    """Predictive mean matching between clusters; the options are those of `Pmm`."""
+
+    abilities = frozenset({"proper", "multilevel"})
+    copies = True
+    donors: int = 5
+    matchtype: int = 1
+
+    def __post_init__(self) -> None:
+        self.single_level()
+
+    def single_level(self) -> Method:
+        return Pmm(donors=self.donors, matchtype=self.matchtype)
