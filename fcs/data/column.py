@@ -4,6 +4,7 @@ import functools
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal
 
 import numpy as np
@@ -119,6 +120,20 @@ class Column:
 
 
 @dataclass(frozen=True, eq=False)
+class DecimalColumn(Column):
+    """Decimal numbers with a fixed number of `places`."""
+
+    places: int = 0
+
+    def conform(self, numbers: np.ndarray, *, exactly: bool = False) -> np.ndarray:
+        return numbers.round(self.places)
+
+    def decode(self, numbers: np.ndarray) -> Any:
+        decimals = [round(Decimal(str(number)), self.places) for number in numbers.tolist()]
+        return pd.array(decimals, dtype=self.series.dtype)
+
+
+@dataclass(frozen=True, eq=False)
 class WholeColumn(Column):
     """Integers. An `origin` other than 0 is taken off first, where a float could blur them."""
 
@@ -200,6 +215,21 @@ class TimeColumn(WholeColumn):
         times = self._times(np.where(gaps, 0.0, numbers))
         times[gaps] = pd.NaT
         return times
+
+
+@dataclass(frozen=True, eq=False)
+class DateColumn(TimeColumn):
+    """Dates without a time of day, counted in days."""
+
+    def _from_ticks(self, numbers: np.ndarray) -> Any:
+        return pd.array(self._times(numbers).date, dtype=self.series.dtype)
+
+    def _times(self, numbers: np.ndarray) -> Any:
+        return pd.array((numbers.astype(np.int64) + self.origin).view("M8[D]").astype("M8[s]"))
+
+    def _encode(self, given: Any) -> np.ndarray:
+        days = pd.Series(given).astype("M8[s]").to_numpy().astype("M8[D]")
+        return np.where(np.isnat(days), np.nan, days.view(np.int64) - self.origin)
 
 
 @dataclass(frozen=True, eq=False)

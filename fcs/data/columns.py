@@ -1,5 +1,7 @@
 """Reading a frame's columns as numbers."""
 
+import dataclasses
+import datetime
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
@@ -9,7 +11,7 @@ import pandas as pd
 from pandas.api import types
 
 from fcs.data import text
-from fcs.data.column import Column, LevelColumn, TimeColumn, WholeColumn
+from fcs.data.column import Column, DateColumn, DecimalColumn, LevelColumn, TimeColumn, WholeColumn
 from fcs.errors import FcsTypeError, FcsValueError, listed
 
 _EXACT = 2**53
@@ -65,6 +67,9 @@ def _read_floats(label: Hashable, series: pd.Series) -> Column:
             f"Column {label!r} is infinite in row {row!r}. Replace infinite values, with NaN "
             "if they should be imputed."
         )
+    if series.dtype.kind == "O" and types.infer_dtype(series.dropna().to_numpy()) == "decimal":
+        places = max(-number.as_tuple().exponent for number in series.dropna())
+        return DecimalColumn(label, series, values, places=places)
     return Column(label, series, values)
 
 
@@ -80,13 +85,16 @@ def _read_integers(label: Hashable, series: pd.Series) -> Column:
 
 
 def _read_times(label: Hashable, series: pd.Series) -> Column:
+    if all(type(value) is datetime.date for value in series.dropna()) and series.notna().any():
+        blank = DateColumn(label, series, np.empty(0), origin=1, clock="date")
+        return dataclasses.replace(blank, values=blank.encode(series))
     times = series
     if isinstance(series.dtype, pd.ArrowDtype):
-        times = series.array.__arrow_array__().to_pandas(date_as_object=False)
+        times = series.array.__arrow_array__().to_pandas()
     elif series.dtype == object:
         times = pd.Series(series.where(series.notna(), None).tolist())
         if times.dtype == object:
-            times = pd.to_datetime(times, utc=types.infer_dtype(series) == "datetime")
+            times = pd.to_datetime(times, utc=True)
     observed = times.notna().to_numpy()
     ticks = times.array.asi8
     # The midpoint keeps every difference within 64 bits.

@@ -21,6 +21,11 @@ def array_of(series: pd.Series) -> Any:
     return series.to_numpy() if is_plain else series.array
 
 
+def unwrapped(array: Any) -> Any:
+    """Take a NumPy array out of the wrapper that `pd.array` puts it in."""
+    return np.asarray(array) if type(array) is pd.arrays.NumpyExtensionArray else array
+
+
 def put(array: Any, positions: np.ndarray, values: Any) -> Any:
     """Return `array`, which the caller owns, with `values` at `positions`."""
     if isinstance(array.dtype, pd.SparseDtype):

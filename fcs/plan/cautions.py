@@ -75,7 +75,7 @@ def check_levels(draft: Draft, steps: list[Step]) -> None:
         target = step.regression.column
         observed = ~target.missing if draft.trainable is None else draft.trainable & ~target.missing
         glance = np.flatnonzero(observed[:_GLANCE])
-        gate = step.gate.condition.sources if step.gate else ()
+        gate = draft.lineage.closure(step.gate.condition.sources if step.gate else ())
         for position in sorted(categorical.intersection(step.regression.predictors.tolist())):
             column = draft.columns[position]
             if position in gate or _levels_in(column.values[glance], column.n_levels).all():

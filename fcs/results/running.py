@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fcs.data.frames import unwrapped
 from fcs.engine.sampler import Position, sample
 from fcs.errors import FcsValueError, warn
 from fcs.plan.build import build_plan
@@ -42,7 +43,7 @@ def advanced(
     for slot, cells in outcome.cells.items():
         column, rows = plan.columns[slot], plan.fields[slot].rows
         if len(rows):
-            both = Imputed(rows, [column.decode(numbers) for numbers in cells])
+            both = Imputed(rows, [unwrapped(column.decode(numbers)) for numbers in cells])
             shown = plan.requested[slot][rows] if slot in plan.requested else rows < 0
             if shown.any():
                 imputed[column.label] = both.within(shown)

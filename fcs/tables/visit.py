@@ -233,6 +233,18 @@ class Recipients(_Visited):
 
     _stream = _IMPUTE
 
+    def __init__(self, visit: Visit, selection: Selection) -> None:
+        super().__init__(visit, selection)
+        if self.is_bounded and (crossed := np.greater(*self.continuous_limits)).any():
+            raise FcsValueError(
+                f"The bounds of column {self.column.label!r} leave no value in row "
+                f"{self._first_row(crossed)!r}. Widen them, or bound the limiting column too."
+            )
+
+    def _first_row(self, marked: np.ndarray) -> Any:
+        """The index label of the first row that is marked in any chain."""
+        return self.column.series.index[self.selection.rows[marked.any(axis=0)]].tolist()[0]
+
     @functools.cached_property
     def _keys(self) -> np.ndarray:
         return draw_kernels.subkeys(self._visit.keys, _NOISE)
@@ -280,10 +292,9 @@ class Recipients(_Visited):
 
         list(self.chains.spread(match, range(self.n_chains)))
         if limits is not None and chosen.min() < 0:
-            position = self.selection.rows[(chosen < 0).any(axis=0).argmax()]
             raise FcsValueError(
                 f"No observed value of column {self.column.label!r} lies within its bounds in row "
-                f"{self.column.series.index[[position]].tolist()[0]!r}. Widen the bounds, or use "
+                f"{self._first_row(chosen < 0)!r}. Widen the bounds, or use "
                 "a method that needs no donor, such as 'norm'."
             )
         return chosen

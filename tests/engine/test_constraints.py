@@ -54,14 +54,16 @@ def test_only_if_warns_of_answers_that_contradict_it():
 
 def test_norm_fits_and_draws_from_the_truncated_model():
     rng = np.random.default_rng(1)
-    x = rng.normal(size=6000)
+    x = rng.normal(size=60_000)
     truth = pd.Series(stats.truncnorm(-x, np.inf, x).rvs(random_state=rng))
-    data = pd.DataFrame({"x": x, "y": truth.mask(rng.random(6000) < stats.norm.cdf(-x))})
+    data = pd.DataFrame({"x": x, "y": truth.mask(rng.random(60_000) < stats.norm.cdf(-x))})
     for method in ("norm", "norm.boot", "norm.nob"):
-        cells = fcs.mice(data, method=method, bounds={"y": (0, None)}, seed=1, maxit=1).imp["y"]
+        cells = fcs.mice(data, method=method, bounds={"y": (0, None)}, seed=1, maxit=1, m=3).imp[
+            "y"
+        ]
         assert cells.min(axis=None) > 0
-        assert cells.mean(axis=None) == pytest.approx(truth[cells.index].mean(), abs=0.04)
-        assert stats.ks_2samp(cells[1], truth[cells.index]).statistic < 0.05
+        assert cells.mean(axis=None) == pytest.approx(truth[cells.index].mean(), abs=0.015)
+        assert stats.ks_2samp(cells[1], truth[cells.index]).statistic < 0.02
 
 
 def test_bounded_norm_survives_data_more_skewed_than_its_model():
