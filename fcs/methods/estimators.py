@@ -17,11 +17,15 @@ from fcs.kit import (
     Recipients,
     Training,
     check_count,
+    least_squares,
+    visit_arrays,
 )
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200
 _FEW_ROWS = 10
+_ROWS_PER_SLOPE = 4
+_ROWS_PER_DONOR = 40
 _JITTER = 1e-6
 
 
@@ -31,7 +35,9 @@ def from_estimator(estimator: Any, donors: int = 5, standardise: bool = True) ->
     At each visit a clone is fitted to a random half of the observed rows, and each missing cell
     copies one of the `donors` rows of the other half that are nearest in prediction. A random half
     varies as a bootstrap sample does, so the draws carry the uncertainty of both model and donors;
-    and no donor's prediction has seen its own value, so overfitting cannot narrow them.
+    and no donor's prediction has seen its own value, so overfitting cannot narrow them. Matching on
+    a noisy prediction would weaken the relations with the predictors, so where the donors are
+    enough, it is first blended with the predictors by a linear regression among them.
 
     A regressor imputes numeric columns and a classifier categorical ones. Every `random_state` in
     the estimator is set from the run's seed. It gets an array in which categories are dummies, with
@@ -88,46 +94,23 @@ class _HeldOutMatching(Method):
         return type(self.estimator).__name__
 
     @abstractmethod
-    def _predict(self, fitted: Any, x: np.ndarray, n_levels: int) -> np.ndarray:
-        """Return (outputs, rows) predictions."""
+    def _predict(self, fitted: Any, x: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Return a prediction of each outcome: (outcomes, rows)."""
 
-    def _design(self, rows: Training | Recipients, chain: int) -> np.ndarray:
-        x = rows.dense(chain)
-        return x if self.standardise else rows.in_user_units(x)
-
-    def _scores(self, fitted: Any, x: np.ndarray, n_levels: int) -> np.ndarray:
+    def _scores(
+        self, fitted: Any, rows: Training | Recipients, x: np.ndarray, levels: np.ndarray
+    ) -> np.ndarray:
         if fitted is None:
-            return np.zeros((max(n_levels, 1), len(x)))
-        scores = self._predict(fitted, x, n_levels)
+            return np.zeros((max(len(levels) - 1, 1), len(x)))
+        scores = self._predict(fitted, x if self.standardise else rows.in_user_units(x), levels)
         if not np.isfinite(scores).all():
             raise FcsValueError("The estimator predicted missing or infinite values.")
         return scores
 
-    def _fit_halves(self, training: Training) -> tuple[list[Any], np.ndarray, np.ndarray]:
-        """Return by chain the estimator (or None), the donors' mask, and (outputs, rows) scores."""
-        n, n_levels = training.n_rows, training.column.n_levels
-        is_donor = np.zeros((training.n_chains, n), dtype=bool)
-        scores = np.zeros((training.n_chains, max(n_levels, 1), n))
-        estimators = []
-        for chain, rng in enumerate(training.rngs):
-            x = self._design(training, chain)
-            learners, held = np.split(rng.permutation(n), [n // 2])
-            try:
-                fitted = self._fit_one(training, x, learners, rng)
-                scores[chain][:, held] = self._scores(fitted, x[held], n_levels)
-            except ValueError:
-                if len(learners) >= _FEW_ROWS:
-                    raise
-                fitted = None
-                why = "has too few observed values for its estimator, so random ones were copied"
-                training.log(chain, why, warn=True)
-            is_donor[chain, held] = True
-            estimators.append(fitted)
-        return estimators, is_donor, scores
-
-    def _fit_one(
+    def _fit_half(
         self, training: Training, x: np.ndarray, rows: np.ndarray, rng: np.random.Generator
     ) -> Any:
+        """Return the estimator fitted to `rows`, or None where there is nothing to learn."""
         y = training.standard_y if self.standardise or training.column.n_levels else training.y
         if training.sampling_weights is not None and len(rows):
             weights = training.sampling_weights[rows]
@@ -135,22 +118,80 @@ class _HeldOutMatching(Method):
         if not x.shape[1] or not len(rows) or np.ptp(y[rows]) == 0:
             return None
         fitted = _seeded(self.estimator, rng)
-        fitted.fit(x[rows], y[rows])
+        fitted.fit(x[rows] if self.standardise else training.in_user_units(x[rows]), y[rows])
         return fitted
 
+    def _learn(
+        self, training: Training, outcomes: np.ndarray, levels: np.ndarray
+    ) -> tuple[Model, np.ndarray]:
+        """Return the model, and each chain's scores of the (outcomes, rows), which NaN rules out.
+
+        The fitted half donates only where no other row can, as under narrow bounds.
+        """
+        scores = np.where(np.isnan(outcomes), _NEVER, _LAST_RESORT)
+        scores = np.tile(scores, (training.n_chains, 1, 1))
+        model: Model = {"estimators": [], "blends": [], "levels": levels}
+        for chain, rng in enumerate(training.rngs):
+            x = training.dense(chain)
+            learners, held = np.split(rng.permutation(len(x)), [len(x) // 2])
+            try:
+                fitted = self._fit_half(training, x, learners, rng)
+                predictions = self._scores(fitted, training, x[held], levels)
+            except ValueError:
+                if len(learners) >= _FEW_ROWS:
+                    raise
+                fitted, predictions = None, self._scores(None, training, x[held], levels)
+                why = "has too few observed values for its estimator, which was left out"
+                training.log(chain, why, warn=True)
+            blends = []
+            for outcome, predicted, own in zip(outcomes, predictions, scores[chain], strict=True):
+                is_left = ~np.isnan(outcome[held])
+                rows = held[is_left]
+                blends.append(_blend(training, outcome, predicted[is_left], x, rows, rng))
+                own[rows] = _blended(blends[-1], predicted[is_left], x[rows])
+            model["estimators"].append(fitted)
+            model["blends"].append(blends)
+        return model, scores
+
     def _recipient_scores(self, model: Model, recipients: Recipients) -> np.ndarray:
-        n_levels = recipients.column.n_levels
-        return np.array(
-            [
-                self._scores(fitted, self._design(recipients, chain), n_levels)
-                for chain, fitted in enumerate(model["estimators"])
-            ]
-        )
+        """Return (chains, outcomes, rows)."""
+        scores = []
+        for chain, fitted in enumerate(model["estimators"]):
+            x = recipients.dense(chain)
+            predictions = self._scores(fitted, recipients, x, model["levels"])
+            pairs = zip(model["blends"][chain], predictions, strict=True)
+            scores.append([_blended(blend, predicted, x) for blend, predicted in pairs])
+        return np.array(scores)
 
     def _match(self, recipients: Recipients, pool: Model, scores: np.ndarray, n: int) -> np.ndarray:
-        """Copy from the nearest third at most of the donors, who are half of `n` rows."""
-        size = min(self.donors, max(1, n // 6))
+        """Use fewer donors where the `n` rows are few, since distant ones flatten the tails."""
+        size = min(self.donors, max(1, n // _ROWS_PER_DONOR))
         return pool["values"][recipients.match(pool, scores, size, bootstrap=False)]
+
+
+def _blend(
+    training: Training,
+    outcome: np.ndarray,
+    predicted: np.ndarray,
+    x: np.ndarray,
+    rows: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Regress the outcome in `rows` on its prediction and `x`; return their centres and slopes."""
+    width = 1 + x.shape[1]
+    if len(rows) < _ROWS_PER_SLOPE * (width + 1) or np.ptp(outcome[rows]) == 0:
+        return np.array([np.zeros(width), np.arange(width) == 0])
+    design = np.column_stack([predicted, x[rows]])
+    donors = visit_arrays(outcome[rows], design, design[:1], rng)[0]
+    if training.sampling_weights is not None:
+        donors.weights = training.sampling_weights[None, rows]
+    centres, ends = donors.in_user_units(np.array([np.zeros(width), np.ones(width)]))
+    return np.array([centres, least_squares(donors).coefficients[0, 1:] / (ends - centres)])
+
+
+def _blended(blend: np.ndarray, predicted: np.ndarray, x: np.ndarray) -> np.ndarray:
+    # Unlike a matrix product, this gives identical rows identical scores.
+    return ((np.column_stack([predicted, x]) - blend[0]) * blend[1]).sum(axis=1)
 
 
 @dataclass(frozen=True)
@@ -160,14 +201,12 @@ class Regressor(_HeldOutMatching):
     kinds = ("numeric",)
     abilities = frozenset({"proper", "weights", "bounds", "new rows"})
 
-    def _predict(self, fitted: Any, x: np.ndarray, n_levels: int) -> np.ndarray:
+    def _predict(self, fitted: Any, x: np.ndarray, levels: np.ndarray) -> np.ndarray:
         return np.asarray(fitted.predict(x), dtype=float).reshape(1, len(x))
 
     def fit(self, training: Training) -> Model:
-        estimators, is_donor, scores = self._fit_halves(training)
-        # The fitted half donates only where bounds admit no other row.
-        pool = training.donors(np.where(is_donor, scores[:, 0], _LAST_RESORT))
-        return {"estimators": estimators, "pool": pool}
+        model, scores = self._learn(training, training.standard_y[None], np.arange(0))
+        return model | {"pool": training.donors(scores[:, 0])}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         scores, pool = self._recipient_scores(model, recipients)[:, 0], model["pool"]
@@ -185,31 +224,33 @@ class Classifier(_HeldOutMatching):
     kinds = CATEGORICAL
     abilities = frozenset({"proper", "weights", "new rows"})
 
-    def _predict(self, fitted: Any, x: np.ndarray, n_levels: int) -> np.ndarray:
-        chances = np.zeros((n_levels, len(x)))
-        chances[fitted.classes_] = _chances(fitted, x).T
-        return chances
+    def _predict(self, fitted: Any, x: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        by_code = np.zeros((levels.max() + 1, len(x)))
+        by_code[fitted.classes_] = _chances(fitted, x).T
+        left = by_code[levels[::-1]].cumsum(axis=0)[::-1]
+        return (by_code[levels] / np.maximum(left, np.finfo(float).tiny))[:-1]
 
     def fit(self, training: Training) -> Model:
-        estimators, is_donor, chances = self._fit_halves(training)
         counts = training.level_counts()
-        levels = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-        scores = _in_turn(chances[:, levels], training.rngs)
-        pools = []
-        for turn in range(len(levels) - 1):
-            own = np.where(is_donor, scores[:, turn], _LAST_RESORT)
-            own[:, np.isin(training.standard_y, levels[:turn])] = _NEVER
-            pools.append(training.donors(own))
-        left = counts[levels[::-1]].cumsum()[::-1]
-        return {"estimators": estimators, "levels": levels, "pools": pools, "left": left}
+        order = np.argsort(-counts, kind="stable")
+        levels = order[: np.count_nonzero(counts)]
+        if len(levels) == 1:
+            return {"levels": levels}
+        place, turns = np.argsort(order)[training.standard_y], np.arange(len(levels) - 1)[:, None]
+        outcomes = np.where(place < turns, np.nan, place == turns)
+        model, scores = self._learn(training, outcomes, levels)
+        pools = [training.donors(own) for own in _by_turn(scores, training.rngs)]
+        return model | {"pools": pools, "left": (place >= turns).sum(axis=1)}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         levels = model["levels"]
-        scores = _in_turn(self._recipient_scores(model, recipients)[:, levels], recipients.rngs)
         drawn = np.full((recipients.n_chains, recipients.n_rows), levels[-1])
-        for turn, pool in reversed(list(enumerate(model["pools"]))):
-            given = self._match(recipients, pool, scores[:, turn].copy(), model["left"][turn])
-            drawn[given == levels[turn]] = levels[turn]
+        if len(levels) > 1:
+            scores = _by_turn(self._recipient_scores(model, recipients), recipients.rngs)
+            for turn in reversed(range(len(scores))):
+                pool, n_left = model["pools"][turn], model["left"][turn]
+                given = self._match(recipients, pool, scores[turn], n_left)
+                drawn[given == levels[turn]] = levels[turn]
         return drawn
 
 
@@ -226,11 +267,7 @@ def _chances(fitted: Any, x: np.ndarray) -> np.ndarray:
     return fitted.predict(x)[:, None] == fitted.classes_
 
 
-def _in_turn(chances: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
-    """Each level's chance given that no earlier one holds: (chains, levels, rows).
-
-    A jitter breaks ties anew at each level, so that one turn's donor says nothing of the next's.
-    """
-    left = chances[:, ::-1].cumsum(axis=1)[:, ::-1]
-    jitter = np.array([rng.random(chances.shape[1:]) for rng in rngs])
-    return chances / np.maximum(left, np.finfo(float).tiny) + _JITTER * jitter
+def _by_turn(scores: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+    """Put the turns first, and break ties anew in each, so that their donors are independent."""
+    jitter = np.array([rng.random(scores.shape[1:]) for rng in rngs])
+    return (scores + _JITTER * jitter).swapaxes(0, 1)

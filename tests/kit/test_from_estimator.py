@@ -50,7 +50,13 @@ def test_a_pipeline_recovers_an_interaction():
     assert drawn.corrwith(full["y"]).min() > 0.8
 
 
-def test_an_overfitted_estimator_keeps_the_true_slope():
+def test_a_noisy_estimator_keeps_the_true_slope():
+    full, data = table(4000, linear)
+    drawn = draws(data, DecisionTreeRegressor(), m=4).mean(axis=1)
+    assert np.polyfit(full["x"][drawn.index], drawn, 1)[0] == pytest.approx(1, abs=0.08)
+
+
+def test_an_overfitted_estimator_does_not_make_the_chains_agree():
     # A full tree reproduces its training values, so in-sample matching would copy the neighbour.
     full, data = table(4000, lambda x, z, rng: rng.standard_normal(len(x)))
     drawn = draws(data, DecisionTreeRegressor(), m=4)
@@ -103,7 +109,7 @@ def test_an_estimator_may_see_the_users_units():
     full, data = table(400, lambda x, z, rng: rng.poisson(np.exp(1 + x)).astype(float))
     with pytest.raises(fcs.FcsValueError, match=r"'PoissonRegressor' of column 'y'"):
         draws(data, PoissonRegressor())
-    drawn = draws(data, PoissonRegressor(), m=10, standardise=False)
+    drawn = draws(data, PoissonRegressor(alpha=0), m=10, standardise=False)
     true_means = np.exp(1 + full["x"][drawn.index])
     assert drawn.mean(axis=1).rank().corr(true_means.rank()) > 0.9
 

@@ -38,8 +38,11 @@ def test_it_recovers_interactions_of_every_kind_in_silence(tables, capfd):
 def test_options_reach_lightgbm(tables):
     full, data = tables
     no_splits = {"min_gain_to_split": 1e9}
-    imp = fcs.mice(data[["x", "z", "y"]], 1, "lightgbm", maxit=1, seed=1, lightgbm_params=no_splits)
-    assert imp.imp["y"].corrwith(full["y"]).max() < 0.15
+    usual, flat = (
+        fcs.mice(data[["x", "z", "y"]], 1, "lightgbm", maxit=1, seed=1, lightgbm_params=given)
+        for given in (None, no_splits)
+    )
+    assert flat.imp["y"][1].corr(full["y"]) < usual.imp["y"][1].corr(full["y"]) - 0.3
 
 
 @pytest.mark.parametrize(
