@@ -6,7 +6,7 @@ import pandas as pd
 from fcs.testing.trial import N_CLUSTERS, Trial, require
 
 # Of the variance that theory gives. Proper methods show about 1, and others about 0.
-_LEAST_UNCERTAINTY = 0.25
+_LEAST_UNCERTAINTY = 0.15
 _LEAST_NOISE = 0.4
 
 
@@ -28,7 +28,8 @@ def proper(trial: Trial) -> None:
     independent between the halves, so what they share across chains is the draw of parameters.
     """
     n, m = 60, 40
-    table = trial.table(n + 1200)
+    # Chances near 0 or 1 vary less than the linear theory below expects.
+    table = trial.table(n + 1200, strength=1.0 if trial.kind == "numeric" else 0.45)
     design = _design(trial, table)
     variance = _regress(design, trial.truth(table))[1].var(axis=1)
     drawn = trial.draws(table, n, m)

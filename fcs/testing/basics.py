@@ -12,11 +12,11 @@ import pandas as pd
 from fcs.data.column import KINDS
 from fcs.errors import FcsError
 from fcs.methods.base import Ability
-from fcs.testing.trial import Failure, Trial, require
+from fcs.testing.trial import BALLAST, Failure, Trial, require
 
 _PLAIN = (str, bytes, int, float, np.generic, type(None))
-# The engine gives a shorter table only one thread.
-_THREADED_ROWS = 9000
+# The engine gives a smaller run only one thread.
+_THREADED_SHAPE = (1500, 70)
 # A factor for the predictors, one for the target, and an offset for both.
 _UNITS = ((1e-8, 1e-8, 0.0), (-1e12, 1e12, 0.0), (1.0, 1.0, 1e9))
 
@@ -110,7 +110,8 @@ def chains(trial: Trial) -> None:
 
 
 def threads(trial: Trial) -> None:
-    table = _chained(trial, _THREADED_ROWS)
+    ballast = pd.DataFrame(np.random.default_rng(trial.seed).random(_THREADED_SHAPE))
+    table = _chained(trial, len(ballast)).join(ballast.add_prefix(BALLAST))
     require(
         np.array_equal(trial.draws(table, 50, 4), trial.draws(table, 50, 4, n_jobs=2)),
         "The imputations depend on n_jobs. Share no state between chains or threads.",
@@ -189,10 +190,11 @@ def predictors(trial: Trial) -> None:
         return
     table = trial.table(300)
     truth = trial.truth(table)[:, 150:]
-    error = np.mean((trial.draws(table, 150, 4) - truth[:, None]) ** 2) / truth.var(axis=1).mean()
-    # Random observed values score 2, and draws from the true model about 1 or less.
+    centred = truth - truth.mean(axis=1, keepdims=True)
+    slope = np.mean(trial.draws(table, 150, 4) * centred[:, None]) / np.mean(centred**2)
+    # Draws from the true model give its R², which is a half or more.
     require(
-        error < 1.5,
+        slope > 0.2,
         "Its imputations do not follow strong predictors. If that is meant, declare "
         "uses_predictors = False.",
     )

@@ -15,6 +15,8 @@ from fcs.results.mids import Mids
 Target = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 N_CLUSTERS = 10
+BALLAST = "ballast"
+"""Columns whose names start so predict z, but not the targets."""
 _NOISE = 0.6
 _CUTS = {"binary": [0.0], "unordered": [-0.5, 0.5], "ordered": [-0.5, 0.5]}
 _LEVELS = ["low", "middle", "high"]
@@ -59,12 +61,12 @@ class Trial:
     def is_multilevel(self) -> bool:
         return "multilevel" in self.method.abilities
 
-    def table(self, n: int, shift: Any = 0.0) -> pd.DataFrame:
-        """Complete rows, whose targets follow x + z/2 + `shift` and share most of their noise."""
+    def table(self, n: int, shift: Any = 0.0, strength: float = 1.0) -> pd.DataFrame:
+        """Complete rows, whose targets follow `strength` (x + z/2) + `shift`, with shared noise."""
         rng = np.random.default_rng([self.seed, n])
         x, z, noise = rng.standard_normal((3, n))
         table = pd.DataFrame({"x": x, "z": z})
-        signal = x + 0.5 * z + shift
+        signal = strength * (x + 0.5 * z) + shift
         if self.is_multilevel:
             table["cluster"] = np.arange(n) % (n if self.per_cluster else N_CLUSTERS)
             signal += 0.2 * rng.standard_normal(n)[table["cluster"]]
@@ -91,6 +93,7 @@ class Trial:
         blocks = {"y": self.targets} | ({"z": ["z"]} if "z" in data else {})
         codes = pd.DataFrame(1, list(blocks), data.columns)
         codes[data.columns.intersection(_UNUSED)] = 0
+        codes.loc["y", data.columns.str.startswith(BALLAST)] = 0
         if self.is_multilevel:
             codes.loc["y", "cluster"] = -2
         return mice(

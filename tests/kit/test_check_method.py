@@ -148,6 +148,7 @@ BROKEN = [
     ("edge counts", as_function(normal_equations), "60 predictors"),
     ("units", AbsoluteThreshold(), "times 1e-08"),
     ("predictors", altered(lambda v, r: v[:, ::-1]), "do not follow"),
+    ("predictors", altered(lambda v, r: 0 * v), "do not follow"),
     ("copies", altered(lambda v, r: v, copies=True), "never observed"),
     ("proper", declaring("proper", NormNob), "about the mean"),
     ("proper", Undrawn(), "about the mean"),
