@@ -1,12 +1,14 @@
 """A batch of chains: their imputed cells, and the cross-products of their completed tables."""
 
 import functools
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fcs.tables import panel_kernels as kernels
+from fcs.tables.panel_kernels import Panel
 from fcs.tables.rows import Rows
-from fcs.tables.table import Selection, Spread, Table
+from fcs.tables.table import Piece, Selection, Spread, Table
 
 # Subtraction loses as many digits as the sum of squares shrinks.
 _LEAST_REMAINDER = 1e-4
@@ -28,6 +30,16 @@ class Chains:
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]
         self._products: np.ndarray | None = None
+        self._taken: WeakKeyDictionary[Piece, np.ndarray] = WeakKeyDictionary()
+
+    def source(self, selection: Selection, piece: Piece) -> tuple[Panel, np.ndarray, np.ndarray]:
+        """Return the panel that holds a piece, its rows there, and the cells of the holes."""
+        if not selection.is_copied:
+            return self.table.panel, piece.rows, self.cells
+        panel, picks, hole_cell = selection.gathered(piece)
+        if piece not in self._taken:
+            self._taken[piece] = kernels.take_cells(self.cells, hole_cell)
+        return panel, picks, self._taken[piece]
 
     def refresh(self) -> None:
         """Drop the running cross-products, and with them any drift."""
@@ -77,6 +89,7 @@ class Chains:
             self._products[:, :, own] += shift.transpose(0, 2, 1)
             self._products[:, own, own] += change @ change.transpose(0, 2, 1)
         cells[:] = values
+        self._taken.clear()
 
     def _design_change(self, slot: int, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         if self.table.widths[slot] == 1:

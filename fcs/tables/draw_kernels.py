@@ -10,7 +10,8 @@ import numpy as np
 from fcs.jit import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_MAGNITUDE = 0x7FFFFFFFFFFFFFFF
+_TINY = 1e-290
+_LEAP = 12
 _TRIES = 32
 
 
@@ -73,187 +74,153 @@ def categories(keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.nd
 
 @kernel
 def pack(scores: np.ndarray, mask: int) -> None:
-    """Turn the bits of floats into integers of the same order, with their index under `mask`."""
+    """Put each score's index in its lowest bits, `mask`, so that one vector sort ranks both."""
+    bits = scores.view(np.int64)
     for i in range(len(scores)):
-        bits = scores[i]
-        ranked = -(bits & _MAGNITUDE) if bits < 0 else bits
-        scores[i] = (ranked & ~mask) | i
+        # Some processors flush the numbers next to zero, index and all.
+        score = np.float64(scores[i] if abs(scores[i]) > _TINY else _TINY)
+        bits[i] = (score.view(np.int64) & ~mask) | i
 
 
 @kernel
-def _score(packed: int, mask: int) -> float:
-    ranked = packed & ~mask
-    return math.copysign(np.int64(abs(ranked)).view(np.float64), ranked)
-
-
-@kernel
-def extent(ranked: np.ndarray, mask: int) -> tuple[float, float]:
-    """Return a range that just holds the scores from which sorted integers were packed."""
-    return _score(ranked[0], mask), _score(ranked[-1] + mask + 1, mask)
-
-
-@kernel
-def slide(
-    donors: np.ndarray, recipients: np.ndarray, mask: int, size: int, out: np.ndarray
-) -> None:
-    """Find where the `size` nearest donors of each recipient begin; both are packed and sorted.
-
-    The merge has no branch on the data, which a processor could not predict.
-    """
-    low = at = np.uint64(0)
-    last, span, one = np.uint64(len(donors) - size), np.uint64(size), np.uint64(1)
-    while at < len(recipients) and low < last:
-        reach = _score(donors[low], mask) + _score(donors[low + span], mask)
-        onward = np.uint64(reach < 2.0 * _score(recipients[at], mask))
-        out[at] = low
-        low += onward
-        at += one - onward
-    for i in range(np.int64(at), len(recipients)):
-        out[i] = low
-
-
-@kernel
-def _nearest_allowed(
-    donors: np.ndarray,
-    mask: int,
-    score: float,
-    right: int,
-    size: int,
-    values: np.ndarray,
-    weights: np.ndarray,
-    lower: float,
-    upper: float,
-    key: np.uint64,
-) -> int:
-    """Choose by weight among the `size` nearest donors within the limits; −1 if there is none."""
-    while right < len(donors) and _score(donors[right], mask) < score:
-        right += 1
-    left, found, total, choice = right - 1, 0, 0.0, -1
-    while found < size and (left >= 0 or right < len(donors)):
-        if left < 0 or (
-            right < len(donors)
-            and _score(donors[left], mask) + _score(donors[right], mask) < 2.0 * score
-        ):
-            place, right = right, right + 1
-        else:
-            place, left = left, left - 1
-        donor = donors[place] & mask
-        if lower <= values[donor] <= upper:
-            weight = weights[donor] if len(weights) else 1.0
-            total += weight
-            found += 1
-            if _uniform(key, -1 - found) * total <= weight:
-                choice = place
-    return choice
-
-
-@kernel
-def _weigh_group(
-    donors: np.ndarray,
-    mask: int,
-    place: int,
-    weights: np.ndarray,
-    key: np.uint64,
-    bootstrap: bool,
-    groups: np.ndarray,
-    running: np.ndarray,
-) -> None:
-    """Record the extent of the tied group around `place`, and its running bootstrap weights."""
-    tied = donors[place] & ~mask
-    start = stop = place
-    while start > 0 and donors[start - 1] & ~mask == tied:
-        start -= 1
-    total, stop = 0.0, start
-    while stop < len(donors) and donors[stop] & ~mask == tied:
-        donor = donors[stop] & mask
-        weight = weights[donor] if len(weights) else 1.0
-        total += -weight * math.log(_uniform(key, donor)) if bootstrap else weight
-        running[stop] = total
-        stop += 1
-    for member in range(start, stop):
-        groups[member, 0], groups[member, 1] = start, stop
-
-
-@kernel
-def _from_group(
-    donors: np.ndarray,
-    mask: int,
-    start: int,
-    stop: int,
-    running: np.ndarray,
-    values: np.ndarray,
-    lower: float,
-    upper: float,
-    key: np.uint64,
-) -> int:
-    """Choose by weight among the tied donors `start:stop` that lie within the limits."""
-    for attempt in range(1, _TRIES):
-        wanted = _uniform(key, attempt) * running[stop - 1]
-        place, count = start, stop - start
-        while count > 1:
-            half = count // 2
-            place += half * (running[place + half - 1] < wanted)
-            count -= half
-        if lower <= values[donors[place] & mask] <= upper:
-            return place
-    total, choice = 0.0, start
-    for place in range(start, stop):
-        if lower <= values[donors[place] & mask] <= upper:
-            weight = running[place] - (running[place - 1] if place > start else 0.0)
-            total += weight
-            if _uniform(key, _TRIES + place) * total <= weight:
-                choice = place
-    return choice
-
-
-@kernel
-def choose_donors(
+def pick_nearest(
     donors: np.ndarray,
     recipients: np.ndarray,
     mask: int,
     size: int,
-    windows: np.ndarray,
     rows: np.ndarray,
+    key: np.uint64,
+    places: np.ndarray,
+) -> None:
+    """Give each recipient the place of one of its `size` nearest donors; both sides are ranked."""
+    bits, key = recipients.view(np.int64), _hash(key, 0)
+    low, last, span = np.uint64(0), np.uint64(len(donors) - size), np.uint64(size)
+    for i in range(len(recipients)):
+        twice = 2.0 * recipients[i]
+        # Counting several steps at once spares a branch that no processor could predict.
+        while low + np.uint64(_LEAP) <= last:
+            steps = np.uint64(0)
+            for ahead in range(np.uint64(_LEAP)):
+                steps += np.uint64(donors[low + ahead] + donors[low + ahead + span] < twice)
+            low += steps
+            if steps < _LEAP:
+                break
+        while last - low < _LEAP and low < last and donors[low] + donors[low + span] < twice:
+            low += np.uint64(1)
+        places[np.uint64(bits[i] & mask)] = low
+    for i in range(len(places)):
+        places[i] += int(_uniform(key, rows[i]) * size)
+
+
+@kernel
+def pick_allowed(
+    donors: np.ndarray,
+    recipients: np.ndarray,
+    mask: int,
+    size: int,
+    rows: np.ndarray,
+    key: np.uint64,
+    places: np.ndarray,
     values: np.ndarray,
     weights: np.ndarray,
     limits: np.ndarray,
-    key: np.uint64,
-    bootstrap: bool,
-    out: np.ndarray,
 ) -> None:
-    """Write the index of each recipient's donor to `out`, or −1 where the limits allow none.
+    """Like `pick_nearest`, by weight and among donors within the limits; −1 if there is none.
 
-    `windows` comes from `slide`. `weights`, by donor, and `limits`, (2, recipients), may be empty.
-    A donor that ties with others stands for its whole group.
+    `weights`, by donor, and `limits`, (2, recipients), may be empty.
     """
-    groups = np.zeros((0, 2), np.int64)
-    running = np.empty(0)
-    cell_key, group_key = _hash(key, 0), _hash(key, 1)
-    lower, upper = -np.inf, np.inf
+    donor_bits, bits, key = donors.view(np.int64), recipients.view(np.int64), _hash(key, 0)
+    above, lower, upper = 0, -np.inf, np.inf
     for i in range(len(recipients)):
-        recipient = recipients[i] & mask
-        own = _hash(cell_key, rows[recipient])
+        recipient = bits[i] & mask
         if limits.size:
             lower, upper = limits[0, recipient], limits[1, recipient]
-        if limits.size or len(weights):
-            score = _score(recipients[i], mask)
-            place = _nearest_allowed(
-                donors, mask, score, windows[i], size, values, weights, lower, upper, own
-            )
-            if place < 0:
-                out[recipient] = -1
-                continue
+        while above < len(donors) and donors[above] < recipients[i]:
+            above += 1
+        left, right, found, total, own = above - 1, above, 0, 0.0, _hash(key, rows[recipient])
+        places[recipient] = -1
+        while found < size and (left >= 0 or right < len(donors)):
+            if left < 0 or (
+                right < len(donors) and donors[left] + donors[right] < 2 * recipients[i]
+            ):
+                place, right = right, right + 1
+            else:
+                place, left = left, left - 1
+            donor = donor_bits[place] & mask
+            if lower <= values[donor] <= upper:
+                weight = weights[donor] if len(weights) else 1.0
+                total += weight
+                found += 1
+                if _uniform(own, found) * total <= weight:
+                    places[recipient] = place
+
+
+@kernel
+def name_donors(bits: np.ndarray, mask: int, places: np.ndarray, out: np.ndarray) -> int:
+    """Write the index of the donor at each place, or −1 where it is tied; return the ties."""
+    n_ties, last = 0, len(bits) - 1
+    for i in range(len(places)):
+        place = places[i]
+        own = bits[np.uint64(place)]
+        before = (place > 0) & ((bits[np.uint64(max(place - 1, 0))] ^ own) & ~mask == 0)
+        after = (place < last) & ((bits[np.uint64(min(place + 1, last))] ^ own) & ~mask == 0)
+        out[i] = -1 if before | after else own & mask
+        n_ties += before | after
+    return n_ties
+
+
+@kernel
+def break_ties(
+    bits: np.ndarray,
+    mask: int,
+    bootstrap: bool,
+    out: np.ndarray,
+    rows: np.ndarray,
+    key: np.uint64,
+    places: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    limits: np.ndarray,
+) -> None:
+    """Replace each −1 in `out` by a weighted draw from the whole tied group at its place."""
+    groups, running = np.zeros((len(bits), 2), np.int32), np.empty(len(bits))
+    group_key, cell_key = _hash(key, 1), _hash(key, 2)
+    for i in range(len(places)):
+        if out[i] >= 0:
+            continue
+        if groups[places[i], 1] == 0:
+            tied, start, total = bits[places[i]] & ~mask, places[i], 0.0
+            while start > 0 and bits[start - 1] & ~mask == tied:
+                start -= 1
+            stop = start
+            while stop < len(bits) and bits[stop] & ~mask == tied:
+                weight = weights[bits[stop] & mask] if len(weights) else 1.0
+                if bootstrap:
+                    weight *= -math.log(_uniform(group_key, bits[stop] & mask))
+                total += weight
+                running[stop] = total
+                stop += 1
+            for member in range(start, stop):
+                groups[member, 0], groups[member, 1] = start, stop
+        start, stop, own = groups[places[i], 0], groups[places[i], 1], _hash(cell_key, rows[i])
+        for attempt in range(_TRIES):
+            wanted, place, count = _uniform(own, attempt) * running[stop - 1], start, stop - start
+            while count > 1:
+                half = count >> 1
+                place += half * (running[place + half - 1] < wanted)
+                count -= half
+            if not limits.size or limits[0, i] <= values[bits[place] & mask] <= limits[1, i]:
+                out[i] = bits[place] & mask
+                break
         else:
-            place = windows[i] + int(_uniform(own, 0) * size)
-        before = place > 0 and (donors[place - 1] ^ donors[place]) & ~mask == 0
-        if before or (place + 1 < len(donors) and (donors[place + 1] ^ donors[place]) & ~mask == 0):
-            if not len(running):
-                groups, running = np.zeros((len(donors), 2), np.int64), np.empty(len(donors))
-            if groups[place, 1] == 0:
-                _weigh_group(donors, mask, place, weights, group_key, bootstrap, groups, running)
-            start, stop = groups[place, 0], groups[place, 1]
-            place = _from_group(donors, mask, start, stop, running, values, lower, upper, own)
-        out[recipient] = donors[place] & mask
+            # So few of the group lie within the limits that it is quicker to go through them.
+            total = 0.0
+            for place in range(start, stop):
+                if limits[0, i] <= values[bits[place] & mask] <= limits[1, i]:
+                    weight = running[place] - (running[place - 1] if place > start else 0.0)
+                    total += weight
+                    if _uniform(own, _TRIES + place) * total <= weight:
+                        out[i] = bits[place] & mask
 
 
 @kernel

@@ -3,7 +3,7 @@
 They walk the panel in tiles of rows, load a tile once, and serve every chain from it. A chain's
 arithmetic never depends on the other chains in the call.
 
-Shared arguments: `picks` are the sorted panel rows to use; `cells` is (chains, cells) in the
+Shared arguments: `picks` are the sorted panel rows to use; `cells` is (chains, holes) in the
 user's units; `chains` says which rows of `cells` take part. Indices are unsigned where that saves
 Numba's test for a negative index in an inner loop.
 """
@@ -21,16 +21,15 @@ _SPAN = 256  # Rows of a tile that stay in cache through all its products.
 
 
 class Panel(NamedTuple):
-    """Values by slot and row. A hole is a NaN whose low 32 bits number its imputed cell.
+    """Values by slot and row, NaN in the holes.
 
-    The holes of a tile and slot are `hole_range[tile, slot]` of `hole_at` (row within the tile)
-    and `hole_cell`.
+    The holes of a slot and tile are numbers `hole_start[slot, tile]` up to that of the next tile,
+    and `hole_at` gives each one's row within its tile. A hole at `TILE` has no effect.
     """
 
     values: np.ndarray
-    hole_range: np.ndarray
+    hole_start: np.ndarray
     hole_at: np.ndarray
-    hole_cell: np.ndarray
 
 
 class Design(NamedTuple):
@@ -46,29 +45,36 @@ class Design(NamedTuple):
 
 
 @kernel
-def gather(values: np.ndarray, slots: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+def gather(
+    whole: np.ndarray, slots: np.ndarray, rows: np.ndarray, panel: Panel, hole_cell: np.ndarray
+) -> int:
+    """Copy `rows` into `panel`, and return its number of holes; the lists need a spare entry.
+
+    The low 32 bits of a NaN in `whole` number its imputed cell, and go to `hole_cell`.
+    """
+    values, hole_start, hole_at = panel
+    sources, targets = whole.view(np.int64), values.view(np.int64)
+    count = np.uint64(0)
     for slot in slots:
-        source, target = values[slot], out[slot]
-        for i in range(len(rows)):
-            target[i] = source[np.uint64(rows[i])]
+        for tile in range(hole_start.shape[1] - 1):
+            hole_start[slot, tile] = count
+            for i in range(np.uint64(tile * TILE), np.uint64(min((tile + 1) * TILE, len(rows)))):
+                targets[slot, i] = sources[slot, np.uint64(rows[i])]
+            for i in range(np.uint64(tile * TILE), np.uint64(min((tile + 1) * TILE, len(rows)))):
+                bits = targets[slot, i]
+                hole_at[count], hole_cell[count] = i & np.uint64(TILE - 1), bits
+                count += np.uint64(bits >= QUIET_NAN)
+        hole_start[slot, -1] = count
+    return int(count)
 
 
 @kernel
-def index_holes(panel: Panel, slots: np.ndarray) -> int:
-    """Fill the panel's hole lists, which need one spare entry, and return their length."""
-    values, hole_range, hole_at, hole_cell = panel
-    bits = values.view(np.int64)
-    count = np.uint64(0)
-    for tile in range(len(hole_range)):
-        for slot in slots:
-            hole_range[tile, slot, 0] = count
-            run = bits[slot, tile * TILE : (tile + 1) * TILE]
-            for i in range(len(run)):
-                hole_at[count] = i
-                hole_cell[count] = run[i]
-                count += np.uint64(run[i] >= QUIET_NAN)
-            hole_range[tile, slot, 1] = count
-    return int(count)
+def take_cells(cells: np.ndarray, hole_cell: np.ndarray) -> np.ndarray:
+    out = np.empty((len(cells), len(hole_cell)))
+    for k in range(len(cells)):
+        for h in range(len(hole_cell)):
+            out[k, h] = cells[k, hole_cell[h]]
+    return out
 
 
 @kernel
@@ -122,13 +128,12 @@ def scores(
 
     Terms are added in one order, observed or imputed, so identical rows score identically.
     """
-    values, hole_range, hole_at, hole_cell = panel
+    values, hole_start, hole_at = panel
     slots, offsets, centres, factors = design
     n_chains, n_sets, width = coefficients.shape
     sums = np.empty((n_chains, n_sets, _STRIDE))
-    column = np.empty(TILE)
-    codes = np.empty(TILE, np.uint32)
-    effects = np.zeros(width)
+    four, held = np.zeros((4, _STRIDE)), np.zeros(4, np.int64)
+    codes, effects = np.empty(_STRIDE, np.uint32), np.zeros(width)
     start = 0
     while start < len(picks):
         stop = _tile_end(picks, start)
@@ -139,33 +144,43 @@ def scores(
                 intercept = coefficients[k, s, 0]
                 for i in range(size):
                     sums[k, s, i] = intercept
+        n_held = 0
         for j in range(len(slots)):
             run = values[slots[j], tile * TILE : tile * TILE + size]
-            holes = range(hole_range[tile, slots[j], 0], hole_range[tile, slots[j], 1])
             at, n_dummies = offsets[j], offsets[j + 1] - offsets[j]
-            centre, factor = centres[j], factors[j]
-            if n_dummies > 1:
-                _load_codes(run, codes)
+            if n_dummies == 1:
+                _load(run, centres[j], factors[j], four[n_held])
+                held[n_held] = j
+                n_held += 1
             else:
-                _load(run, centre, factor, column)
-            for k in range(n_chains):
-                own = cells[chains[k]]
-                if n_dummies > 1:
-                    for h in holes:
-                        codes[hole_at[h]] = np.int32(own[hole_cell[h]])
-                for s in range(n_sets):
-                    total = sums[k, s]
-                    if n_dummies > 1:
+                _load_codes(run, codes)
+                for k in range(n_chains):
+                    chain = np.uint64(chains[k])
+                    for h in range(hole_start[slots[j], tile], hole_start[slots[j], tile + 1]):
+                        codes[hole_at[h]] = np.int32(cells[chain, h])
+                    for s in range(n_sets):
                         for level in range(n_dummies):
                             effects[level + 1] = coefficients[k, s, at + level]
                         for i in range(size):
-                            total[i] += effects[codes[i]]
-                    else:
-                        slope = coefficients[k, s, at]
-                        for i in range(size):
-                            total[i] += slope * column[i]
-                        for h in holes:
-                            total[hole_at[h]] += slope * ((own[hole_cell[h]] - centre) * factor)
+                            sums[k, s, i] += effects[codes[i]]
+            # Numeric columns are added four at a time, which saves passes over the sums.
+            if n_held < 4 and (j + 1 < len(slots) or n_held == 0):
+                continue
+            for k in range(n_chains):
+                chain = np.uint64(chains[k])
+                for r in range(n_held):
+                    slot, centre, factor = slots[held[r]], centres[held[r]], factors[held[r]]
+                    for h in range(hole_start[slot, tile], hole_start[slot, tile + 1]):
+                        four[r, hole_at[h]] = (cells[chain, h] - centre) * factor
+                for s in range(n_sets):
+                    a = coefficients[k, s, offsets[held[0]]]
+                    b = coefficients[k, s, offsets[held[1]]] * (n_held > 1)
+                    c = coefficients[k, s, offsets[held[2]]] * (n_held > 2)
+                    d = coefficients[k, s, offsets[held[3]]] * (n_held > 3)
+                    for i in range(size):
+                        pair = a * four[0, i] + b * four[1, i]
+                        sums[k, s, i] += pair + (c * four[2, i] + d * four[3, i])
+            n_held = 0
         for k in range(n_chains):
             for s in range(n_sets):
                 total, target = sums[k, s], out[k, s, first:]
@@ -184,13 +199,13 @@ def project(
     vectors: np.ndarray,
 ) -> np.ndarray:
     """Return Xᵀv for (chains, sets, picks) vectors, as (chains, sets, design columns)."""
-    values, hole_range, hole_at, hole_cell = panel
+    values, hole_start, hole_at = panel
     slots, offsets, centres, factors = design
     n_chains, n_sets, _ = vectors.shape
     out = np.zeros((n_chains, n_sets, offsets[-1]))
     spread = np.empty((n_chains, n_sets, _STRIDE))
-    column = np.empty(TILE)
-    codes = np.empty(TILE, np.uint32)
+    column = np.empty(_STRIDE)
+    codes = np.empty(_STRIDE, np.uint32)
     by_level = np.zeros(offsets[-1])
     start = 0
     while start < len(picks):
@@ -206,7 +221,7 @@ def project(
                 out[k, s, 0] += total
         for j in range(len(slots)):
             run = values[slots[j], tile * TILE : tile * TILE + size]
-            holes = range(hole_range[tile, slots[j], 0], hole_range[tile, slots[j], 1])
+            holes = range(hole_start[slots[j], tile], hole_start[slots[j], tile + 1])
             at, n_dummies = offsets[j], offsets[j + 1] - offsets[j]
             centre, factor = centres[j], factors[j]
             if n_dummies > 1:
@@ -217,10 +232,10 @@ def project(
                 own = cells[chains[k]]
                 if n_dummies > 1:
                     for h in holes:
-                        codes[hole_at[h]] = np.int32(own[hole_cell[h]])
+                        codes[hole_at[h]] = np.int32(own[h])
                 else:
                     for h in holes:
-                        column[hole_at[h]] = (own[hole_cell[h]] - centre) * factor
+                        column[hole_at[h]] = (own[h] - centre) * factor
                 for s in range(n_sets):
                     vector = spread[k, s]
                     if n_dummies > 1:
@@ -259,19 +274,19 @@ def _load_tile(panel: Panel, tile: int, design: Design, out: np.ndarray) -> None
 @kernel
 def _patch_tile(panel: Panel, tile: int, design: Design, own: np.ndarray, out: np.ndarray) -> None:
     """Overwrite the holes of a loaded tile with one chain's cells."""
-    _, hole_range, hole_at, hole_cell = panel
+    _, hole_start, hole_at = panel
     slots, offsets, centres, factors = design
     for j in range(len(slots)):
-        holes = range(hole_range[tile, slots[j], 0], hole_range[tile, slots[j], 1])
+        holes = range(hole_start[slots[j], tile], hole_start[slots[j], tile + 1])
         if offsets[j + 1] - offsets[j] == 1:
             column, centre, factor = out[offsets[j]], centres[j], factors[j]
             for h in holes:
-                column[hole_at[h]] = (own[hole_cell[h]] - centre) * factor
+                column[hole_at[h]] = (own[h] - centre) * factor
             continue
         for level in range(offsets[j + 1] - offsets[j]):
             dummy, code = out[offsets[j] + level], level + 1.0
             for h in holes:
-                dummy[hole_at[h]] = np.float64(own[hole_cell[h]] == code)
+                dummy[hole_at[h]] = np.float64(own[h] == code)
 
 
 @summing_kernel

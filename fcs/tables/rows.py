@@ -27,7 +27,8 @@ class Block:
         self._owner, self._active = owner, active
         self.rows = piece.rows
         self.span = slice(piece.first, piece.first + len(piece.rows))
-        self.source = (*owner.selection.source(piece), owner.design, owner.chains.cells)
+        panel, picks, cells = owner.chains.source(owner.selection, piece)
+        self.source = panel, picks, owner.design, cells
         self.members = owner.members[active]
 
     @property
@@ -119,6 +120,10 @@ class Rows:
     def dense(self, chain: int) -> np.ndarray:
         """One chain's design without its intercept, (rows, columns − 1), in Fortran order."""
         out = np.empty((self.n_coefficients - 1, self.n_rows))
-        own = self.chains.cells[self.members[chain]]
-        list(self.each(lambda block: kernels.dense(*block.source[:3], own, out, block.span.start)))
+
+        def write(block: Block) -> None:
+            panel, picks, design, cells = block.source
+            kernels.dense(panel, picks, design, cells[self.members[chain]], out, block.span.start)
+
+        list(self.each(write))
         return out.T

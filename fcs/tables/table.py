@@ -62,11 +62,14 @@ class Field:
 
 @dataclass(eq=False)
 class Piece:
-    """One block of a selection: its rows, where they start in it, and its own copy, if any."""
+    """One block of a selection: its rows, and where they start in it.
+
+    `copy` holds its own panel, its rows there and its holes' cells, once they have been gathered.
+    """
 
     rows: np.ndarray
     first: int
-    source: tuple[Panel, np.ndarray] | None = None
+    copy: tuple[Panel, np.ndarray, np.ndarray] | None = None
 
 
 class Selection:
@@ -76,34 +79,25 @@ class Selection:
         self.rows = rows
         self._whole, self._slots = table.panel, slots
         # Sparse rows are copied together; dense ones are cheaper to read in place.
-        self._is_copied = 2 * len(rows) <= table.n_rows
+        self.is_copied = 2 * len(rows) <= table.n_rows
         n_blocks = 1 << (max(len(rows) - 1, 0) // _BLOCK_ROWS).bit_length()
         edges = [len(rows) * block // n_blocks for block in range(n_blocks + 1)]
         self.pieces = [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
-        self.n_bytes = len(rows) * (16 + 14 * len(slots) * self._is_copied)
+        self.n_bytes = len(rows) * (16 + 14 * len(slots) * self.is_copied)
 
-    def source(self, piece: Piece) -> tuple[Panel, np.ndarray]:
-        """Return the panel that holds a piece, and the piece's rows in that panel."""
-        if not self._is_copied:
-            return self._whole, piece.rows
-        if piece.source is None:
-            values = np.empty((len(self._whole.values), len(piece.rows)))
-            kernels.gather(self._whole.values, self._slots, piece.rows, values)
-            panel = _indexed(values, self._slots, len(self._slots) * len(piece.rows))
-            piece.source = panel, np.arange(len(piece.rows))
-        return piece.source
+    def gathered(self, piece: Piece) -> tuple[Panel, np.ndarray, np.ndarray]:
+        if piece.copy is None:
+            whole, n_rows = self._whole.values, len(piece.rows)
+            capacity = len(self._slots) * n_rows + 1
+            panel, cells = _blank_panel(len(whole), n_rows, capacity), np.empty(capacity, np.uint32)
+            n_holes = kernels.gather(whole, self._slots, piece.rows, panel, cells)
+            piece.copy = panel, np.arange(n_rows), cells[:n_holes]
+        return piece.copy
 
 
-def _indexed(values: np.ndarray, slots: np.ndarray, most_holes: int) -> Panel:
-    n_tiles = -(-values.shape[1] // kernels.TILE)
-    panel = Panel(
-        values,
-        np.empty((n_tiles, len(values), 2), np.uint64),
-        np.empty(most_holes + 1, np.uint16),
-        np.empty(most_holes + 1, np.uint32),
-    )
-    kernels.index_holes(panel, slots)
-    return panel
+def _blank_panel(n_slots: int, n_rows: int, n_holes: int) -> Panel:
+    starts = np.empty((n_slots, -(-n_rows // kernels.TILE) + 1), np.uint64)
+    return Panel(np.empty((n_slots, n_rows)), starts, np.empty(n_holes, np.uint16))
 
 
 class Table:
@@ -123,20 +117,22 @@ class Table:
         self.widths[slots] = [fields[slot].width for slot in slots]
         self.is_categorical[slots] = [fields[slot].n_levels > 0 for slot in slots]
         self.centres, self.scales = np.ones((2, n_slots))
-        values = np.empty((n_slots, n_rows))
-
-        def store(slot: int) -> None:
-            field = fields[slot]
-            self.centres[slot], self.scales[slot] = field.centre_and_scale
-            values[slot] = field.values
-            holes = np.flatnonzero(field.is_hole)
-            tags = holes + (int(self.cell_starts[slot]) | kernels.QUIET_NAN)
-            values[slot].view(np.int64)[field.rows[holes]] = tags
-
-        list(spread(store, slots.tolist()))
-        self.panel = _indexed(values, slots, int(self.cell_starts[-1]))
+        self.panel = _blank_panel(n_slots, n_rows, self.cell_starts[-1])
+        list(spread(self._store, slots.tolist()))
         self._selections: dict[Hashable, Selection] = {}
         self._cached_bytes = 0
+
+    def _store(self, slot: int) -> None:
+        """Copy a field into the panel, whose holes are the imputed cells in their own order."""
+        field, (values, hole_start, hole_at) = self.fields[slot], self.panel
+        self.centres[slot], self.scales[slot] = field.centre_and_scale
+        values[slot] = field.values
+        first, holes = int(self.cell_starts[slot]), np.flatnonzero(field.is_hole)
+        values[slot].view(np.int64)[field.rows[holes]] = holes + (first | kernels.QUIET_NAN)
+        edges = np.arange(hole_start.shape[1]) * kernels.TILE
+        hole_start[slot] = first + np.searchsorted(field.rows, edges)
+        within = field.rows & (kernels.TILE - 1)
+        hole_at[self.cells_of(slot)] = np.where(field.is_hole, within, kernels.TILE)
 
     def cells_of(self, slot: int) -> slice:
         return slice(self.cell_starts[slot], self.cell_starts[slot + 1])

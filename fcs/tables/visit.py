@@ -212,20 +212,17 @@ class Training(_Visited):
         """Rank these rows by their (chains, rows) `scores`, which are overwritten, for matching."""
         mask = (1 << (self.chains.table.n_rows - 1).bit_length()) - 1
         weights = _NO_WEIGHTS if self.sampling_weights is None else self.sampling_weights
-        ranked = _bits(scores)
-        ends = np.array(list(self.chains.spread(lambda own: _rank(own, mask), ranked)))
+        ranked = np.ascontiguousarray(scores, dtype=float)
+        list(self.chains.spread(lambda own: _rank(own, mask), ranked))
+        ends = ranked[:, [0, -1]]
+        # The index blurs a score, so the range is widened to hold the true ones.
+        ends += np.abs(np.spacing(ends)) * [-mask, mask] + [-1e-280, 1e-280]
         return {"ranked": ranked, "mask": mask, "ends": ends, "values": self.y, "weights": weights}
 
 
-def _bits(scores: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(scores, dtype=float).view(np.int64)
-
-
-def _rank(bits: np.ndarray, mask: int) -> tuple[float, float]:
-    """Sort scores with their indices, and return a range that just holds them."""
-    draw_kernels.pack(bits, mask)
-    bits.sort()
-    return draw_kernels.extent(bits, mask)
+def _rank(scores: np.ndarray, mask: int) -> None:
+    draw_kernels.pack(scores, mask)
+    scores.sort()
 
 
 class Recipients(_Visited):
@@ -275,26 +272,32 @@ class Recipients(_Visited):
         and sampling weights are honoured. Donors with equal scores are one group, from which each
         recipient draws anew; with `bootstrap`, under weights that are renewed at each visit.
         """
-        mask, values, keys = donors["mask"], donors["values"], self._keys
-        size = min(size, len(values))
-        ranked = _bits(scores)
-        limits = self.limits if self.is_bounded else None
-        chosen = np.empty(ranked.shape, np.int64)
+        mask, values, weights = donors["mask"], donors["values"], donors["weights"]
+        size, rows, keys = min(size, len(values)), self.selection.rows, self._keys
+        ranked = np.ascontiguousarray(scores, dtype=float)
+        places, chosen = np.empty((2, *ranked.shape), np.int64)
+        limits = self.limits.swapaxes(0, 1).copy() if self.is_bounded else [_NO_LIMITS] * len(keys)
 
         def match(k: int) -> None:
             _rank(ranked[k], mask)
-            windows = np.empty(self.n_rows, np.int64)
-            pair = donors["ranked"][k], ranked[k], mask, size, windows
-            draw_kernels.slide(*pair)
-            own = _NO_LIMITS if limits is None else limits[:, k].copy()
-            pool = self.selection.rows, values, donors["weights"], own
-            draw_kernels.choose_donors(*pair, *pool, keys[k], bootstrap, chosen[k])
+            pair, cells = (donors["ranked"][k], ranked[k], mask, size), (rows, keys[k], places[k])
+            terms = values, weights, limits[k]
+            if self.is_bounded or len(weights):
+                draw_kernels.pick_allowed(*pair, *cells, *terms)
+                self._check_found(places[k])
+            else:
+                draw_kernels.pick_nearest(*pair, *cells)
+            bits = donors["ranked"][k].view(np.int64)
+            if draw_kernels.name_donors(bits, mask, places[k], chosen[k]):
+                draw_kernels.break_ties(bits, mask, bootstrap, chosen[k], *cells, *terms)
 
         list(self.chains.spread(match, range(self.n_chains)))
-        if limits is not None and chosen.min() < 0:
+        return chosen
+
+    def _check_found(self, places: np.ndarray) -> None:
+        if places.min() < 0:
             raise FcsValueError(
                 f"No observed value of column {self.column.label!r} lies within its bounds in row "
-                f"{self._first_row(chosen < 0)!r}. Widen the bounds, or use "
-                "a method that needs no donor, such as 'norm'."
+                f"{self._first_row(places[None] < 0)!r}. Widen the bounds, or use a method that "
+                "needs no donor, such as 'norm'."
             )
-        return chosen
