@@ -1,10 +1,11 @@
 """What a plugin builds on: the method interface, the fast primitives, fits and posterior draws.
 
-The built-in methods use nothing else.
+The built-in methods use nothing else but each other, and `fcs.methods` offers those too.
 """
 
 from fcs.data.column import CATEGORICAL, KINDS
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.expressions import Expression, parse_expression
 from fcs.hooks import hookimpl
 from fcs.jit import kernel, summing_kernel
 from fcs.methods.base import Method, Model, check_count, standardised
@@ -17,7 +18,7 @@ from fcs.models.linear import (
     with_scored_target,
 )
 from fcs.models.newton import Family
-from fcs.models.posterior import Uncertainty, likelihood_parameters
+from fcs.models.posterior import LOGIT_PRIOR_SCALE, Uncertainty, likelihood_parameters
 from fcs.models.truncated import TruncatedNormal, truncated_normal
 from fcs.tables.arrays import visit_arrays
 from fcs.tables.rows import Block
@@ -26,7 +27,9 @@ from fcs.tables.visit import Recipients, Training
 __all__ = [
     "CATEGORICAL",
     "KINDS",
+    "LOGIT_PRIOR_SCALE",
     "Block",
+    "Expression",
     "Family",
     "FcsTypeError",
     "FcsValueError",
@@ -47,6 +50,7 @@ __all__ = [
     "level_scores",
     "likelihood_parameters",
     "listed",
+    "parse_expression",
     "standardised",
     "suggestion",
     "summing_kernel",

@@ -78,6 +78,10 @@ class Column:
                 return numbers.astype(self._storage).astype(float)
         return numbers
 
+    def loses_fractions(self, numbers: np.ndarray) -> bool:
+        """Whether `conform` would round `numbers` to whole units of the user's."""
+        return False
+
     def before_rounding(self, limits: np.ndarray) -> np.ndarray:
         """Return the (lower, upper) range that `conform` rounds to within `limits`."""
         return limits
@@ -139,7 +143,7 @@ class WholeColumn(Column):
 
     def conform(self, numbers: np.ndarray, *, exactly: bool = False) -> np.ndarray:
         rounded = np.rint(numbers)
-        if exactly and not np.allclose(rounded, numbers, rtol=1e-12, atol=1e-9):
+        if exactly and self.loses_fractions(numbers):
             raise FcsValueError(
                 f"Column {self.label!r} got fractions, which its type {self.series.dtype} cannot "
                 "hold. Convert it to float."
@@ -152,6 +156,9 @@ class WholeColumn(Column):
                 "hold. Convert it to float, give it bounds, or impute it with 'pmm'."
             )
         return rounded
+
+    def loses_fractions(self, numbers: np.ndarray) -> bool:
+        return not np.allclose(np.rint(numbers), numbers, rtol=1e-12, atol=1e-9)
 
     def before_rounding(self, limits: np.ndarray) -> np.ndarray:
         return np.array([np.ceil(limits[0]) - 0.4999, np.floor(limits[1]) + 0.4999])
@@ -193,6 +200,9 @@ class TimeColumn(WholeColumn):
     """Moments or durations, counted in ticks of `clock` (a pandas dtype) from `origin`."""
 
     clock: Any = None
+
+    def loses_fractions(self, numbers: np.ndarray) -> bool:
+        return False
 
     def _from_ticks(self, numbers: np.ndarray) -> Any:
         return self._times(numbers).astype(self.series.dtype)

@@ -17,6 +17,9 @@ from fcs.tables.visit import Recipients, Training, Visit
 Memory = dict[str, dict[str, Any]]
 """What one chain's methods carry from visit to visit, by step and group."""
 
+# Under this spread, rounding to integers adds more than 1% to a column's variance.
+_COARSE = 3
+
 
 class _Part(NamedTuple):
     """A share of a step: some chains, some of the column's cells, and their training rows.
@@ -131,6 +134,11 @@ class Batch:
         with blaming(step.title):
             returned = method.impute(method.fit(training), recipients)
             values = checked(returned, (recipients.n_chains, *n_columns, recipients.n_rows))
+        if not method.copies and training.column.loses_fractions(values):
+            message = (
+                "holds integers, so its imputations are rounded. Convert it to float to keep them"
+            )
+            training.log(0, message, warn=training.scale < _COARSE)
         by_column = values.swapaxes(0, 1) if n_columns else [values]
         return [
             self._user_code.finish(step, slot, part.members, part.recipients.rows, own)

@@ -88,7 +88,6 @@ def sample(plan: Plan, start: Position, n_sweeps: int, n_threads: int, show: boo
                     cells[own], table.cell_starts, counted
                 )
                 yield
-            yield
 
         batches = [
             Batch(
@@ -101,7 +100,7 @@ def sample(plan: Plan, start: Position, n_sweeps: int, n_threads: int, show: boo
             for own in workers.batches
         ]
         jobs = list(map(sweeps, batches, workers.batches))
-        workers.drain(jobs, [len(batch.keys) for batch in batches], n_sweeps + 1)
+        workers.drain(jobs, [len(batch.keys) for batch in batches], max(n_sweeps, 1))
     events = sorted((e for batch in batches for e in batch.events), key=lambda e: (e.it, e.im))
     own_cells = {
         slot: cells[:, table.cells_of(slot)] for slot in plan.fields if slot < len(plan.columns)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from fcs.plan.steps import Plan, Step
+from fcs.tables.table import block_count
 
 # Under this many values read a step, the threads would mostly wait for the interpreter.
 _THREADED_WORK = 200_000
@@ -17,6 +18,11 @@ _CACHED_VALUES = 4_000_000
 _LONG_ROWS = 65_536
 _BATCH_BYTES = 1 << 30
 _MOST_CHAINS = 32
+_WAVE = 8
+
+# glibc returns freed memory to the system, to fault it in again at the next step, until it has
+# seen one large block freed (M_MMAP_THRESHOLD in mallopt(3)). This block is never touched.
+np.empty(31 << 20, np.uint8)
 
 
 class _Stopped(BaseException):
@@ -33,7 +39,10 @@ class Workers:
         if n_rows * (widest + 10) * m < _THREADED_WORK * 2:
             n_threads = 1
         is_long = n_rows >= _LONG_ROWS and n_rows * len(plan.fields) > _CACHED_VALUES
-        self._by_rows = n_threads > 1 and (is_long or m < n_threads)
+        # Equal batches keep the threads busy; a few unequal ones do not.
+        busy = m / -(-m // n_threads)
+        n_blocks = block_count(n_rows, widest)
+        self._by_rows = n_threads > 1 and (is_long or busy < 0.9 * min(n_threads, n_blocks))
         self._n_threads = n_threads
         width = sum(field.width for field in plan.fields.values()) + 1
         size = min(_MOST_CHAINS, _BATCH_BYTES // (24 * n_rows + 64 * width**2))
@@ -58,11 +67,32 @@ class Workers:
         """Like `map`, for the blocks or chains within one step."""
         items = list(items)
         if self._by_rows and len(items) > 1:
-            yield from self._pool.map(function, items)
+            # Waves bound the results that wait to be summed.
+            wave = _WAVE * self._n_threads
+            for first in range(0, len(items), wave):
+                yield from self._shared(function, items[first : first + wave])
             return
         for item in items:
             self.check()
             yield function(item)
+
+    def _shared(self, function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+        """The caller works too, and is woken once: waking a thread costs as much as a block."""
+        results: list[Any] = [None] * len(items)
+        turns = iter(range(len(items)))
+
+        def work() -> None:
+            for turn in turns:
+                self.check()
+                results[turn] = function(items[turn])
+
+        helpers = [self._pool.submit(work) for _ in range(min(self._n_threads, len(items)) - 1)]
+        work()
+        for helper in helpers:
+            # One that has not begun is not waited for, so a call from within a call cannot block.
+            if not helper.cancel():
+                helper.result()
+        return results
 
     def drain(self, jobs: Sequence[Iterator[Any]], costs: Sequence[int], length: int) -> None:
         """Advance each of `jobs` `length` times, always the one with most work left."""
@@ -83,7 +113,7 @@ class Workers:
                         return
                     job = max(left, key=lambda one: left[one] * costs[one])
                     turns = left.pop(job) - 1
-                next(jobs[job])
+                next(jobs[job], None)
 
         running = [self._pool.submit(work) for _ in range(self._n_threads)]
         while running:

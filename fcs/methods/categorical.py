@@ -7,6 +7,7 @@ import numpy as np
 
 from fcs.kit import (
     CATEGORICAL,
+    LOGIT_PRIOR_SCALE,
     Method,
     Model,
     Multinomial,
@@ -17,8 +18,6 @@ from fcs.kit import (
     hookimpl,
     likelihood_parameters,
 )
-
-_PRIOR_SCALE = 2.5
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ class Polyreg(Method):
             return {"levels": levels}
         family = self._family(levels, training.n_coefficients)
         start = family.start(counts[levels])
-        scales = np.where(family.is_slope, _PRIOR_SCALE, np.inf)
+        scales = np.where(family.is_slope, LOGIT_PRIOR_SCALE, np.inf)
         drawn = likelihood_parameters(training, family, start, scales, self.uncertainty)
         return {"levels": levels, "parameters": drawn}
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from fcs.kit import (
+    LOGIT_PRIOR_SCALE,
     Multinomial,
     Recipients,
     Training,
@@ -16,8 +17,6 @@ from fcs.kit import (
 )
 
 Log = Callable[[str, bool], None]
-
-LOGIT_PRIOR_SCALE = 2.5
 
 
 def log_of(visited: Training | Recipients, chain: int) -> Log:

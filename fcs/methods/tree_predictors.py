@@ -12,17 +12,12 @@ Orders = list[dict[str, np.ndarray | int]]
 _POWER_STEPS = 8
 
 
-def _column(rows: Training | Recipients, chain: int, position: int) -> np.ndarray:
-    slot = rows.design.slots[position]
-    return rows.chains.current(slot, rows.members[chain], rows.selection.rows)
-
-
 def variables(rows: Training | Recipients, chain: int, orders: Orders) -> np.ndarray:
     """Return one chain's numbers and level codes, then its level scores: (variables, rows)."""
-    n_predictors = len(rows.design.slots)
+    n_predictors = len(rows.predictor_levels)
     x = np.empty((n_predictors + len(orders), rows.n_rows))
     for position in range(n_predictors):
-        x[position] = _column(rows, chain, position)
+        x[position] = rows.predictor(position, chain)
     for scored, order in zip(x[n_predictors:], orders, strict=True):
         np.take(order["score"], x[order["position"]].astype(np.intp), out=scored)
     return x
@@ -34,11 +29,10 @@ def level_orders(training: Training, chain: int) -> Orders:
     An order that is fitted to noise would draw splits away from the real predictors.
     """
     orders: Orders = []
-    for position, slot in enumerate(training.design.slots):
-        n_levels = training.chains.table.fields[slot].n_levels
+    for position, n_levels in enumerate(training.predictor_levels):
         if n_levels <= 2:
             continue
-        codes = _column(training, chain, position).astype(np.intp)
+        codes = training.predictor(position, chain).astype(np.intp)
         counts = np.bincount(codes, minlength=n_levels)
         seen = np.flatnonzero(counts)
         effects, spread = _level_effects(training, codes, counts)

@@ -58,7 +58,7 @@ class TreeMethod(Method):
             trees = self._trees(grower, own, not training.column.n_levels)
             return {"orders": grower.orders, "trees": trees}
 
-        forests = list(training.chains.spread(forest, range(training.n_chains)))
+        forests = training.map_chains(forest)
         model: Model = {"forests": forests, "values": training.y}
         if training.is_bounded:
             model["pool"] = training.donors(np.tile(training.y, (training.n_chains, 1)))
@@ -110,7 +110,7 @@ class Rf(TreeMethod):
     """A random forest (Breiman 2001) of `ntree` trees, each on a sample of the chain's bootstrap.
 
     A sample has `sample_fraction` of the rows: by default all, but from 2,000 rows on a share that
-    falls to a quarter. Nodes of at most `nodesize` rows (5 for numbers, 1 for categories) are not
+    falls to a quarter. Nodes of at most `nodesize` rows (5 for numbers, 10 for categories) are not
     split, and a leaf has more than half that. A node tries `mtry` random predictors. By default it
     tries the strongest few and as many random ones, since the random √p of mice so often miss a
     strong predictor that its coefficient is biased towards zero.
@@ -152,7 +152,7 @@ class Rf(TreeMethod):
         few = max(math.ceil(math.sqrt(grower.n_variables) / 2), 3)
         if not self.mtry and 2 * few < grower.n_variables:
             grower.favour(few, sample())
-        size = self.nodesize or (5 if is_numeric else 1)
+        size = self.nodesize or (5 if is_numeric else 10)
         rules = min(self.mtry or 2 * few, grower.n_variables), size // 2 + 1, size + 1
         return [grower.tree(sample(), *rules) for _ in range(self.ntree)]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from fcs.models.matrix_kernels import factorise, solve_upper
+from fcs.models.matrix_kernels import factorise, factorise_into, solve_upper
 from fcs.tables.visit import Training
 
 _LEAST_DF = 3
@@ -63,22 +63,26 @@ def least_squares(training: Training, products: np.ndarray | None = None) -> Lea
     if products is None:
         products = training.joint_crossproducts()
     n, q = training.n_rows, training.n_coefficients
-    factors, pivots = factorise(products)
+    factors, pivots = np.empty(products.shape), np.empty(products.shape[:2])
+    training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), q**3 / 3)
     rank = np.count_nonzero(pivots[:, :q], axis=1)
     df = n - rank
     for k in np.flatnonzero((df < np.maximum(_LEAST_DF, rank // 5)) & (rank > 1)):
         factors[k : k + 1], pivots[k : k + 1] = factorise(_with_ridge(products[k], n)[None])
         df[k] = n - 1
-        training.log(
-            k,
-            f"has only {n} observed values for {q - 1} predictors, so their coefficients were "
-            "shrunk. Choose fewer predictors, for example with fcs.quickpred",
-            warn=True,
-        )
+        warn_of_shrinkage(training, k)
     kept = pivots[:, :q] > 0
     prior_sd = np.zeros(kept.shape) if kept.all() else _prior_sd(training, products, kept)
     effects = np.ascontiguousarray(factors[:, q, :q])
     return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1))
+
+
+def warn_of_shrinkage(training: Training, chain: int | np.integer) -> None:
+    message = (
+        f"has only {training.n_rows} observed values for {training.n_coefficients - 1} predictors, "
+        "so their coefficients were shrunk. Choose fewer predictors, for example with fcs.quickpred"
+    )
+    training.log(chain, message, warn=True)
 
 
 def draw_regression(

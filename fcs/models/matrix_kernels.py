@@ -11,16 +11,20 @@ _CONSTANT = 1e-12
 _REDUNDANT = 1e-10
 
 
-@summing_kernel
 def factorise(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Cholesky factors of (batch, n, n) positive semidefinite matrices, and their pivots.
 
     A column that earlier ones explain has pivot 0, and a 1 on the diagonal with zeros below it,
-    so that solving leaves it out. Only lower triangles are read and written.
+    so that solving leaves it out. Only lower triangles are read.
     """
+    factors, pivots = np.empty(matrices.shape), np.empty(matrices.shape[:2])
+    factorise_into(matrices, factors, pivots)
+    return factors, pivots
+
+
+@summing_kernel
+def factorise_into(matrices: np.ndarray, factors: np.ndarray, pivots: np.ndarray) -> None:
     size = matrices.shape[1]
-    factors = np.zeros(matrices.shape)
-    pivots = np.zeros(matrices.shape[:2])
     inverses = np.empty(size)
     for k in range(len(matrices)):
         given, low = matrices[k], factors[k]
@@ -50,8 +54,9 @@ def factorise(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
                     pivots[k, row], low[row, row] = left, math.sqrt(left)
                     inverses[row] = 1.0 / low[row, row]
                 else:
-                    low[row, row], inverses[row] = 1.0, 0.0
-    return factors, pivots
+                    pivots[k, row], low[row, row], inverses[row] = 0.0, 1.0, 0.0
+                for j in range(np.uint64(row + 1), np.uint64(size)):
+                    low[row, j] = 0.0
 
 
 @summing_kernel

@@ -4,10 +4,14 @@ from typing import Literal
 
 import numpy as np
 
+from fcs.models.linear import warn_of_shrinkage
 from fcs.models.newton import Cauchy, Family, draw_posterior, maximise
 from fcs.tables.visit import Training
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
+
+LOGIT_PRIOR_SCALE = 2.5
+"""The scale of the Cauchy prior on log odds per standard deviation of a predictor."""
 
 
 def likelihood_parameters(
@@ -31,6 +35,8 @@ def likelihood_parameters(
     for chain, memory in enumerate(training.memory):
         if len(memory.get("mode", ())) == len(scales):
             warm[chain] = memory["mode"]
+    if training.n_rows <= training.n_coefficients > 1:
+        warn_of_shrinkage(training, 0)
     prior = Cauchy(scales)
     mode = maximise(training, family, prior, warm, fallback=start)
     for chain, memory in enumerate(training.memory):

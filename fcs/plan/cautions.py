@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fcs.data.column import LevelColumn, TimeColumn, WholeColumn
+from fcs.data.column import LevelColumn
 from fcs.errors import FcsValueError, listed
 from fcs.plan.choices import MOST_PARAMETERS
 from fcs.plan.draft import Draft
@@ -40,9 +40,6 @@ def check_step(draft: Draft, fields: Fields, step: Step, n_coefficients: int) ->
     if n_observed <= _FEW_VALUES:
         why = f"is imputed from only {n_observed} observed value{'s' * (n_observed > 1)}"
         draft.log(position, name, why, warn=True)
-    if isinstance(column, WholeColumn) and not isinstance(column, TimeColumn) and not method.copies:
-        why = "holds integers, so its imputations are rounded. Convert it to float to keep them"
-        draft.log(position, name, why, warn=fields.by_slot[position].centre_and_scale[1] < 3)
     if step.gate:
         _check_gate(draft, fields, step)
 

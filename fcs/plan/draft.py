@@ -15,7 +15,7 @@ from fcs.plan import blocks as blocking
 from fcs.plan import constraints, rows
 from fcs.plan.choices import Choice, Chooser, given_methods, suited
 from fcs.plan.labels import Labels, items, unknown_block
-from fcs.plan.rules import Gate, Lineage, Rule, is_passive, read_rule
+from fcs.plan.rules import Gate, Lineage, Rule, blaming, is_passive, read_rule
 from fcs.plan.settings import Settings
 from fcs.plan.steps import Event, Post
 
@@ -106,7 +106,8 @@ class Draft:
         for name, members in self.blocks.items():
             method = given.get(name)
             if not is_passive(method) and method not in (None, ""):
-                self.chooser.find(method)  # A misspelt name is an error even where unused.
+                with blaming(f"Choosing the method of {name!r}"):
+                    self.chooser.find(method)  # A misspelt name is an error even where unused.
             wanted = [at for at in members if self._wanted[at] and name in visited]
             self.method[name] = ""
             if is_passive(method):

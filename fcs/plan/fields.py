@@ -13,6 +13,7 @@ from fcs.data.columns import read_levels
 from fcs.data.frames import concatenated
 from fcs.errors import FcsValueError
 from fcs.expressions import Design, Term
+from fcs.expressions.values import level_text
 from fcs.plan.draft import Draft, Target
 from fcs.plan.rules import Rule, blaming
 from fcs.plan.steps import Derivation
@@ -49,12 +50,17 @@ class Fields:
         if position in draft.filled and draft.where[position] is not cells:
             cells = cells | draft.where[position]
         names: tuple[str, ...] = (str(column.label),)
-        if isinstance(column, LevelColumn) and column.n_levels > 2:
-            names = tuple(f"{column.label}{level}" for level in column.levels[1:])
+        if isinstance(column, LevelColumn) and column.n_levels > 1:
+            names = tuple(f"{column.label}{level_text(level)}" for level in column.levels[1:])
         typical = self._reference[position] if position in draft.passives else column.values
-        rows = np.flatnonzero(cells)
         return Field(
-            names, column.values, rows, self._trainable(typical), column.n_levels, column.origin
+            names,
+            column.values,
+            np.flatnonzero(cells),
+            self._trainable(typical),
+            column.n_levels,
+            column.origin,
+            str(column.label),
         )
 
     def _completed(self, position: int) -> np.ndarray:

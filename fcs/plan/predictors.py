@@ -61,7 +61,7 @@ class Predictors:
             target.choice = draft.chooser.find("sample")
             method = target.choice.method
         if not method.uses_predictors:
-            target.codes[:], target.terms = 0, ()
+            target.codes[self.plain(target)], target.terms = 0, ()
         unfit = self.plain(target) & ~self.is_fit
         self._dropped |= unfit
         target.codes[unfit] = 0

@@ -11,7 +11,7 @@ from fcs.jit import kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _TINY = 1e-290
-_LEAP = 12
+_LEAP = 8
 _TRIES = 32
 
 
@@ -75,11 +75,12 @@ def categories(keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.nd
 @kernel
 def pack(scores: np.ndarray, mask: int) -> None:
     """Put each score's index in its lowest bits, `mask`, so that one vector sort ranks both."""
-    bits = scores.view(np.int64)
-    for i in range(len(scores)):
-        # Some processors flush the numbers next to zero, index and all.
-        score = np.float64(scores[i] if abs(scores[i]) > _TINY else _TINY)
-        bits[i] = (score.view(np.int64) & ~mask) | i
+    for own in scores:
+        bits = own.view(np.int64)
+        for i in range(len(own)):
+            # Some processors flush the numbers next to zero, index and all.
+            score = np.float64(own[i] if abs(own[i]) > _TINY else _TINY)
+            bits[i] = (score.view(np.int64) & ~mask) | i
 
 
 @kernel
@@ -89,27 +90,31 @@ def pick_nearest(
     mask: int,
     size: int,
     rows: np.ndarray,
-    key: np.uint64,
+    keys: np.ndarray,
     places: np.ndarray,
 ) -> None:
-    """Give each recipient the place of one of its `size` nearest donors; both sides are ranked."""
-    bits, key = recipients.view(np.int64), _hash(key, 0)
-    low, last, span = np.uint64(0), np.uint64(len(donors) - size), np.uint64(size)
-    for i in range(len(recipients)):
-        twice = 2.0 * recipients[i]
-        # Counting several steps at once spares a branch that no processor could predict.
-        while low + np.uint64(_LEAP) <= last:
-            steps = np.uint64(0)
-            for ahead in range(np.uint64(_LEAP)):
-                steps += np.uint64(donors[low + ahead] + donors[low + ahead + span] < twice)
-            low += steps
-            if steps < _LEAP:
-                break
-        while last - low < _LEAP and low < last and donors[low] + donors[low + span] < twice:
-            low += np.uint64(1)
-        places[np.uint64(bits[i] & mask)] = low
-    for i in range(len(places)):
-        places[i] += int(_uniform(key, rows[i]) * size)
+    """Give each recipient the place of one of its `size` nearest donors.
+
+    Both sides are ranked, and like `places` have the chains on their first axis.
+    """
+    last, span = np.uint64(donors.shape[1] - size), np.uint64(size)
+    # Where each window of donors gives way to the next, as twice the score.
+    turns = np.full(donors.shape[1] - size + _LEAP, np.inf)
+    for k in range(len(keys)):
+        for i in range(last):
+            turns[i] = donors[k, i] + donors[k, i + span]
+        bits, key, low = recipients[k].view(np.int64), _hash(keys[k], 0), np.uint64(0)
+        for i in range(len(rows)):
+            twice, steps = 2.0 * recipients[k, i], np.uint64(_LEAP)
+            # Counting several steps at once spares a branch that no processor could predict.
+            while steps == _LEAP:
+                steps = np.uint64(0)
+                for ahead in range(np.uint64(_LEAP)):
+                    steps += np.uint64(turns[low + ahead] < twice)
+                low += steps
+            places[k, np.uint64(bits[i] & mask)] = low
+        for i in range(len(rows)):
+            places[k, i] += int(_uniform(key, rows[i]) * size)
 
 
 @kernel
@@ -125,7 +130,7 @@ def pick_allowed(
     weights: np.ndarray,
     limits: np.ndarray,
 ) -> None:
-    """Like `pick_nearest`, by weight and among donors within the limits; −1 if there is none.
+    """Like `pick_nearest` for one chain, by weight and within the limits; −1 if none is.
 
     `weights`, by donor, and `limits`, (2, recipients), may be empty.
     """
@@ -156,16 +161,19 @@ def pick_allowed(
 
 
 @kernel
-def name_donors(bits: np.ndarray, mask: int, places: np.ndarray, out: np.ndarray) -> int:
-    """Write the index of the donor at each place, or −1 where it is tied; return the ties."""
-    n_ties, last = 0, len(bits) - 1
-    for i in range(len(places)):
-        place = places[i]
-        own = bits[np.uint64(place)]
-        before = (place > 0) & ((bits[np.uint64(max(place - 1, 0))] ^ own) & ~mask == 0)
-        after = (place < last) & ((bits[np.uint64(min(place + 1, last))] ^ own) & ~mask == 0)
-        out[i] = -1 if before | after else own & mask
-        n_ties += before | after
+def name_donors(bits: np.ndarray, mask: int, places: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Write the index of the donor at each place, or −1 where it is tied; count ties by chain."""
+    n_ties, last = np.zeros(len(bits), np.int64), bits.shape[1] - 1
+    for k in range(len(bits)):
+        count = 0
+        for i in range(places.shape[1]):
+            place = places[k, i]
+            own = bits[k, np.uint64(place)]
+            before = (place > 0) & ((bits[k, np.uint64(max(place - 1, 0))] ^ own) & ~mask == 0)
+            after = (place < last) & ((bits[k, np.uint64(min(place + 1, last))] ^ own) & ~mask == 0)
+            out[k, i] = -1 if before | after else own & mask
+            count += before | after
+        n_ties[k] = count
     return n_ties
 
 

@@ -17,7 +17,6 @@ from fcs.jit import kernel, summing_kernel
 TILE = 512
 QUIET_NAN = 0x7FF8 << 48
 _STRIDE = TILE + 8  # Keeps a tile's rows from sharing cache sets.
-_SPAN = 256  # Rows of a tile that stay in cache through all its products.
 
 
 class Panel(NamedTuple):
@@ -297,33 +296,31 @@ def _add_products(
 
     Four columns meet three at a time: twelve sums and their operands fill the vector registers.
     """
-    for begin in range(0, size, _SPAN):
-        first = np.uint64(begin)
-        length = np.uint64(min(_SPAN, (size - begin + 7) // 8 * 8))
-        for a in range(0, width, 4):
+    length = np.uint64((size + 7) // 8 * 8)
+    for a in range(0, width, 4):
+        for r in range(4):
+            for i in range(length):
+                four[r, i] = x[a + r, i] * weights[i]
+        for b in range(0, min(a + 4, width), 3):
+            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = s30 = s31 = s32 = 0.0
+            for i in range(length):
+                u, v, w = x[b, i], x[b + 1, i], x[b + 2, i]
+                s00 += four[0, i] * u
+                s01 += four[0, i] * v
+                s02 += four[0, i] * w
+                s10 += four[1, i] * u
+                s11 += four[1, i] * v
+                s12 += four[1, i] * w
+                s20 += four[2, i] * u
+                s21 += four[2, i] * v
+                s22 += four[2, i] * w
+                s30 += four[3, i] * u
+                s31 += four[3, i] * v
+                s32 += four[3, i] * w
+            sums = ((s00, s01, s02), (s10, s11, s12), (s20, s21, s22), (s30, s31, s32))
             for r in range(4):
-                for i in range(length):
-                    four[r, i] = x[a + r, first + i] * weights[first + i]
-            for b in range(0, min(a + 4, width), 3):
-                s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = s30 = s31 = s32 = 0.0
-                for i in range(length):
-                    u, v, w = x[b, first + i], x[b + 1, first + i], x[b + 2, first + i]
-                    s00 += four[0, i] * u
-                    s01 += four[0, i] * v
-                    s02 += four[0, i] * w
-                    s10 += four[1, i] * u
-                    s11 += four[1, i] * v
-                    s12 += four[1, i] * w
-                    s20 += four[2, i] * u
-                    s21 += four[2, i] * v
-                    s22 += four[2, i] * w
-                    s30 += four[3, i] * u
-                    s31 += four[3, i] * v
-                    s32 += four[3, i] * w
-                sums = ((s00, s01, s02), (s10, s11, s12), (s20, s21, s22), (s30, s31, s32))
-                for r in range(4):
-                    for c in range(3):
-                        out[np.uint64(a + r), np.uint64(b + c)] += sums[r][c]
+                for c in range(3):
+                    out[np.uint64(a + r), np.uint64(b + c)] += sums[r][c]
 
 
 @kernel
@@ -341,7 +338,7 @@ def crossproducts(
     sums = np.zeros((n_chains, n_sets, width + 3, width + 3))
     x = np.zeros((width + 3, _STRIDE))
     spread = np.empty(TILE)
-    four = np.empty((4, _SPAN + 8))
+    four = np.empty((4, _STRIDE))
     start = 0
     while start < len(picks):
         stop = _tile_end(picks, start)

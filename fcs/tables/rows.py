@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 Sums = tuple[np.ndarray, ...]
 
+_SHARED_COST = 500_000
+
 
 class Block:
     """A few thousand rows of a design X, whose first column is the intercept.
@@ -87,6 +89,16 @@ class Rows:
         """Apply `function` to every block, for the chains `active`, and yield results in order."""
         return self.chains.spread(
             lambda piece: function(Block(self, piece, active)), self.selection.pieces
+        )
+
+    def by_chains(self, function: Callable[[slice], Any], cost: float) -> None:
+        """Apply `function` to slices that cover the chains: one each, if a chain's `cost`, in
+        multiplications, repays a thread."""
+        step = 1 if cost > _SHARED_COST else self.n_chains
+        list(
+            self.chains.spread(
+                function, [slice(k, k + step) for k in range(0, self.n_chains, step)]
+            )
         )
 
     def total(

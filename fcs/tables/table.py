@@ -16,6 +16,7 @@ Spread = Callable[[Callable[[Any], Any], Any], Iterator[Any]]
 """Like `map`, and free to use threads."""
 
 _BLOCK_ROWS = 8192
+_SHARED_VALUES = 65_536
 _SAMPLE = 1024
 _CACHE_BYTES = 64 << 20
 
@@ -26,7 +27,8 @@ class Field:
 
     `values` is NaN where missing. `rows` are the rows that have an imputed cell: all the missing
     ones, and any observed ones to impute as well. `typical` values set the centre and scale.
-    `names` label the field's design columns. Values count from `origin`.
+    `names` are those of the design columns, and `label` that of a data column. Values count from
+    `origin`.
     """
 
     names: tuple[str, ...]
@@ -35,6 +37,7 @@ class Field:
     typical: np.ndarray
     n_levels: int = 0
     origin: int = 0
+    label: str = ""
 
     @property
     def width(self) -> int:
@@ -72,6 +75,12 @@ class Piece:
     copy: tuple[Panel, np.ndarray, np.ndarray] | None = None
 
 
+def block_count(n_rows: int, n_fields: int) -> int:
+    """A power of two, so that the blocks divide evenly among the usual numbers of threads."""
+    by_length = 1 << (max(n_rows - 1, 0) // _BLOCK_ROWS).bit_length()
+    return max(by_length, 1 + (n_rows * n_fields > _SHARED_VALUES and n_rows > 1))
+
+
 class Selection:
     """Sorted rows of the table, in blocks whose sizes depend on the number of rows alone."""
 
@@ -80,7 +89,7 @@ class Selection:
         self._whole, self._slots = table.panel, slots
         # Sparse rows are copied together; dense ones are cheaper to read in place.
         self.is_copied = 2 * len(rows) <= table.n_rows
-        n_blocks = 1 << (max(len(rows) - 1, 0) // _BLOCK_ROWS).bit_length()
+        n_blocks = block_count(len(rows), len(slots))
         edges = [len(rows) * block // n_blocks for block in range(n_blocks + 1)]
         self.pieces = [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
         self.n_bytes = len(rows) * (16 + 14 * len(slots) * self.is_copied)

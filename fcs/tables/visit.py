@@ -11,10 +11,12 @@ from fcs.data.column import Column
 from fcs.errors import FcsValueError
 from fcs.tables import draw_kernels
 from fcs.tables.chains import Chains
+from fcs.tables.generators import generators
 from fcs.tables.rows import Block, Rows
 from fcs.tables.table import Selection
 
 _FIT, _BOOTSTRAP, _IMPUTE, _NOISE = range(4)
+_SORTING = 60  # What ranking one row costs, in multiplications.
 _NO_WEIGHTS, _NO_LIMITS = np.empty(0), np.empty((2, 0))
 
 
@@ -55,7 +57,7 @@ class Visit:
 
 
 class _Visited(Rows):
-    """What training rows and recipients share."""
+    """What training rows and recipients share. `positions` are the rows' places in the data."""
 
     _stream: int
 
@@ -65,6 +67,7 @@ class _Visited(Rows):
             visit.chains, selection, table.design(regression.predictors), visit.members
         )
         self._visit, self._regression = visit, regression
+        self.positions = selection.rows
         self.column = regression.column
         self.columns = [regression.column, *regression.companions.values()]
         self.centre, self.scale = table.centres[regression.slot], table.scales[regression.slot]
@@ -73,8 +76,7 @@ class _Visited(Rows):
     @functools.cached_property
     def rngs(self) -> list[np.random.Generator]:
         """A generator for each chain, fresh for this visit."""
-        keys = draw_kernels.subkeys(self._visit.keys, self._stream).tolist()
-        return [np.random.Generator(np.random.SFC64(key)) for key in keys]
+        return generators(draw_kernels.subkeys(self._visit.keys, self._stream))
 
     def log(self, chain: int | np.integer, message: str, *, warn: bool = False) -> None:
         """Add to `logged_events`; with `warn`, the user also gets one warning for each message."""
@@ -84,6 +86,25 @@ class _Visited(Rows):
     def predictor_names(self) -> list[str]:
         """The names of the design's columns, without the intercept."""
         return [name for slot in self.design.slots for name in self.chains.table.fields[slot].names]
+
+    @property
+    def predictor_labels(self) -> list[str]:
+        """For each design column, without the intercept, the column or term that it comes from."""
+        fields = [self.chains.table.fields[slot] for slot in self.design.slots]
+        return [field.label for field in fields for _ in field.names]
+
+    @property
+    def predictor_levels(self) -> list[int]:
+        """The number of levels of each predictor, before dummies are made; 0 for numbers."""
+        return [self.chains.table.fields[slot].n_levels for slot in self.design.slots]
+
+    def predictor(self, number: int, chain: int) -> np.ndarray:
+        """One chain's values of one of those predictors, in the user's units or as codes."""
+        return self.chains.current(self.design.slots[number], self.members[chain], self.positions)
+
+    def map_chains(self, function: Callable[[int], Any]) -> list[Any]:
+        """Call `function` for each chain, in threads where the run has some to spare."""
+        return list(self.chains.spread(function, range(self.n_chains)))
 
     def _by_column(self, by_predictor: np.ndarray) -> np.ndarray:
         return np.repeat(by_predictor, self.chains.table.widths[self.design.slots])
@@ -106,7 +127,7 @@ class _Visited(Rows):
     def clusters(self) -> np.ndarray | None:
         """Each row's cluster, numbered from 0 over the whole table, if a predictor has code −2."""
         clusters = self._regression.clusters
-        return None if clusters is None else clusters[self.selection.rows]
+        return None if clusters is None else clusters[self.positions]
 
     @functools.cached_property
     def limits(self) -> np.ndarray:
@@ -114,7 +135,7 @@ class _Visited(Rows):
         limits = np.empty((2, self.n_chains, self.n_rows))
         for side, limit in zip(limits, self._regression.limits or (-np.inf, np.inf), strict=True):
             if isinstance(limit, int):
-                rows = self.selection.rows
+                rows = self.positions
                 side[:] = [self.chains.current(limit, chain, rows) for chain in self.members]
                 side += self.chains.table.fields[limit].origin - self.column.origin
             else:
@@ -155,7 +176,7 @@ class Training(_Visited):
     @functools.cached_property
     def y(self) -> np.ndarray:
         """The target in the user's units, or its codes, (rows,)."""
-        return self.chains.table.panel.values[self._regression.slot][self.selection.rows]
+        return self.chains.table.panel.values[self._regression.slot][self.positions]
 
     @functools.cached_property
     def standard_y(self) -> np.ndarray:  # type: ignore[override]
@@ -166,7 +187,7 @@ class Training(_Visited):
     @property
     def ys(self) -> np.ndarray:
         """Like `y`, for each of the `columns` of a multivariate method: (columns, rows)."""
-        return np.array([column.values[self.selection.rows] for column in self.columns])
+        return np.array([column.values[self.positions] for column in self.columns])
 
     def level_counts(self) -> np.ndarray:
         """How often each level of a categorical target occurs."""
@@ -174,7 +195,7 @@ class Training(_Visited):
 
     def without(self, values: np.ndarray) -> "Training":
         """The same, less the rows whose `y` is among `values`."""
-        kept = self.selection.rows[~np.isin(self.y, values)]
+        kept = self.positions[~np.isin(self.y, values)]
         if len(kept) == self.n_rows:
             return self
         if not len(kept):
@@ -187,7 +208,7 @@ class Training(_Visited):
     def bootstrapped(self) -> "Training":
         """The same rows under each chain's Bayesian bootstrap weights (Rubin 1981), of mean one."""
         keys = draw_kernels.subkeys(self._visit.keys, _BOOTSTRAP)
-        weights = -np.log(draw_kernels.uniforms(keys, self.selection.rows))
+        weights = -np.log(draw_kernels.uniforms(keys, self.positions))
         if self.sampling_weights is not None:
             weights *= self.sampling_weights
         resampled = Training(self._visit, self.selection)
@@ -213,7 +234,7 @@ class Training(_Visited):
         mask = (1 << (self.chains.table.n_rows - 1).bit_length()) - 1
         weights = _NO_WEIGHTS if self.sampling_weights is None else self.sampling_weights
         ranked = np.ascontiguousarray(scores, dtype=float)
-        list(self.chains.spread(lambda own: _rank(own, mask), ranked))
+        self.by_chains(lambda some: _rank(ranked[some], mask), _SORTING * self.n_rows)
         ends = ranked[:, [0, -1]]
         # The index blurs a score, so the range is widened to hold the true ones.
         ends += np.abs(np.spacing(ends)) * [-mask, mask] + [-1e-280, 1e-280]
@@ -240,7 +261,7 @@ class Recipients(_Visited):
 
     def _first_row(self, marked: np.ndarray) -> Any:
         """The index label of the first row that is marked in any chain."""
-        return self.column.series.index[self.selection.rows[marked.any(axis=0)]].tolist()[0]
+        return self.column.series.index[self.positions[marked.any(axis=0)]].tolist()[0]
 
     @functools.cached_property
     def _keys(self) -> np.ndarray:
@@ -248,11 +269,11 @@ class Recipients(_Visited):
 
     def uniform_noise(self) -> np.ndarray:
         """One uniform number a cell; the same at every call in a visit."""
-        return draw_kernels.uniforms(self._keys, self.selection.rows)
+        return draw_kernels.uniforms(self._keys, self.positions)
 
     def normal_noise(self) -> np.ndarray:
         """One standard normal number a cell; the same at every call in a visit."""
-        return draw_kernels.normals(self._keys, self.selection.rows)
+        return draw_kernels.normals(self._keys, self.positions)
 
     def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
         """Draw a class from what `chances` gives for a block: (chains, classes, rows)."""
@@ -273,31 +294,38 @@ class Recipients(_Visited):
         recipient draws anew; with `bootstrap`, under weights that are renewed at each visit.
         """
         mask, values, weights = donors["mask"], donors["values"], donors["weights"]
-        size, rows, keys = min(size, len(values)), self.selection.rows, self._keys
+        size, rows, keys = min(size, len(values)), self.positions, self._keys
         ranked = np.ascontiguousarray(scores, dtype=float)
         places, chosen = np.empty((2, *ranked.shape), np.int64)
         limits = self.limits.swapaxes(0, 1).copy() if self.is_bounded else [_NO_LIMITS] * len(keys)
 
-        def match(k: int) -> None:
-            _rank(ranked[k], mask)
-            pair, cells = (donors["ranked"][k], ranked[k], mask, size), (rows, keys[k], places[k])
-            terms = values, weights, limits[k]
-            if self.is_bounded or len(weights):
-                draw_kernels.pick_allowed(*pair, *cells, *terms)
-                self._check_found(places[k])
-            else:
-                draw_kernels.pick_nearest(*pair, *cells)
-            bits = donors["ranked"][k].view(np.int64)
-            if draw_kernels.name_donors(bits, mask, places[k], chosen[k]):
-                draw_kernels.break_ties(bits, mask, bootstrap, chosen[k], *cells, *terms)
+        bits = donors["ranked"].view(np.int64)
 
-        list(self.chains.spread(match, range(self.n_chains)))
+        def match(some: slice) -> None:
+            _rank(ranked[some], mask)
+            numbers = np.arange(self.n_chains)[some]
+            if self.is_bounded or len(weights):
+                for k in numbers:
+                    pair = donors["ranked"][k], ranked[k], mask, size
+                    draw_kernels.pick_allowed(*pair, *of_chain(k))
+                self._check_found(places[some])
+            else:
+                pair = donors["ranked"][some], ranked[some], mask, size
+                draw_kernels.pick_nearest(*pair, rows, keys[some], places[some])
+            n_ties = draw_kernels.name_donors(bits[some], mask, places[some], chosen[some])
+            for k in numbers[n_ties > 0]:
+                draw_kernels.break_ties(bits[k], mask, bootstrap, chosen[k], *of_chain(k))
+
+        def of_chain(k: int) -> tuple[Any, Any, Any, Any, Any, Any]:
+            return rows, keys[k], places[k], values, weights, limits[k]
+
+        self.by_chains(match, 3 * _SORTING * self.n_rows)
         return chosen
 
     def _check_found(self, places: np.ndarray) -> None:
         if places.min() < 0:
             raise FcsValueError(
                 f"No observed value of column {self.column.label!r} lies within its bounds in row "
-                f"{self._first_row(places[None] < 0)!r}. Widen the bounds, or use a method that "
+                f"{self._first_row(places < 0)!r}. Widen the bounds, or use a method that "
                 "needs no donor, such as 'norm'."
             )

@@ -199,11 +199,8 @@ def test_infinity_is_refused_by_column_and_row():
 
 def test_integers_out_of_their_range_are_refused_and_coarse_rounding_is_warned_of():
     small = pd.Series(np.clip(TRUTH.round(), 0, None)).astype("UInt8").mask(DATA.y.isna())
-    with (
-        pytest.warns(fcs.FcsWarning, match="'y' holds integers"),
-        pytest.raises(fcs.FcsValueError, match="'y' got values that its type UInt8 cannot hold"),
-    ):
+    with pytest.raises(fcs.FcsValueError, match="'y' got values that its type UInt8 cannot hold"):
         fcs.mice(DATA.assign(y=small), method="norm", seed=1)
-    assert (
-        quiet(DATA.assign(y=small), method="norm", bounds={"y": (0, None)}).imp["y"][1].min() == 0
-    )
+    with pytest.warns(fcs.FcsWarning, match="'y' holds integers"):
+        imp = fcs.mice(DATA.assign(y=small), method="norm", bounds={"y": (0, None)}, seed=1)
+    assert imp.imp["y"][1].min() == 0

@@ -141,7 +141,7 @@ def test_ri_warns_and_is_unbiased_where_values_are_missing_at_random(rng):
 def test_the_offset_is_exact_and_in_the_users_units():
     frame = GAPPY.assign(x=100 + 7 * DATA.x, g=pd.Categorical.from_codes(DATA.g, list("abc")))
     frame["s"] = pd.Categorical.from_codes(DATA.b, ["m", "f"])
-    ums = "-3 + 2*x - 0.5*gc + 4*s + 1e-1*w"
+    ums = "-3 + 2*x - 0.5*gc + 4*sf + 1e-1*w"
     expected = (-3 + 2 * frame.x - 0.5 * (frame.g == "c") + 4 * DATA.b + DATA.w / 10)[
         DATA.gone == 1
     ]

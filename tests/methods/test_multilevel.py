@@ -262,7 +262,7 @@ def test_a_cluster_keeps_its_one_value(method):
     row = np.flatnonzero(~gaps)[-1]
     full.loc[row, "y"] = 77.0
     with pytest.raises(fcs.FcsValueError, match=f"(?s)'y'.*{row} of one cluster hold .* 77.0"):
-        run(full, gaps, method)
+        run(full, gaps, method, **({"average": False} if method == "2lonly.mean" else {}))
 
 
 @pytest.mark.parametrize("method", LEVEL_2)

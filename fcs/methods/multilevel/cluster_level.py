@@ -23,20 +23,20 @@ def _cluster_values(training: Training, grouping: Grouping) -> np.ndarray:
     differs = np.abs(training.y - values[grouping.place]) > _ROUNDING * training.scale
     if differs.any():
         row = differs.argmax()
-        rows = training.selection.rows[[firsts[grouping.place[row]], row]]
+        rows = training.positions[[firsts[grouping.place[row]], row]]
         pair = training.column.series.iloc[rows]
         (one, other), (here, there) = pair.tolist(), pair.index.tolist()
         raise FcsValueError(
             f"The column must have one value in each cluster, but rows {here!r} and {there!r} of "
             f"one cluster hold {one!r} and {other!r}. Correct the data; or use '2l.pmm' for a "
-            "column that varies within clusters, or '2lonly.mean' with average=True."
+            "column that varies within clusters, or '2lonly.mean' to average them."
         )
     return values
 
 
 @dataclass(frozen=True)
 class ClusterMean(Method):
-    """The cluster's observed value; with `average`, its mean or its commonest level.
+    """The cluster's mean or commonest level; without `average`, values that differ are an error.
 
     A cluster with no observed value, which mice leaves missing, gets the mean or the commonest
     of the other clusters' values, with a warning.
@@ -44,7 +44,8 @@ class ClusterMean(Method):
 
     abilities = frozenset({"multilevel"})
     trial: ClassVar[dict[str, bool]] = {"per_cluster": True}
-    average: bool = False
+    uses_predictors = False
+    average: bool = True
 
     def fit(self, training: Training) -> Model:
         grouping, n_levels = Grouping(training), training.column.n_levels
@@ -55,7 +56,9 @@ class ClusterMean(Method):
             counts = np.bincount(cells, minlength=len(grouping.ids) * n_levels)
             values = counts.reshape(-1, n_levels).argmax(axis=1)
         else:
-            values = grouping.sums(training.y[None])[0] / grouping.sizes
+            # Averaging the differences from one value keeps a cluster's only value exact.
+            values = training.y[grouping.order[grouping.starts[:-1]]]
+            values += grouping.sums((training.y - values[grouping.place])[None])[0] / grouping.sizes
         overall = np.bincount(values.astype(np.intp)).argmax() if n_levels else values.mean()
         return {"clusters": grouping.ids, "values": values, "overall": float(overall)}
 
@@ -100,7 +103,7 @@ class ClusterRegression(Method):
         grouping = Grouping(recipients)
         positions, is_known = grouping.among(model["clusters"])
         values = np.tile(model["values"][positions], (recipients.n_chains, 1))
-        is_gap = recipients.column.missing[recipients.selection.rows]
+        is_gap = recipients.column.missing[recipients.positions]
         gaps = np.bincount(grouping.place, is_gap)
         # A cluster whose observed cells are asked for, by `where`, is drawn anew.
         is_drawn = ~is_known | (gaps < grouping.sizes)

@@ -63,7 +63,7 @@ class RandomIndicator(Method):
     ) -> np.ndarray:
         """One chain's imputations. Recipients that are observed stay out of the response model."""
         n, rng = len(y), recipients.rngs[chain]
-        is_missing = recipients.column.missing[recipients.selection.rows]
+        is_missing = recipients.column.missing[recipients.positions]
         design = np.vstack([np.hstack([x.T, recipients.dense(chain).T]), np.append(y, start)]).T
         outcome = _OutcomeModel(y, design[:, :-1], rng)
         counted = slice(None) if is_missing.all() else np.append(np.ones(n, bool), is_missing)

@@ -7,8 +7,16 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from fcs.expressions import Expression, parse_expression
-from fcs.kit import FcsTypeError, FcsValueError, Method, Model, Recipients, listed
+from fcs.kit import (
+    Expression,
+    FcsTypeError,
+    FcsValueError,
+    Method,
+    Model,
+    Recipients,
+    listed,
+    parse_expression,
+)
 from fcs.methods.categorical import Logreg
 from fcs.methods.dense import draw_events
 from fcs.methods.normal import Norm
@@ -54,7 +62,7 @@ class _Offset(Method):
 
     def _extra(self, recipients: Recipients) -> pd.DataFrame:
         """The recipients' rows of `umx`: by label, or by position if it has no labels."""
-        rows, index = recipients.selection.rows, recipients.column.series.index
+        rows, index = recipients.positions, recipients.column.series.index
         if self.umx is None:
             return pd.DataFrame(index=range(len(rows)))
         extra = pd.DataFrame(self.umx)
@@ -73,7 +81,7 @@ class _Offset(Method):
         names, extra = recipients.predictor_names, self._extra(recipients)
         expression = self._expression(names, extra)
         used = [name for name in expression.columns if name in names]
-        table: dict[Any, Any] = {None: recipients.selection.rows, **dict(extra.items())}
+        table: dict[Any, Any] = {None: recipients.positions, **dict(extra.items())}
         offsets = np.empty((recipients.n_chains, recipients.n_rows))
         for chain, own in enumerate(offsets):
             if used:

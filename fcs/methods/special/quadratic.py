@@ -40,7 +40,8 @@ class Quadratic(Method):
 
     def _outcome(self, training: Training) -> np.ndarray:
         """The coefficients whose score is the outcome, (chains, columns)."""
-        names = training.predictor_names
+        labels = training.predictor_labels
+        names = [label if labels.count(label) == 1 else "" for label in labels]
         if self.quad_outcome is None:
             raise FcsValueError("It needs quad_outcome, the outcome of the quadratic analysis.")
         if str(self.quad_outcome) not in names:
