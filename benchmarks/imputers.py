@@ -1,5 +1,6 @@
 """How each Python tool is called. Only `impute` is timed, and each imports only itself."""
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -34,7 +35,8 @@ class Fcs(Imputer):
         import fcs
 
         options.setdefault("n_jobs", 1)
-        return fcs.mice(data, m=m, maxit=maxit, seed=seed, print_flag=False, **options)
+        with warnings.catch_warnings(action="ignore", category=fcs.FcsWarning):
+            return fcs.mice(data, m=m, maxit=maxit, seed=seed, print_flag=False, **options)
 
     def completed(self, result: Any) -> Iterable[np.ndarray]:
         return (numbers(result.complete(k)) for k in range(1, result.m + 1))
@@ -91,9 +93,27 @@ class ScikitLearn(Imputer):
         return [chain.fit_transform(data) for chain in chains]
 
 
+class Miceforest(Imputer):
+    packages = ("miceforest", "lightgbm")
+
+    def prepare(self, data: pd.DataFrame) -> Any:
+        return data
+
+    def impute(self, data: Any, m: int, maxit: int, seed: int, **options: Any) -> Any:
+        from miceforest import ImputationKernel
+
+        kernel = ImputationKernel(data, num_datasets=m, random_state=seed)
+        kernel.mice(maxit, num_threads=1)
+        return kernel
+
+    def completed(self, result: Any) -> Iterable[np.ndarray]:
+        return (numbers(result.complete_data(k)) for k in range(result.num_datasets))
+
+
 IMPUTERS: dict[str, type[Imputer]] = {
     "fcs": Fcs,
     "pystatistics": Pystatistics,
     "statsmodels": Statsmodels,
     "sklearn": ScikitLearn,
+    "miceforest": Miceforest,
 }

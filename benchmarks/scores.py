@@ -42,16 +42,25 @@ def _coefficient(table: np.ndarray) -> tuple[float, float]:
     return estimates[1], errors[1]
 
 
+def cell_scores(
+    tables: list[np.ndarray], data: pd.DataFrame, truth: pd.DataFrame
+) -> dict[str, float]:
+    """Score the imputed numbers and categories of completed tables, where there are any."""
+    true_values, missing = numbers(truth), data.isna().to_numpy()
+    categorical = np.array([bool(levels(column)) for _, column in truth.items()])
+    return {
+        score.__name__: score(np.array([table[cells] for table in tables]), true_values[cells])
+        for score, cells in [(crps, missing & ~categorical), (brier, missing & categorical)]
+        if cells.any()
+    }
+
+
 def accuracy(
     completed: Iterable[np.ndarray], data: pd.DataFrame, truth: pd.DataFrame
 ) -> dict[str, float]:
     """Score the imputed cells, and the pooled coefficient of x2 in x1 ~ x0 + x2 + x3."""
-    tables, true_values, missing = list(completed), numbers(truth), data.isna().to_numpy()
-    categorical = np.array([bool(levels(column)) for _, column in truth.items()])
-    estimate, error = _coefficient(true_values)
+    tables = list(completed)
+    estimate, error = _coefficient(numbers(truth))
     pooled = np.mean([_coefficient(table)[0] for table in tables])
     scores = {"error": float(pooled - estimate), "standard_error": float(error)}
-    for score, cells in [(crps, missing & ~categorical), (brier, missing & categorical)]:
-        if cells.any():
-            scores[score.__name__] = score(np.array([t[cells] for t in tables]), true_values[cells])
-    return scores
+    return scores | cell_scores(tables, data, truth)

@@ -1,6 +1,7 @@
 """The tools that are compared, and the code that is sent to them: valid in both languages."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +21,9 @@ class Tool(NamedTuple):
 
     def session(self) -> Session:
         if self.name in IMPUTERS:
-            return Session([sys.executable, "-m", "benchmarks.worker", self.name])
+            # A tool whose requirements clash with ours lives in an environment of its own.
+            python = os.environ.get(f"{self.name.upper()}_PYTHON", sys.executable)
+            return Session([python, "-m", "benchmarks.worker", self.name])
         return Session([rscript(), str(Path(__file__).with_name("worker.R"))])
 
 
@@ -32,6 +35,7 @@ TOOLS = {
         Tool("pystatistics", "pystatistics"),
         Tool("statsmodels", "statsmodels MICEData"),
         Tool("sklearn", "scikit-learn IterativeImputer"),
+        Tool("miceforest", "miceforest"),
     ]
 }
 

@@ -37,6 +37,7 @@ def likelihood_parameters(
             warm[chain] = memory["mode"]
     if training.n_rows <= training.n_coefficients > 1:
         warn_of_shrinkage(training, 0)
+    training.expect_many_passes()
     prior = Cauchy(scales)
     mode = maximise(training, family, prior, warm, fallback=start)
     for chain, memory in enumerate(training.memory):

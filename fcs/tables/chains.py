@@ -10,9 +10,6 @@ from fcs.tables.panel_kernels import Panel
 from fcs.tables.rows import Rows
 from fcs.tables.table import Piece, Selection, Spread, Table
 
-# Subtraction loses as many digits as the sum of squares shrinks.
-_LEAST_REMAINDER = 1e-4
-
 
 class Chains:
     """Chains that advance in lockstep.
@@ -63,15 +60,9 @@ class Chains:
         """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
         if self._products is None:
             self._products = Rows(self, self._all_rows, self._design).crossproducts()
-        slots, offsets = left_out.design.slots, left_out.design.offsets
-        widths = self.table.widths[slots]
-        positions = np.arange(offsets[-1])
-        positions[1:] += np.repeat(self._offset[slots] - offsets[:-1], widths)
-        products = left_out.crossproducts()
-        kernels.downdate(self._products, positions, products)
-        numeric = offsets[:-1][~self.table.is_categorical[slots]]
-        whole = self._products.diagonal(0, 1, 2)[:, positions[numeric]]
-        return products, (products.diagonal(0, 1, 2)[:, numeric] >= _LEAST_REMAINDER * whole).all(1)
+        products, design = left_out.crossproducts(), left_out.design
+        kept = kernels.downdate(self._products, self._offset, design, products)
+        return products, kept[:, ~self.table.is_categorical[design.slots]].all(axis=1)
 
     def write(self, slot: int, selection: Selection, values: np.ndarray) -> None:
         """Store (chains, rows) `values` in a field's cells; safe to repeat.

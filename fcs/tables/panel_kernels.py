@@ -17,6 +17,8 @@ from fcs.jit import kernel, summing_kernel
 TILE = 512
 QUIET_NAN = 0x7FF8 << 48
 _STRIDE = TILE + 8  # Keeps a tile's rows from sharing cache sets.
+_LEAST_REMAINDER = 1e-4  # Subtraction loses as many digits as a sum of squares shrinks.
+_FEW_DUMMIES = 8  # Up to here, a vector pass for each level beats adding to its cell in memory.
 
 
 class Panel(NamedTuple):
@@ -204,7 +206,6 @@ def project(
     out = np.zeros((n_chains, n_sets, offsets[-1]))
     spread = np.empty((n_chains, n_sets, _STRIDE))
     column = np.empty(_STRIDE)
-    codes = np.empty(_STRIDE, np.uint32)
     by_level = np.zeros(offsets[-1])
     start = 0
     while start < len(picks):
@@ -223,32 +224,31 @@ def project(
             holes = range(hole_start[slots[j], tile], hole_start[slots[j], tile + 1])
             at, n_dummies = offsets[j], offsets[j + 1] - offsets[j]
             centre, factor = centres[j], factors[j]
-            if n_dummies > 1:
-                _load_codes(run, codes)
-            else:
-                _load(run, centre, factor, column)
+            _load(run, centre, factor, column)
             for k in range(n_chains):
-                own = cells[chains[k]]
-                if n_dummies > 1:
-                    for h in holes:
-                        codes[hole_at[h]] = np.int32(own[h])
-                else:
-                    for h in holes:
-                        column[hole_at[h]] = (own[h] - centre) * factor
+                chain = np.uint64(chains[k])
+                for h in holes:
+                    column[hole_at[h]] = (cells[chain, h] - centre) * factor
                 for s in range(n_sets):
-                    vector = spread[k, s]
-                    if n_dummies > 1:
+                    if n_dummies == 1:
+                        total = 0.0
+                        for i in range(size):
+                            total += spread[k, s, i] * column[i]
+                        out[k, s, at] += total
+                    elif n_dummies <= _FEW_DUMMIES:
+                        for level in range(n_dummies):
+                            total, code = 0.0, level + 1.0
+                            for i in range(size):
+                                value = spread[k, s, i]
+                                total += value if column[i] == code else 0.0
+                            out[k, s, at + level] += total
+                    else:
                         for level in range(n_dummies + 1):
                             by_level[level] = 0.0
                         for i in range(size):
-                            by_level[codes[i]] += vector[i]
+                            by_level[np.uint32(column[i])] += spread[k, s, i]
                         for level in range(n_dummies):
                             out[k, s, at + level] += by_level[level + 1]
-                    else:
-                        total = 0.0
-                        for i in range(size):
-                            total += vector[i] * column[i]
-                        out[k, s, at] += total
         start = stop
     return out
 
@@ -379,10 +379,22 @@ def dense(
 
 
 @kernel
-def downdate(whole: np.ndarray, positions: np.ndarray, part: np.ndarray) -> None:
-    """Replace `part` by the rows and columns `positions` of `whole`, less `part`."""
+def downdate(whole: np.ndarray, starts: np.ndarray, design: Design, part: np.ndarray) -> np.ndarray:
+    """Replace `part` by the design's share of `whole`, in which slots begin at `starts`, less it.
+
+    Returns, by chain and slot, whether enough of its sum of squares is left to trust.
+    """
+    slots, offsets = design.slots, design.offsets
+    positions = np.zeros(offsets[-1], np.uint64)
+    for j in range(len(slots)):
+        for a in range(offsets[j], offsets[j + 1]):
+            positions[a] = starts[slots[j]] + a - offsets[j]
+    kept = np.empty((len(part), len(slots)), np.bool_)
     for k in range(len(part)):
         for a in range(len(positions)):
-            source, target = whole[k, positions[a]], part[k, a]
             for b in range(len(positions)):
-                target[b] = source[np.uint64(positions[b])] - target[b]
+                part[k, a, b] = whole[k, positions[a], positions[b]] - part[k, a, b]
+        for j in range(len(slots)):
+            a = offsets[j]
+            kept[k, j] = part[k, a, a] >= _LEAST_REMAINDER * whole[k, positions[a], positions[a]]
+    return kept

@@ -83,6 +83,10 @@ class Rows:
         self.n_rows, self.n_chains = len(selection.rows), len(self.members)
         self.n_coefficients = int(design.offsets[-1])
 
+    def expect_many_passes(self) -> None:
+        """Copy the rows together, so that no later pass reads the ones between them."""
+        self.selection = self.selection.packed()
+
     def each(
         self, function: Callable[[Block], Any], active: np.ndarray | slice = slice(None)
     ) -> Iterator[Any]:

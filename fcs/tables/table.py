@@ -1,5 +1,6 @@
 """The one copy of the observed data, which all chains share."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -94,6 +95,15 @@ class Selection:
         self.pieces = [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
         self.n_bytes = len(rows) * (16 + 14 * len(slots) * self.is_copied)
 
+    def packed(self) -> "Selection":
+        """The same rows, copied together if that takes little memory."""
+        if self.is_copied or 14 * len(self.rows) * len(self._slots) > _CACHE_BYTES:
+            return self
+        packed = copy.copy(self)
+        packed.is_copied = True
+        packed.pieces = [Piece(piece.rows, piece.first) for piece in self.pieces]
+        return packed
+
     def gathered(self, piece: Piece) -> tuple[Panel, np.ndarray, np.ndarray]:
         if piece.copy is None:
             whole, n_rows = self._whole.values, len(piece.rows)
@@ -130,6 +140,7 @@ class Table:
         list(spread(self._store, slots.tolist()))
         self._selections: dict[Hashable, Selection] = {}
         self._cached_bytes = 0
+        self._designs: dict[bytes, Design] = {}
 
     def _store(self, slot: int) -> None:
         """Copy a field into the panel, whose holes are the imputed cells in their own order."""
@@ -147,9 +158,12 @@ class Table:
         return slice(self.cell_starts[slot], self.cell_starts[slot + 1])
 
     def design(self, slots: np.ndarray) -> Design:
-        offsets = np.ones(len(slots) + 1, dtype=np.int64)
-        offsets[1:] += np.cumsum(self.widths[slots])
-        return Design(slots, offsets, self.centres[slots], 1 / self.scales[slots])
+        key = slots.tobytes()
+        if key not in self._designs:
+            offsets = np.ones(len(slots) + 1, dtype=np.int64)
+            offsets[1:] += np.cumsum(self.widths[slots])
+            self._designs[key] = Design(slots, offsets, self.centres[slots], 1 / self.scales[slots])
+        return self._designs[key]
 
     def select(
         self, key: Hashable, find_rows: Callable[[], np.ndarray], slots: np.ndarray

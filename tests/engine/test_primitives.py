@@ -11,7 +11,7 @@ from fcs.tables.chains import Chains
 from fcs.tables.rows import Rows
 from fcs.tables.table import Field, Selection, Table
 
-LEVELS = {0: 0, 1: 4, 2: 0, 4: 2, 5: 0, 6: 3}
+LEVELS = {0: 0, 1: 4, 2: 0, 4: 2, 5: 0, 6: 12}
 SLOTS = np.array(list(LEVELS))
 KEYS = np.array([3, 2**63 + 5], dtype=np.uint64)
 

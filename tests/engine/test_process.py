@@ -1,0 +1,73 @@
+"""Ctrl-C, the progress bar, threads and forks."""
+
+import _thread
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import threadpoolctl
+from cases import assert_same_chains, mixed, quiet
+
+import fcs
+from fcs.engine import progress, workers
+
+
+@pytest.fixture(autouse=True)
+def threads_on_small_tables(monkeypatch):
+    monkeypatch.setattr(workers, "_THREADED_WORK", 0)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_ends_the_run_and_its_threads(n_jobs):
+    calls = []
+
+    def interrupting(y, x, x_new, rng):
+        calls.append(1)
+        if len(calls) == 10:
+            _thread.interrupt_main()
+        return rng.choice(y, len(x_new))
+
+    before = threadpoolctl.threadpool_info()
+    with pytest.raises(KeyboardInterrupt):
+        quiet(mixed(), m=4, maxit=100_000, method={"y": interrupting}, n_jobs=n_jobs)
+    assert len(calls) < 100_000
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("fcs")]
+    assert threadpoolctl.threadpool_info() == before
+
+
+def test_a_failure_in_one_thread_ends_the_others():
+    def failing(y, x, x_new, rng):
+        return rng.choice(y, len(x_new)) * (1 if rng.random() > 0.05 else None)
+
+    with pytest.raises(fcs.FcsValueError, match="'y' raised TypeError"):
+        quiet(mixed(), m=4, maxit=100_000, method={"y": failing}, n_jobs=2)
+
+
+@pytest.mark.parametrize(
+    ("patience", "print_flag", "shown"), [(-1, True, True), (-1, False, False), (1e9, True, False)]
+)
+def test_only_a_long_run_shows_progress(patience, print_flag, shown, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", patience)
+    fcs.mice(mixed(), print_flag=print_flag, seed=1)
+    printed = capsys.readouterr()
+    assert ("125/125" in printed.err, printed.out) == (shown, "")
+
+
+def run(seed):
+    return fcs.mice(mixed(), seed=seed, m=4, maxit=2, n_jobs=2, print_flag=False)
+
+
+def test_concurrent_calls():
+    with ThreadPoolExecutor(6) as pool:
+        together = list(pool.map(run, range(6)))
+    for seed, imp in enumerate(together):
+        assert_same_chains(imp, run(seed))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_calls_after_a_fork():
+    expected = run(1)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert_same_chains(pool.apply_async(run, [1]).get(timeout=120), expected)
