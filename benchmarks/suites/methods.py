@@ -19,7 +19,8 @@ HEADER = ["Method", "Table", "m × maxit", "fcs", "Peer", "Speed-up", "Score, fc
 NOTES = """\
 The same whole call in both tools, on one core, after a warm-up. The peer is R mice, or miceforest \
 for lightgbm; mice has no lrd or 2l.pmm. > marks a peer that was stopped. The score is the fair \
-CRPS, or the Brier score for categorical targets; lower is better, and from so few imputations it is uncertain by a few percent. In brandsma, a fifth of the \
+CRPS, or the Brier score for categorical targets; lower is better, and from so few imputations it \
+is uncertain by a few percent. In brandsma, a fifth of the \
 target is removed from the complete rows."""
 
 

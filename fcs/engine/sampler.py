@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fcs.engine.batch import Batch, Memory
+from fcs.engine.capacity import check_capacity
 from fcs.engine.progress import Progress
 from fcs.engine.workers import Workers
 from fcs.plan.steps import Event, Plan, Step
@@ -16,6 +17,7 @@ from fcs.tables.table import Table
 from fcs.threads import single_threaded_blas
 
 _STARTS = -2
+_CELLS_AT_ONCE = 1 << 18
 # What gathering one value and writing it back costs, in multiplications.
 _UPKEEP = 12
 
@@ -51,6 +53,7 @@ class Outcome:
 def sample(plan: Plan, start: Position, n_sweeps: int, n_threads: int, show: bool) -> Outcome:
     """Run `n_sweeps` iterations of every chain."""
     m = len(start.memory)
+    check_capacity(plan, m)
     root = np.random.SeedSequence(start.seed).generate_state(1, np.uint64)
     keys = np.concatenate([draw_kernels.subkeys(root, chain) for chain in range(m)])
     memory = copy.deepcopy(start.memory)
@@ -117,7 +120,10 @@ def _start(
     observed = plan.columns[slot].values[plan.training_rows(slot)]
     if len(observed):
         own_keys = draw_kernels.subkeys(draw_kernels.subkeys(keys, _STARTS), slot)
-        own[:] = observed[(draw_kernels.uniforms(own_keys, rows) * len(observed)).astype(np.intp)]
+        step = max(1, _CELLS_AT_ONCE // len(rows))
+        for first in range(0, len(keys), step):
+            uniforms = draw_kernels.uniforms(own_keys[first : first + step], rows)
+            own[first : first + step] = observed[(uniforms * len(observed)).astype(np.intp)]
     for known_rows, numbers in (start.known or {}).get(slot, ()):
         _, here, there = np.intersect1d(rows, known_rows, assume_unique=True, return_indices=True)
         own[:, here] = np.where(np.isnan(numbers[:, there]), own[:, here], numbers[:, there])

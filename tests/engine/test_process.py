@@ -1,7 +1,9 @@
-"""Ctrl-C, the progress bar, threads and forks."""
+"""Ctrl-C, the progress bar, threads, forks and memory."""
 
 import _thread
 import multiprocessing
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,3 +73,27 @@ def test_calls_after_a_fork():
     expected = run(1)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_same_chains(pool.apply_async(run, [1]).get(timeout=120), expected)
+
+
+CAPPED = """
+import re, resource, fcs, numpy as np, pandas as pd
+data = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 2)))
+data.loc[::2, 0] = None
+fcs.mice(data, m=1, maxit=1, n_jobs=1)
+used = int(re.search(r"VmSize:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, used + 2**28))
+try:
+    fcs.mice(data, m=10_000)
+except fcs.FcsValueError as error:
+    print(error)
+    print(fcs.mice(data, m=int(re.search(r"m=(\\d+)", str(error))[1]), maxit=1, n_jobs=1).m)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
+def test_a_run_too_large_for_a_memory_cap_is_refused_with_a_cure_that_works():
+    done = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    message, m = done.stdout.splitlines()
+    assert message.startswith("This run needs at least 3.7 GiB")
+    assert int(m) > 200
