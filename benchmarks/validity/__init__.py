@@ -1,0 +1,1 @@
+"""Bias and coverage of pooled intervals, by simulation: ``python -m benchmarks.validity``."""

@@ -1,0 +1,70 @@
+"""Run what is missing of the validity study, and rebuild the tables of docs/validity.md."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks.validity import store
+from benchmarks.validity.reference import IN_R, run_r, start_r
+from benchmarks.validity.replications import Tally, run, run_complete
+from benchmarks.validity.scenarios import PLANS, Scenario, matches
+
+R_REPLICATIONS = 200
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.validity", description=__doc__)
+    add = parser.add_argument
+    add("--methods", nargs="+", choices=PLANS, default=list(PLANS), metavar="METHOD")
+    add("--scenarios", nargs="+", default=["*"], metavar="PATTERN", help="such as '*/MAR/70/*'")
+    add("--tools", nargs="*", choices=["fcs", "R"], default=["fcs", "R"], help="none: only report")
+    add("--replications", type=int, help="bring cells up to this many (default: the planned)")
+    add("--again", action="store_true", help="discard the chosen methods' stored cells")
+    return parser.parse_args()
+
+
+def top_up(
+    key: store.Key, wanted: int, runner: Callable[[range], dict[str, Tally]], again: bool = False
+) -> None:
+    empty = store.Cell(0, {})
+    cell = empty if again else store.load().get(key, empty)
+    if cell.tried < wanted:
+        cell = cell.extended(wanted, runner(range(cell.tried, wanted)))
+        store.save(key, cell)
+        figures = (f"{k} {t.coverage:.1%} {t.bias:+.2f}" for k, t in cell.tallies.items())
+        print(*key, *figures, sep="  ", flush=True)
+
+
+def chosen(arguments: argparse.Namespace) -> list[tuple[str, Scenario]]:
+    pairs = [(method, one) for method in arguments.methods for one in PLANS[method].scenarios]
+    return [(method, one) for method, one in pairs if matches(one.name, arguments.scenarios)]
+
+
+def study_fcs(arguments: argparse.Namespace) -> None:
+    for method, scenario in chosen(arguments):
+        wanted = arguments.replications or PLANS[method].replications
+        runner = partial(run, scenario, method=method, **PLANS[method].options)
+        top_up(("fcs", method, scenario.name), wanted, runner, arguments.again)
+        if scenario.population.analyses:
+            top_up(("fcs", store.COMPLETE, scenario.name), wanted, partial(run_complete, scenario))
+
+
+def study_r(arguments: argparse.Namespace) -> None:
+    with start_r() as session:
+        for method, scenario in chosen(arguments):
+            if method in IN_R and scenario.population.analyses:
+                runner = partial(run_r, session, scenario, method=method)
+                wanted = arguments.replications or R_REPLICATIONS
+                top_up(("R", method, scenario.name), wanted, runner, arguments.again)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    with threadpool_limits(1):
+        for tool in arguments.tools:
+            {"fcs": study_fcs, "R": study_r}[tool](arguments)
+
+
+main()
