@@ -17,6 +17,10 @@ KINDS: tuple[Kind, ...] = ("numeric", "binary", "unordered", "ordered")
 CATEGORICAL = KINDS[1:]
 
 
+def _rounding_within(limits: np.ndarray) -> np.ndarray:
+    return np.array([np.ceil(limits[0]) - 0.4999, np.floor(limits[1]) + 0.4999])
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """A floating-point column, and the base of the other sorts.
@@ -84,7 +88,13 @@ class Column:
 
     def before_rounding(self, limits: np.ndarray) -> np.ndarray:
         """Return the (lower, upper) range that `conform` rounds to within `limits`."""
-        return limits
+        if self._storage.kind != "f" or self._storage.itemsize >= 8:
+            return limits
+        with np.errstate(over="ignore"):
+            lower, upper = limits.astype(self._storage)
+        lower = np.where(lower < limits[0], np.nextafter(lower, np.inf), lower)
+        upper = np.where(upper > limits[1], np.nextafter(upper, -np.inf), upper)
+        return np.array([lower, upper], dtype=float)
 
     def decode(self, numbers: np.ndarray) -> Any:
         """Return `numbers`, none of them NaN, as an array of the column's dtype."""
@@ -116,7 +126,10 @@ class Column:
     def _encode(self, given: Any) -> np.ndarray:
         if isinstance(given, np.ndarray) and given.dtype.kind in "fiub":
             return given.astype(float)
-        return pd.Series(given).to_numpy(dtype=float, na_value=np.nan)
+        series = pd.Series(given)
+        if series.dtype.kind in "mM" and series.notna().any():
+            raise TypeError("they are times; make numbers of them, for example with .dt.days")
+        return series.to_numpy(dtype=float, na_value=np.nan)
 
     def natural(self, numbers: np.ndarray) -> Any:
         """Return `numbers` as an expression should see them."""
@@ -131,6 +144,10 @@ class DecimalColumn(Column):
 
     def conform(self, numbers: np.ndarray, *, exactly: bool = False) -> np.ndarray:
         return numbers.round(self.places)
+
+    def before_rounding(self, limits: np.ndarray) -> np.ndarray:
+        unit = 10.0**self.places
+        return _rounding_within((limits * unit).round(6)) / unit
 
     def decode(self, numbers: np.ndarray) -> Any:
         decimals = [round(Decimal(str(number)), self.places) for number in numbers.tolist()]
@@ -161,7 +178,7 @@ class WholeColumn(Column):
         return not np.allclose(np.rint(numbers), numbers, rtol=1e-12, atol=1e-9)
 
     def before_rounding(self, limits: np.ndarray) -> np.ndarray:
-        return np.array([np.ceil(limits[0]) - 0.4999, np.floor(limits[1]) + 0.4999])
+        return _rounding_within(limits)
 
     @functools.cached_property
     def _observed(self) -> tuple[np.ndarray, np.ndarray]:
@@ -216,8 +233,26 @@ class TimeColumn(WholeColumn):
             return utc.tz_convert(self.clock.tz).array
         return pd.array(ticks.view(self.clock))
 
+    def from_days(self, days: np.ndarray) -> Any:
+        """Return the times, to a millisecond, that an expression gives as days since 1970."""
+        spans = pd.to_timedelta(np.rint(np.where(np.isinf(days), np.nan, days) * 864e5), "ms")
+        if self._is_duration:
+            return spans
+        return spans + pd.Timestamp(0, tz="UTC" if getattr(self.clock, "tz", None) else None)
+
+    @property
+    def _is_duration(self) -> bool:
+        return getattr(self.clock, "kind", "") == "m"
+
+    def _as_times(self, given: Any, dtype: Any) -> pd.Series:
+        """pandas would read a number as ticks, which nobody means; a duration 0 needs no unit."""
+        series = pd.Series(given)
+        if series.dtype.kind in "fiub" and (series.dropna().ne(0) | (not self._is_duration)).any():
+            raise TypeError("they are numbers without a unit; use pd.Timestamp or pd.Timedelta")
+        return series.astype(dtype)
+
     def _encode(self, given: Any) -> np.ndarray:
-        times = pd.Series(given).astype(self.clock)
+        times = self._as_times(given, self.clock)
         return np.where(times.isna(), np.nan, times.array.asi8 - self.origin)
 
     def natural(self, numbers: np.ndarray) -> Any:
@@ -238,7 +273,7 @@ class DateColumn(TimeColumn):
         return pd.array((numbers.astype(np.int64) + self.origin).view("M8[D]").astype("M8[s]"))
 
     def _encode(self, given: Any) -> np.ndarray:
-        days = pd.Series(given).astype("M8[s]").to_numpy().astype("M8[D]")
+        days = self._as_times(given, "M8[s]").to_numpy().astype("M8[D]")
         return np.where(np.isnat(days), np.nan, days.view(np.int64) - self.origin)
 
 
@@ -285,17 +320,22 @@ class LevelColumn(Column):
     def decode(self, numbers: np.ndarray) -> Any:
         return self.levels.take(numbers.astype(np.intp))
 
-    def _encode(self, given: Any) -> np.ndarray:
+    def codes_of(self, given: Any) -> np.ndarray:
+        """Like `encode`, but NaN for a value that is no level."""
         codes, distinct = pd.factorize(pd.Series(given))
         # A dict finds True under 1.0, as R's comparisons do.
         lookup = {level: code for code, level in enumerate(self._index)}
-        strangers = [value for value in distinct if value not in lookup]
-        if strangers:
+        return np.array([*(lookup.get(value, np.nan) for value in distinct), np.nan])[codes]
+
+    def _encode(self, given: Any) -> np.ndarray:
+        codes = self.codes_of(given)
+        gaps = np.isnan(codes)
+        if gaps.any() and (strangers := pd.Series(given)[gaps].dropna().tolist()):
             raise FcsValueError(
                 f"Column {self.label!r} has no level {strangers[0]!r}; "
                 f"its levels are {listed(self._index)}."
             )
-        return np.array([*(lookup[value] for value in distinct), np.nan], dtype=float)[codes]
+        return codes
 
     def natural(self, numbers: np.ndarray) -> Any:
         gaps = np.isnan(numbers)

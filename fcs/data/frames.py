@@ -15,6 +15,18 @@ def private_copy(data: pd.DataFrame) -> pd.DataFrame:
     return data.copy(deep=not _COPIES_ON_WRITE)
 
 
+def with_plain_gaps(data: pd.DataFrame) -> pd.DataFrame:
+    """Return `data` with NA for each NaN that a nullable or Arrow column holds as a value."""
+    for at, dtype in enumerate(data.dtypes):
+        if dtype.kind == "f" and hasattr(dtype, "numpy_dtype"):
+            series = data.iloc[:, at]
+            hidden = np.isnan(series.to_numpy(dtype=float, na_value=0.0))
+            if hidden.any():
+                data = data.copy(deep=False)
+                data.isetitem(at, series.mask(hidden).array)
+    return data
+
+
 def array_of(series: pd.Series) -> Any:
     """The values of `series`: a NumPy array for plain dtypes, and a pandas array for the rest."""
     is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"

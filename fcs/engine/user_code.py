@@ -95,6 +95,8 @@ class UserCode:
                 given = pd.Series(column.natural(numbers), index, name=column.label, copy=True)
                 returned = post(given, functools.partial(self._frame, slot, chain, rows, given))
                 edited.append(column.encode(in_row_order(returned, index)))
+            # Rounding would undo a shift of whole values, such as a sensitivity analysis adds.
+            exactly = exactly or not column.loses_fractions(values)
             return column.conform(checked(edited, values.shape), exactly=exactly)
 
     def _frame(self, slot: int, chain: Any, rows: np.ndarray, values: pd.Series) -> pd.DataFrame:

@@ -98,13 +98,17 @@ def _cluster_column(draft: Draft, target: Target) -> int:
 
 
 def _predictor_matrix(draft: Draft, predictors: Predictors) -> np.ndarray:
-    """The codes in force, by block; a formula's row marks every column that it reads."""
+    """The codes in force, by block; a formula's row marks every column that it reads.
+
+    A block whose method uses none shows those it was given, to be passed back with another method.
+    """
     matrix = np.zeros((len(draft.blocks), len(draft.columns)), dtype=np.int64)
     for row, (name, members) in zip(matrix, draft.blocks.items(), strict=True):
-        for target in draft.targets.get(name, ()):
+        targets = [t for t in draft.targets.get(name, ()) if t.choice.method.uses_predictors]
+        for target in targets:
             row[:] = np.where(target.codes, target.codes, row)
             for term in target.terms:
                 row[draft.labels.positions(list(term.columns), "formulas")] = 1
-        if name not in draft.targets and (codes := draft.model_of(name, members[0])[0]) is not None:
+        if not targets and (codes := draft.model_of(name, members[0])[0]) is not None:
             row[:] = codes * (predictors.is_fit | (codes == CLUSTER))
     return matrix

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.data.column import LevelColumn
+from fcs.data.column import LevelColumn, TimeColumn
 from fcs.data.columns import read_columns, read_levels
 from fcs.errors import FcsValueError, listed
 from fcs.expressions import Term
@@ -66,6 +66,13 @@ class Draft:
     def log(self, position: int | None, meth: str, out: str, *, warn: bool = False) -> None:
         label = "" if position is None else self.labels.names[position]
         self.events.append(Event(0, 0, label, meth, out, warn))
+
+    def log_stale(self, position: int, fault: str) -> None:
+        """Warn that a passive column holds values where it should have gaps."""
+        cure = (
+            "Make it missing where its sources are: in pandas NaN > 0 is False, and sum skips NaN"
+        )
+        self.log(position, "passive", f"is passive but {fault}. {cure}", warn=True)
 
     def _read_codes(self) -> None:
         given = self.settings.predictor_matrix
@@ -179,7 +186,15 @@ class Draft:
         (position,) = self.blocks[block]
         column = self.columns[position]
         rule = read_rule(method, self.data, self.labels, f"The method of column {column.label!r}")
-        if wanted or column.n_missing:
+        if isinstance(method, str) and isinstance(column, TimeColumn):
+            in_days = rule.evaluate
+            rule = Rule(rule.sources, rule.rowwise, lambda table: column.from_days(in_days(table)))
+        if not (wanted or column.n_missing):
+            if gappy := [
+                self.labels.names[at] for at in rule.sources if self.columns[at].n_missing
+            ]:
+                self.log_stale(position, f"has no gaps, so it cannot follow {listed(gappy)}")
+        else:
             self.passives[position] = rule
             if isinstance(column, LevelColumn):
                 self.columns[position] = read_levels(column.label, column.series, declared=True)
@@ -230,6 +245,29 @@ class Draft:
         sources = {at: gate.condition.sources for at, gate in self.gates.items()}
         sources |= {at: rule.sources for at, rule in self.passives.items()}
         self.lineage = Lineage(sources, labels)
+        for position in sorted(self.filled):
+            limits = [at for at in self.limits.get(position, ()) if isinstance(at, int)]
+            if circular := set(limits).intersection(self.lineage.followers(position)):
+                raise FcsValueError(
+                    f"Column {labels.names[circular.pop()]!r} cannot bound "
+                    f"{labels.names[position]!r}, which helps to determine it. Use another limit."
+                )
+            self._check_sources(position, [*sources.get(position, ()), *limits])
+
+    def _check_sources(self, position: int, sources: list[int]) -> None:
+        """Warn where a rule, a condition or a limit reads other values than the user gets."""
+        replaced = [
+            self.labels.names[at]
+            for at in sources
+            if at in self.filled
+            and (self.where[at] & self.where[position] & ~self.columns[at].missing).any()
+        ]
+        if replaced:
+            why = (
+                f"follows the observed values of {listed(replaced)}, not the imputations that "
+                "where puts in their place. Derive it afterwards, with assign"
+            )
+            self.log(position, "where", why, warn=True)
 
     def posts_of(self, positions: Iterable[int]) -> dict[int, Post]:
         return {at: self.posts[at] for at in positions if at in self.posts}

@@ -19,6 +19,9 @@ from fcs.plan.rules import Rule, blaming
 from fcs.plan.steps import Derivation
 from fcs.tables.table import Field
 
+# Observed values of a derived column are often rounded; this share of their spread allows for that.
+_ROUNDING = 0.25
+
 
 class Fields:
     """Builds the fields by slot, and the derivations that keep some of them current.
@@ -83,11 +86,37 @@ class Fields:
         with blaming(title):
             computed = rule.evaluate(self.reference(rule.sources))
             column = draft.columns[position] = _able_to_hold(column, computed)
-            numbers = np.where(column.missing, column.encode(computed), column.values)
+            numbers = column.encode(computed)
+        if position not in draft.posts:
+            self._check_observed(position, numbers)
+        numbers = np.where(column.missing, numbers, column.values)
         legal = np.isfinite(numbers)
         self._reference[position] = _filled(np.where(legal, numbers, np.nan), numbers[legal], 0)
         posts = draft.posts_of([position])
         self.derivations.append(Derivation(title, (position,), rule, column, posts))
+
+    def _check_observed(self, position: int, computed: np.ndarray) -> None:
+        """Warn where a passive column's observed values, which stay, contradict its rule."""
+        draft, column = self._draft, self._draft.columns[position]
+        observed = np.flatnonzero(~column.missing)
+        if not len(observed):
+            return
+        values = column.values[observed]
+        slack = 0 if column.n_levels else _ROUNDING * values.std() + 1e-6 * np.abs(values).min()
+        is_off = np.abs(computed[observed] - values) > slack
+        sources = draft.passives[position].sources
+        is_open = np.any([draft.columns[at].missing[observed] for at in sources], axis=0)
+        if (count := np.count_nonzero(is_off & ~is_open)) > np.count_nonzero(~is_open) / 2:
+            why = (
+                f"is passive, but its rule does not give its observed value in {count} rows. "
+                "Check the rule and its units"
+            )
+            draft.log(position, "passive", why, warn=True)
+        elif (is_off & is_open).any():
+            fault = (
+                f"is observed in {is_open.sum()} rows where a source is not, so cannot follow it"
+            )
+            draft.log_stale(position, fault)
 
     def term_slots(self, target: Target) -> list[int]:
         """Return the slots of the derived terms in a target's formula."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.columns import check_frame, read_columns
-from fcs.data.frames import frame_of
+from fcs.data.frames import frame_of, with_plain_gaps
 from fcs.errors import FcsValueError
 from fcs.plan import blocks as blocking
 from fcs.plan.choices import Chooser
@@ -24,7 +24,7 @@ def _blocks(data: pd.DataFrame, blocks: Any) -> blocking.Blocks:
 @names_keywords
 def make_where(data: pd.DataFrame, keyword: Any = "missing") -> pd.DataFrame:
     """Return a mask of the cells that are "missing" or "observed", of "all" or of "none"."""
-    missing = [series.isna().to_numpy() for _, series in check_frame(data).items()]
+    missing = [series.isna().to_numpy() for _, series in with_plain_gaps(check_frame(data)).items()]
     masks = requested_cells(data, missing, keyword)
     return frame_of([mask.copy() for mask in masks], data.index, data.columns)
 

@@ -59,7 +59,10 @@ def row_weights(data: pd.DataFrame, labels: Labels, weights: Any) -> np.ndarray 
         return None
     if weights in labels or np.ndim(weights) == 0:
         weights = data.iloc[:, labels.position(weights, "weights")]
-    given = pd.to_numeric(pd.Series(aligned(weights, data.index, "weights")), errors="coerce")
+    weights = aligned(weights, data.index, "weights")
+    if weights.ndim != 1:
+        raise FcsValueError("weights must be a column's name, or one number for each row.")
+    given = pd.to_numeric(pd.Series(weights), errors="coerce")
     numbers = given.to_numpy(dtype=float, na_value=np.nan)
     illegal = ~(np.isfinite(numbers) & (numbers >= 0))
     if illegal.any():

@@ -24,6 +24,8 @@ from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids
 from fcs.results.record import Imputed, Record
 
+_BY_COLUMN = ("blots", "post", "only_if", "bounds")
+
 
 def _unimputed(frame: pd.DataFrame, like: Record) -> Record:
     """The record of plain data that is joined to `like`."""
@@ -31,9 +33,15 @@ def _unimputed(frame: pd.DataFrame, like: Record) -> Record:
     return Record(frame, Settings(where="none"), outline, like.seed, like.memory)
 
 
-def _check_same_m(first: Record, second: Record, taker: str) -> None:
+def _check_partners(first: Record, second: Record, taker: str) -> None:
     if first.m != second.m:
         raise FcsValueError(f"{taker} needs equal m, but got {first.m} and {second.m} imputations.")
+    # The parts that filter makes of one run have its seed, but no moments.
+    if first.moments and second.moments and (shared := first.seeds & second.seeds):
+        warn(
+            f"{taker} got two runs with the seed {min(shared)}. They share their random numbers, "
+            "which distorts correlations and standard errors. Give each run its own seed."
+        )
 
 
 def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
@@ -46,7 +54,7 @@ def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
     index = record.data.index
     for other in (*others, *(_named_column(*pair, index) for pair in named.items())):
         if isinstance(other, Mids):
-            _check_same_m(record, other._record, "cbind")
+            _check_partners(record, other._record, "cbind")
             if not other._record.data.index.equals(index):
                 raise FcsValueError("cbind needs two results with the same rows, in one order.")
             record = _with_columns(record, other._record)
@@ -81,7 +89,7 @@ def _with_columns(left: Record, right: Record) -> Record:
     ours, theirs = left.settings, right.settings
     changes: dict[str, Any] = {
         name: dict(items(getattr(ours, name), name) + items(getattr(theirs, name), name))
-        for name in ("blots", "post", "only_if", "bounds")
+        for name in _BY_COLUMN
     }
     if ours.where is not None or (theirs.where is not None and right.imputed):
         changes["where"] = both(*(make_where(r.data, r.settings.where) for r in (left, right)))
@@ -100,6 +108,7 @@ def _with_columns(left: Record, right: Record) -> Record:
         moments=merged("moments"),
         iteration=max(left.iteration, right.iteration),
         events=(*left.events, *right.events),
+        other_seeds=left.other_seeds | right.seeds,
         closed=closed,
     )
 
@@ -131,7 +140,7 @@ def rbind(x: Mids, *others: Mids | pd.DataFrame) -> Mids:
 
 def _with_rows(top: Record, other: Mids | pd.DataFrame) -> Record:
     bottom = other._record if isinstance(other, Mids) else _unimputed(other, top)
-    _check_same_m(top, bottom, "rbind")
+    _check_partners(top, bottom, "rbind")
     columns = top.data.columns
     if odd := set(columns) ^ set(bottom.data.columns):
         raise FcsValueError(f"rbind needs the same columns, but only one side has {listed(odd)}.")
@@ -166,7 +175,8 @@ def _with_rows(top: Record, other: Mids | pd.DataFrame) -> Record:
             closed = "rbind added rows without weights"
         else:
             changes["weights"] = np.concatenate([ours["weights"], theirs["weights"]])
-    return _on_other_rows(top, data, changes, imputed=imputed, moments=moments, closed=closed)
+    top = dataclasses.replace(top, closed=closed, other_seeds=top.other_seeds | bottom.seeds)
+    return _on_other_rows(top, data, changes, imputed=imputed, moments=moments)
 
 
 def _as(array: Any, dtype: Any) -> Any:
@@ -225,9 +235,9 @@ def ibind(x: Mids, *others: Mids) -> Mids:
     for other in records[1:]:
         _check_alike(first, other)
     for one, other in combinations(records, 2):
-        if one.seed == other.seed:
+        if shared := one.seeds & other.seeds:
             raise FcsValueError(
-                f"ibind got two runs with the seed {one.seed}, whose imputations repeat each "
+                f"ibind got two runs with the seed {min(shared)}, whose imputations repeat each "
                 "other and would understate the uncertainty. Give each run its own seed."
             )
 
@@ -254,8 +264,21 @@ def ibind(x: Mids, *others: Mids) -> Mids:
             for label in first.moments
         },
         events=tuple(dict.fromkeys(events)),
+        closed=_why_closed(records),
+        other_seeds=frozenset().union(*(record.seeds for record in records)),
     )
     return Mids(combined)
+
+
+def _why_closed(records: list[Record]) -> str:
+    """Further iterations would run every chain under the settings of the first record."""
+    settings = [
+        [*_run_wide(r), *(repr(items(getattr(r.settings, name), name)) for name in _BY_COLUMN)]
+        for r in records
+    ]
+    if any(own != settings[0] for own in settings):
+        return "ibind joined runs that differ in their options, constraints or training rows"
+    return max(record.closed for record in records)
 
 
 def _check_alike(first: Record, other: Record) -> None:

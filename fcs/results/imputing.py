@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.columns import check_frame
-from fcs.data.frames import private_copy
+from fcs.data.frames import private_copy, with_plain_gaps
 from fcs.errors import FcsTypeError
 from fcs.methods.base import check_count
 from fcs.plan.build import build_plan
@@ -98,7 +98,7 @@ def mice(
     check_count("m", m)
     check_count("maxit", maxit, least=0)
     n_threads, seed = thread_count(n_jobs), resolve_seed(seed)
-    data = private_copy(check_frame(data))
+    data = private_copy(with_plain_gaps(check_frame(data)))
     settings = Settings(
         method=method,
         predictor_matrix=predictor_matrix,
@@ -139,8 +139,10 @@ def _given_starts(plan: Plan, data_init: Any) -> dict[int, Any]:
     known = {}
     for slot, given in enumerate(columns_like(plan.data, data_init, "data_init")):
         if slot in plan.fields and len(rows := plan.fields[slot].rows):
-            numbers = plan.columns[slot].encode(pd.Series(given).iloc[rows])
-            known[slot] = [(rows, np.where(np.isinf(numbers), np.nan, numbers)[None])]
+            column = plan.columns[slot]
+            numbers = column.encode(pd.Series(given).iloc[rows])
+            finite = np.isfinite(numbers)
+            known[slot] = [(rows[finite], column.conform(numbers[finite])[None])]
     return known
 
 

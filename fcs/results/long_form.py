@@ -107,8 +107,9 @@ def _changed(
         row = index[changed & ~marked].tolist()[0]
         raise FcsValueError(
             f"Column {label!r} differs between the original and an imputation in row {row!r}, "
-            "which is not a cell to impute. If that is meant, mark the cell in where, or derive "
-            "the column with assign."
+            "which is not a cell to impute. If the column is derived, keep it missing where its "
+            "sources are (in pandas NaN > 0 is False, and sum skips NaN), or derive it with "
+            "Mids.assign. Or mark the cell in where."
         )
     return changed | (marked & ~np.asarray(pd.isna(original)))
 

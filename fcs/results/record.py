@@ -32,7 +32,7 @@ class Record:
 
     `imputed` are the cells that the user sees, and `hidden` those that only serve other models.
     `moments` holds each column's chain means, then variances: (2, iterations, m). `closed` says
-    why the run cannot continue, or is empty.
+    why the run cannot continue, or is empty. `other_seeds` are those of the runs joined to this.
     """
 
     data: pd.DataFrame
@@ -47,6 +47,11 @@ class Record:
     moments: Mapping[Hashable, np.ndarray] = field(default_factory=dict)
     events: tuple[Event, ...] = ()
     closed: str = ""
+    other_seeds: frozenset[int] = frozenset()
+
+    @property
+    def seeds(self) -> frozenset[int]:
+        return self.other_seeds | {self.seed}
 
     @property
     def m(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fcs.data.column import LevelColumn
 from fcs.data.frames import unwrapped
 from fcs.engine.sampler import Position, sample
 from fcs.errors import FcsValueError, warn
@@ -23,7 +24,9 @@ def resumed(old: Record, maxit: int, n_threads: int, show: bool) -> Record:
     for slot, column in enumerate(plan.columns):
         for cells in (old.imputed.get(column.label), old.hidden.get(column.label)):
             if cells is not None and slot in plan.fields:
-                numbers = np.array([column.encode(values) for values in cells.values])
+                # After filter, an imputed level may be observed no more; that cell starts afresh.
+                encode = column.codes_of if isinstance(column, LevelColumn) else column.encode
+                numbers = np.array([encode(values) for values in cells.values])
                 known.setdefault(slot, []).append((cells.rows, numbers))
     told = set(old.events)
     fresh = [event for event in plan.events if event not in told]

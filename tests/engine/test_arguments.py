@@ -298,3 +298,19 @@ def test_bad_arguments(arguments, message):
 def test_bad_data(data, message):
     with pytest.raises(fcs.FcsError, match=message):
         fcs.mice(data)
+
+
+def test_the_predictors_of_a_method_that_uses_none_can_be_passed_back():
+    data, truth = base()
+    first = fcs.mice(data, method="mean", maxit=1)
+    second = fcs.mice(data, predictor_matrix=first.predictor_matrix, seed=1)
+    assert accuracy(second, "y", truth) > 0.7
+
+
+def test_starting_values_are_rounded_to_the_dtype():
+    data = mixed()
+    arguments = {"data_init": data.fillna({"count": 0.7}), "method": {"y": "norm"}}
+    data = data.astype({"count": "Int64"})
+    dry = quiet(data, maxit=0, **arguments)
+    assert (dry.imp["count"] == 1).all(axis=None)
+    assert_same_chains(dry.iterate(2), quiet(data, maxit=2, **arguments))

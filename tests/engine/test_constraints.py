@@ -1,5 +1,7 @@
 """only_if, bounds, by and weights."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,6 +97,18 @@ def test_columns_that_bound_each_other_stay_in_order(method, as_dates):
     assert all((table.end >= table.start)[data.end.isna()].all() for table in one)
 
 
+@pytest.mark.parametrize(
+    "convert",
+    [lambda y: y.astype("float32"), lambda y: y.dropna().map("{:.1f}".format).map(Decimal)],
+)
+def test_rounding_to_the_dtype_stays_within_bounds(convert):
+    data = DATA.assign(y=convert(DATA.y + 1e6))
+    cells = (
+        quiet(data, method="norm", bounds={"y": (1e6 + 0.01, 1e6 + 0.99)}).imp["y"].astype(float)
+    )
+    assert 1e6 + 0.01 <= cells.min(axis=None) < cells.max(axis=None) <= 1e6 + 0.99
+
+
 def test_by_fits_each_group_on_its_own():
     arm = np.where(DATA.index % 2, "a", "b")
     truth = TRUTH * np.where(arm == "a", 1, -1)
@@ -149,6 +163,11 @@ def test_weighted_draws_have_the_sandwich_variance():
         ({"bounds": {"kind": (0, 1)}}, "'kind' is categorical"),
         ({"bounds": {"y": (0, 1)}, "method": {"y": "mean"}}, "cannot honour bounds"),
         ({"bounds": {"y": ("x", 0)}, "method": {"y": "norm"}}, "'y' leave no value in row"),
+        (
+            {"only_if": {"count": ("y > 0", 0)}, "bounds": {"y": (None, "count")}},
+            "'count' cannot bound 'y', which helps to determine it",
+        ),
+        ({"weights": np.ones((300, 1))}, "one number for each row"),
         ({"by": "flag"}, "'flag' divides the rows"),
         ({"by": "x"}, "no observed value in group x="),
         ({"weights": "x"}, "not negative"),

@@ -139,3 +139,61 @@ def test_post_edits_what_later_steps_see():
     for table in imp:
         assert (table.flag[data.flag.isna() & (table.y >= 0.5)] == "yes").all()
         np.testing.assert_array_equal(table.twice, 2 * table.y.abs())
+
+
+@pytest.mark.parametrize(
+    ("column", "rule", "message"),
+    [
+        (DATA.y > 0, "~ y > 0", "has no gaps, so it cannot follow 'y'"),
+        (DATA[["x", "y"]].sum(axis=1).mask(DATA.z > 1), "~ x + y", "rows where a source is not"),
+        (DATA.y * 100, "~ y", "does not give its observed value in"),
+    ],
+)
+def test_observed_values_that_contradict_a_passive_rule_get_a_warning(column, rule, message):
+    with pytest.warns(fcs.FcsWarning, match=f"'w' is passive.*{message}"):
+        fcs.mice(DATA.assign(w=column), method={"w": rule}, maxit=0)
+
+
+def test_rounded_observed_values_agree_with_a_passive_rule():
+    imp = fcs.mice(bodies().round({"bmi": 0}), method={"bmi": "~ wgt / hgt^2 * 1e4"}, maxit=0)
+    assert "passive" not in imp.logged_events.meth.tolist()
+
+
+def test_a_rule_warns_that_it_does_not_see_overimputed_cells():
+    with pytest.warns(fcs.FcsWarning, match="'w' follows the observed values of 'y'"):
+        fcs.mice(DATA.assign(w=2 * DATA.y), method={"w": "~ 2 * y"}, where="all", maxit=0)
+
+
+def stays(zone=None):
+    start = pd.Timestamp("2020-03-01", tz=zone) + pd.to_timedelta(DATA.x.round(1), unit="D")
+    days = (10 * DATA.y + 50).round()
+    span = pd.to_timedelta(days, unit="D")
+    return pd.DataFrame({"start": start, "days": days, "end": start + span, "span": span})
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Paris"])
+def test_an_expression_gives_times_in_days(zone):
+    method = {"days": "sample", "end": "~ start + days", "span": "~ end - start"}
+    table = fcs.mice(stays(zone), method=method, seed=1).complete()
+    span = pd.to_timedelta(table.days, unit="D")
+    assert (table.end - table.start - span).abs().max() < pd.Timedelta(1, "ms")
+    assert (table.span == span).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"method": {"days": fcs.passive(lambda d: d.span, ["span"])}}, "they are times"),
+        ({"method": {"span": fcs.passive(lambda d: d.days, ["days"])}}, "without a unit"),
+        ({"bounds": {"span": (0, 60)}}, "without a unit"),
+        ({"bounds": {"end": (2020, None)}}, "without a unit"),
+    ],
+)
+def test_numbers_and_times_are_never_exchanged_as_ticks(arguments, message):
+    with pytest.raises(fcs.FcsValueError, match=message):
+        fcs.mice(stays(), **arguments)
+
+
+def test_post_cannot_shift_integers_by_a_fraction():
+    with pytest.raises(fcs.FcsValueError, match="'count' got fractions"):
+        quiet(mixed().astype({"count": "Int64"}), post={"count": lambda values: values + 0.4})

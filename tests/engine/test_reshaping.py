@@ -90,7 +90,7 @@ def test_cbind_of_two_runs_is_block_diagonal():
     later = both.iterate()
     assert later.predictor_matrix.to_numpy().tolist() == [[1, 0, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]
     assert later.imp["y"].min(axis=None) == 0
-    with pytest.raises(fcs.FcsValueError, match="cannot continue"):
+    with unwarned(), pytest.raises(fcs.FcsValueError, match="cannot continue"):
         fcs.cbind(left, left).iterate()
     with pytest.raises(fcs.FcsValueError, match="equal m"):
         fcs.cbind(left, quiet(DATA, m=2))
@@ -99,7 +99,7 @@ def test_cbind_of_two_runs_is_block_diagonal():
 def test_rbind_joins_runs_and_their_levels(imp):
     later = mixed(80, seed=4)
     later["kind"] = later.kind.cat.rename_categories({"a": "new"})
-    other = quiet(later[later.columns[::-1]], m=3, maxit=2)
+    other = quiet(later[later.columns[::-1]], m=3, maxit=2, seed=2)
     both = fcs.rbind(imp, other)
     expected = pd.concat([imp.complete(3), other.complete(3)], ignore_index=True)
     assert_frame_equal(both.complete(3).astype({"kind": str}), expected.astype({"kind": str}))
@@ -130,6 +130,34 @@ def test_ibind_joins_chains(imp):
     ]:
         with pytest.raises(fcs.FcsValueError, match=message):
             fcs.ibind(imp, unlike)
+
+
+def test_ibind_remembers_the_seeds_of_joined_runs(imp):
+    other = quiet(DATA, m=1, maxit=1, seed=2)
+    with pytest.raises(fcs.FcsValueError, match="the seed 2"):
+        fcs.ibind(fcs.ibind(imp, other), other)
+
+
+@pytest.mark.parametrize("setting", [{"post": {"y": np.abs}}, {"ignore": DATA.x > 1}])
+def test_chains_of_other_settings_cannot_be_iterated_together(imp, setting):
+    both = fcs.ibind(imp, quiet(DATA, m=1, maxit=2, seed=2, **setting))
+    with pytest.raises(fcs.FcsValueError, match="ibind joined runs that differ"):
+        both.iterate()
+
+
+def test_runs_that_share_their_random_numbers_are_joined_with_a_warning(imp):
+    with pytest.warns(fcs.FcsWarning, match="rbind got two runs with the seed 1"):
+        fcs.rbind(imp, quiet(mixed(80, seed=4), m=3, maxit=2))
+    with pytest.warns(fcs.FcsWarning, match="cbind got two runs with the seed 1"):
+        fcs.cbind(imp, quiet(mixed(120, seed=4), m=3, maxit=2))
+    assert len(fcs.rbind(imp.filter("x > 0"), imp.filter("x <= 0")).data) == 120
+
+
+def test_a_filtered_run_continues_without_a_level_that_it_lost(imp):
+    kept = imp.filter(DATA.kind != "a")
+    assert (kept.imp["kind"] == "a").any(axis=None)
+    with unwarned():
+        assert not (kept.iterate().complete("long").kind == "a").any()
 
 
 @pytest.mark.parametrize("condition", ["x > 0", lambda d: d.x > 0, (DATA.x > 0)[::-1]])

@@ -204,3 +204,17 @@ def test_integers_out_of_their_range_are_refused_and_coarse_rounding_is_warned_o
     with pytest.warns(fcs.FcsWarning, match="'y' holds integers"):
         imp = fcs.mice(DATA.assign(y=small), method="norm", bounds={"y": (0, None)}, seed=1)
     assert imp.imp["y"][1].min() == 0
+
+
+@pytest.mark.parametrize("dtype", ["Float64", "double[pyarrow]"])
+def test_nan_held_as_a_value_is_a_gap_everywhere(dtype):
+    data, _ = base()
+    if dtype == "Float64":
+        y = pd.arrays.FloatingArray(data.y.to_numpy(), np.zeros(200, dtype=bool))
+    else:
+        y = pd.arrays.ArrowExtensionArray(pytest.importorskip("pyarrow").array(data.y.to_numpy()))
+    data = data.assign(y=y)
+    imp = fcs.mice(data, where=fcs.make_where(data), seed=1)
+    assert imp.nmis.y == len(imp.imp["y"]) == 60
+    assert np.isfinite(fcs.as_mids(imp.complete("long", include=True)).complete().y.tolist()).all()
+    assert not data.y.isna().any()
