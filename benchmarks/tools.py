@@ -46,9 +46,10 @@ def load(session: Session, table: pd.DataFrame, folder: Path) -> None:
     session.run(f"data = read_table({path!r}); prepared = prepare(data)")
 
 
-def impute(m: int, maxit: int, **options: Any) -> str:
-    """Return the code that imputes ``data``. Options are numbers or strings."""
+def impute(m: int, maxit: int, code: str = "", **options: Any) -> str:
+    """Return the code that imputes ``data``. Options are numbers or strings, or given as `code`."""
     rest = "".join(f", {name}={json.dumps(value)}" for name, value in options.items())
+    rest += code and f", {code}"
     return f"result = impute(prepared, m={m}, maxit={maxit}, seed=1{rest})"
 
 

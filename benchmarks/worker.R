@@ -28,6 +28,14 @@ prepare <- identity
 
 impute <- function(data, ...) suppressWarnings(mice(data, printFlag = FALSE, ...))
 
+# Proportional odds fitted to the observed rows alone, to show what mice's added rows do.
+mice.impute.plain.polr <- function(y, ry, x, wy, ...) {
+  x <- scale(x)
+  fit <- MASS::polr(y[ry] ~ x[ry, ], start = c(rep(0, ncol(x)), seq_len(nlevels(y) - 1) - nlevels(y) / 2))
+  below <- plogis(outer(-drop(x[wy, , drop = FALSE] %*% coef(fit)), fit$zeta, "+"))
+  levels(y)[1 + rowSums(runif(sum(wy)) > below)]
+}
+
 write_cells <- function(result, data, path) {
   writeBin(unlist(lapply(complete(result, "all"), function(d) numbers(d)[is.na(data)]), use.names = FALSE), path)
 }

@@ -16,7 +16,11 @@ MODELS = {
     "boys": {"hc": ["age", "hgt", "wgt", "reg"], "tv": ["age", "bmi", "gen"]},
     "airquality": {"Ozone": ["Solar.R", "Wind", "Temp"]},
 }
-HEADER = ["Data", "Figure", "fcs", "R mice", "Difference, in Monte Carlo SEs", "Ratio of SDs"]
+HEADER = [
+    *["Data", "Figure", "fcs", "R mice", "Difference", "Ratio of SDs"],
+    *["R, plain polr", "Difference"],
+]
+PLAIN_POLR = "defaultMethod=c('pmm', 'logreg', 'polyreg', 'plain.polr')"
 
 
 def _terms(data: pd.DataFrame, name: str, values: np.ndarray) -> dict[str, np.ndarray]:
@@ -41,10 +45,10 @@ def figures(data: pd.DataFrame, models: dict[str, list[str]], values: np.ndarray
     return found
 
 
-def _measure(run: Run, name: str, m: int, session: Session) -> Result:
+def _measure(run: Run, name: str, m: int, code: str, session: Session) -> Result:
     data = tools.r_table(name, run.folder)
     tools.load(session, data, run.folder)
-    session.run(tools.impute(m, 2 if run.quick else 5))
+    session.run(tools.impute(m, 2 if run.quick else 5, code))
     tables = tools.completed(session, data, run.folder)
     return pd.DataFrame([figures(data, MODELS[name], table) for table in tables]).to_dict("list")
 
@@ -55,15 +59,23 @@ def difference(ours: list[float], theirs: list[float]) -> float:
     return float((np.mean(ours) - np.mean(theirs)) / np.sqrt(variance)) if variance else np.nan
 
 
+def _against(ours: list[float], theirs: list[float]) -> list[str]:
+    z = difference(ours, theirs)
+    return [f"{np.mean(theirs):.5g}", f"**{z:+.1f}**" if abs(z) > 3 else f"{z:+.1f}"]
+
+
 def _rows(run: Run, name: str, m: int) -> Iterator[list[str]]:
-    case = f"{name}, m = {m}, {MODELS[name]}"
-    ours, theirs = (run.result(t, case, partial(_measure, run, name, m)) for t in ["fcs", "R"])
+    def result(tool: str, code: str = "") -> Result:
+        case = f"{name}, m = {m}, {MODELS[name]}{code}"
+        return run.result(tool, case, partial(_measure, run, name, m, code))
+
+    ours, theirs = result("fcs"), result("R")
+    plain = result("R", PLAIN_POLR) if name == "boys" else {}
     for label in ours if theirs else []:
         a, b = ours[label], theirs[label]
-        z = difference(a, b)
-        shown = f"**{z:+.1f}**" if abs(z) > 3 else f"{z:+.1f}"
         spread = f"{np.std(a) / np.std(b):.2f}" if np.ptp(b) else report.ABSENT
-        yield [name, label, f"{np.mean(a):.5g}", f"{np.mean(b):.5g}", shown, spread]
+        variant = _against(a, plain[label]) if plain else [report.ABSENT] * 2
+        yield [name, label, f"{np.mean(a):.5g}", *_against(a, b), spread, *variant]
 
 
 def suite(run: Run) -> str:
@@ -71,7 +83,7 @@ def suite(run: Run) -> str:
     rows = [row for name in MODELS for row in _rows(run, name, m)]
     notes = (
         f"Each figure is pooled over {m} imputations by default methods; the models are linear. "
-        "Differences past 3 standard errors are bold. The last column divides the "
-        "between-imputation standard deviation of fcs by that of R."
+        "Differences from fcs are in Monte Carlo standard errors, and bold past 3. The ratio "
+        "divides the between-imputation standard deviation of fcs by that of R."
     )
     return f"{report.table(HEADER, rows)}\n\n{notes}"

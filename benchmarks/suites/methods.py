@@ -134,7 +134,7 @@ def _measure(
     extra = {"fcs": case.python, "R": case.r}.get(tool, "")
 
     def call(m: int, maxit: int) -> str:
-        return tools.impute(m, maxit, method=case.method)[:-1] + (f", {extra})" if extra else ")")
+        return tools.impute(m, maxit, extra, method=case.method)
 
     tools.load(session, data if tool == "fcs" else data[:500], run.folder)
     session.run(call(1, 1))

@@ -7,6 +7,13 @@ import pandas as pd
 _FIGURES = "{:.5g}".format
 
 
+class Table(pd.DataFrame):
+    """A DataFrame that prints all its columns; pandas would hide the p-value in a terminal."""
+
+    def __repr__(self) -> str:
+        return self.to_string(float_format=_FIGURES, max_rows=60)
+
+
 class Displayed:
     """Gives a terminal and a notebook form to a class that writes `_display`."""
 
@@ -17,7 +24,7 @@ class Displayed:
         heading, table = self._display()
         if table is None:
             return heading
-        return f"{heading}\n{table.to_string(float_format=_FIGURES, max_rows=60)}"
+        return f"{heading}\n{Table(table)!r}"
 
     def _repr_html_(self) -> str:
         heading, table = self._display()

@@ -11,7 +11,7 @@ import pandas as pd
 from fcs.errors import FcsValueError, listed
 from fcs.pooling.checks import check_choice, check_several
 from fcs.pooling.derived import contrast_weights, values_and_gradients
-from fcs.pooling.display import Displayed
+from fcs.pooling.display import Displayed, Table
 from fcs.pooling.rules import RUBIN, Combined, Rule, centred
 from fcs.signatures import names_keywords
 
@@ -130,7 +130,8 @@ class Mipo(Displayed):
         check_choice(type, ("tests", "all"), "type")
         columns = _TESTS + _LIMITS * bool(conf_int)
         figures = self._figures(self.combined, conf_level, exponentiate)
-        return self._table(figures, ["m", *columns, *_VARIANCES] if type == "all" else columns)
+        columns = ["m", *columns, *_VARIANCES] if type == "all" else columns
+        return Table(self._table(figures, columns))
 
     @names_keywords
     def tidy(

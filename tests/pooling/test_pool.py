@@ -212,3 +212,10 @@ def test_html_escapes_labels():
     for page in (fits._repr_html_(), fits.pool()._repr_html_()):
         assert "&lt;i&gt;" in page
         assert "<i>" not in page
+
+
+def test_a_summary_prints_every_column():
+    imp = fcs.mice(fcs.datasets.load("nhanes"), seed=1)
+    summary = imp.with_(fcs.lm("chl ~ age + bmi")).pool().summary("all", conf_int=True)
+    with pd.option_context("display.max_columns", 4):
+        assert repr(summary).splitlines()[0].split() == list(summary.columns)
