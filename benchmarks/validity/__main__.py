@@ -9,7 +9,9 @@ from threadpoolctl import threadpool_limits
 from benchmarks.validity import store
 from benchmarks.validity.reference import IN_R, run_r, start_r
 from benchmarks.validity.replications import Tally, run, run_complete
+from benchmarks.validity.report import PAGE, rebuilt
 from benchmarks.validity.scenarios import PLANS, Scenario, matches
+from benchmarks.validity.verdicts import misses
 
 R_REPLICATIONS = 200
 
@@ -25,16 +27,22 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def write_page() -> None:
+    PAGE.write_text(rebuilt(PAGE.read_text("utf-8"), store.load()), "utf-8")
+
+
 def top_up(
     key: store.Key, wanted: int, runner: Callable[[range], dict[str, Tally]], again: bool = False
-) -> None:
+) -> store.Cell:
     empty = store.Cell(0, {})
     cell = empty if again else store.load().get(key, empty)
     if cell.tried < wanted:
         cell = cell.extended(wanted, runner(range(cell.tried, wanted)))
         store.save(key, cell)
+        write_page()
         figures = (f"{k} {t.coverage:.1%} {t.bias:+.2f}" for k, t in cell.tallies.items())
         print(*key, *figures, sep="  ", flush=True)
+    return cell
 
 
 def chosen(arguments: argparse.Namespace) -> list[tuple[str, Scenario]]:
@@ -46,8 +54,8 @@ def study_fcs(arguments: argparse.Namespace) -> None:
     for method, scenario in chosen(arguments):
         wanted = arguments.replications or PLANS[method].replications
         runner = partial(run, scenario, method=method, **PLANS[method].options)
-        top_up(("fcs", method, scenario.name), wanted, runner, arguments.again)
-        if scenario.population.analyses:
+        cell = top_up(("fcs", method, scenario.name), wanted, runner, arguments.again)
+        if scenario.population.analyses and any(map(misses, cell.tallies.values())):
             top_up(("fcs", store.COMPLETE, scenario.name), wanted, partial(run_complete, scenario))
 
 
@@ -65,6 +73,7 @@ def main() -> None:
     with threadpool_limits(1):
         for tool in arguments.tools:
             {"fcs": study_fcs, "R": study_r}[tool](arguments)
+    write_page()
 
 
 main()

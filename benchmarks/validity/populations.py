@@ -7,6 +7,7 @@ values come from the same code, run on a large quasi-random sample.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -145,7 +146,7 @@ def _categorical(
     return Population(make, analyses, {"y": (levels, ordered)})
 
 
-def _two_level(kind: str, truth: float = 0, **others: object) -> Population:
+def _two_level(kind: str, truth: float = 0, **others: Any) -> Population:
     analyses = {"mean": lambda t: mean_of_clusters(t["y"])}
     return Population(partial(clustered, kind=kind), analyses, known={"mean": truth}, **others)
 

@@ -14,7 +14,7 @@ from benchmarks.validity.scenarios import Scenario
 from fcs.pooling.rules import RUBIN
 
 M = 5
-TESTS = {"D1": fcs.D1, "D2": fcs.D2, "D3": fcs.D3}
+TESTS: dict[str, Any] = {"D1": fcs.D1, "D2": fcs.D2, "D3": fcs.D3}
 
 
 @dataclass(frozen=True)
