@@ -21,7 +21,7 @@ Log = Callable[[str, bool], None]
 
 def log_of(visited: Training | Recipients, chain: int) -> Log:
     """Pass the events of an inner fit on to a chain's own log."""
-    return lambda message, warn: visited.log(chain, message, warn=warn)
+    return lambda message, warn: visited.log(chain, message, warn=warn and not visited.is_scarce)
 
 
 def unstandardised(coefficients: np.ndarray, centres: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -58,6 +58,29 @@ def draw_logistic(
     scales = np.where(family.is_slope, LOGIT_PRIOR_SCALE, np.inf)
     drawn = likelihood_parameters(training, family, family.start(counts), scales)
     return _in_given_units(drawn[0], training)
+
+
+def unseen_effects(training: Training, spread: float, n_sets: int = 1) -> np.ndarray:
+    """Draw a normal effect for each predictor level that no training row has, the first included.
+
+    Returns (chains, sets, columns) coefficients, under which every training row scores zero.
+    """
+    effects = np.zeros((training.n_chains, n_sets, training.n_coefficients))
+    if not any(training.predictor_levels):
+        return effects
+    counts = training.project(np.ones((training.n_chains, 1, training.n_rows)))[:, 0]
+    stop = 1
+    for n_levels in training.predictor_levels:
+        start, stop = stop, stop + max(n_levels - 1, 1)
+        if n_levels < 2:
+            continue
+        later = counts[:, start:stop]
+        is_unseen = np.column_stack([counts[:, 0] - later.sum(axis=1), later]) == 0
+        for chain in np.flatnonzero(is_unseen.any(axis=1)):
+            drawn = training.rngs[chain].normal(0, spread, (n_sets, n_levels)) * is_unseen[chain]
+            effects[chain, :, 0] += drawn[:, 0]
+            effects[chain, :, start:stop] = drawn[:, 1:] - drawn[:, :1]
+    return effects
 
 
 def certainty(event: bool, n_coefficients: int) -> np.ndarray:

@@ -1,15 +1,19 @@
 """Imputation of categories by linear discriminant analysis."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
 from fcs.kit import CATEGORICAL, Method, Model, Recipients, Training, hookimpl
-from fcs.methods.dense import LOGIT_PRIOR_SCALE, unstandardised
+from fcs.methods.categorical import Polyreg
+from fcs.methods.dense import LOGIT_PRIOR_SCALE, unseen_effects, unstandardised
 
 _RIDGE = 1e-8
+_SHARP = 0.7
+_MOST_LOGIT_PARAMETERS = 500
 _CONSTANT = 1e-12
 
 
@@ -18,7 +22,9 @@ class Lda(Method):
     """Normal classes with one covariance matrix, fitted to a Bayesian bootstrap of the rows.
 
     mice draws no parameters, and fails on unused levels and on predictors that are constant within
-    the classes. Where the rows are too few, the covariances are shrunk towards zero.
+    the classes. Where the rows are too few, the covariances are shrunk towards zero. Where the
+    classes overlap much less than normal ones would, as when they are ranges of a predictor, the
+    same linear log odds are fitted as in 'polyreg'.
     """
 
     kinds = CATEGORICAL
@@ -31,24 +37,48 @@ class Lda(Method):
         if len(levels) > 1:
             df = training.n_rows - len(levels)
             is_scarce = q > 1 and df < 2 * (q - 1)
-            for chain, products in enumerate(training.bootstrapped().joint_crossproducts()):
+            resampled = training.bootstrapped()
+            for chain, products in enumerate(resampled.joint_crossproducts()):
                 if is_scarce:
-                    message = (
-                        f"has only {training.n_rows} observed values for {q - 1} predictors, so "
-                        "their covariances were shrunk. Choose fewer predictors"
-                    )
-                    training.log(chain, message, warn=True)
+                    training.log_scarcity(chain, "its predictors' covariances were shrunk")
                 later = products[q:, :q]
                 sums = np.vstack([products[0, :q] - later.sum(axis=0), later])[levels]
                 coefficients[chain] = discriminants(
                     products[:q, :q], sums, df, (q - 1) * is_scarce, training.rngs[chain]
                 )
+            if not is_scarce and (len(levels) - 1) * q <= _MOST_LOGIT_PARAMETERS:
+                _refit_doubtful(resampled, levels, coefficients)
         return {"levels": levels, "coefficients": coefficients}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         coefficients = model["coefficients"]
         drawn = recipients.draw_categories(lambda b: softmax(b.scores(coefficients), axis=1))
         return model["levels"][drawn]
+
+
+def _refit_doubtful(training: Training, levels: np.ndarray, coefficients: np.ndarray) -> None:
+    """Refit by the logit the chains that misplace far fewer rows than normal classes would, or
+    that need a prior for a predictor's level."""
+
+    def errors(block: Any) -> tuple[np.ndarray, ...]:
+        scores = block.scores(coefficients)
+        scores -= scores.max(axis=1, keepdims=True)
+        own = scores[:, np.searchsorted(levels, block.y), np.arange(len(block.y))]
+        return (own < 0).sum(axis=1), (1 - 1 / np.exp(scores).sum(axis=1)).sum(axis=1)
+
+    found, expected = training.total(errors)
+    is_sharp = found < np.minimum(_SHARP * expected, expected - np.sqrt(expected))
+    doubtful = np.flatnonzero(is_sharp | unseen_effects(training, 1.0).any(axis=(1, 2)))
+    if not len(doubtful):
+        return
+    # A warm start would depend on whether other chains of the batch needed an earlier refit.
+    training.memory = [{} for _ in training.memory]
+    logit = Polyreg().fit(training)
+    places: Any = np.searchsorted(levels, logit["levels"])
+    for chain in doubtful:
+        training.log(chain, "does not suit normal classes, so a logit was fitted")
+        coefficients[chain, places[0]] = 0
+        coefficients[chain, places[1:]] = logit["parameters"][chain].reshape(len(levels) - 1, -1)
 
 
 def discriminants(

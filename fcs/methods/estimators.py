@@ -20,6 +20,7 @@ from fcs.kit import (
     least_squares,
     visit_arrays,
 )
+from fcs.methods.dense import unseen_effects
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200
@@ -131,6 +132,10 @@ class _HeldOutMatching(Method):
         scores = np.where(np.isnan(outcomes), _NEVER, _LAST_RESORT)
         scores = np.tile(scores, (training.n_chains, 1, 1))
         model: Model = {"estimators": [], "blends": [], "levels": levels}
+        if training.n_rows <= (n_predictors := len(training.predictor_levels)):
+            training.log_scarcity(
+                0, f"its estimator can learn little from {n_predictors} predictors"
+            )
         for chain, rng in enumerate(training.rngs):
             x = training.dense(chain)
             learners, held = np.split(rng.permutation(len(x)), [len(x) // 2])
@@ -142,7 +147,7 @@ class _HeldOutMatching(Method):
                     raise
                 fitted, predictions = None, self._scores(None, training, x[held], levels)
                 why = "has too few observed values for its estimator, which was left out"
-                training.log(chain, why, warn=True)
+                training.log(chain, why, warn=not training.is_scarce)
             blends = []
             for outcome, predicted, own in zip(outcomes, predictions, scores[chain], strict=True):
                 is_left = ~np.isnan(outcome[held])
@@ -151,6 +156,7 @@ class _HeldOutMatching(Method):
                 own[rows] = _blended(blends[-1], predicted[is_left], x[rows])
             model["estimators"].append(fitted)
             model["blends"].append(blends)
+        model["unseen"] = unseen_effects(training, np.nanstd(outcomes), len(outcomes))
         return model, scores
 
     def _recipient_scores(self, model: Model, recipients: Recipients) -> np.ndarray:
@@ -161,7 +167,8 @@ class _HeldOutMatching(Method):
             predictions = self._scores(fitted, recipients, x, model["levels"])
             pairs = zip(model["blends"][chain], predictions, strict=True)
             scores.append([_blended(blend, predicted, x) for blend, predicted in pairs])
-        return np.array(scores)
+        shifts = [recipients.scores(effects) for effects in model["unseen"].swapaxes(0, 1)]
+        return np.array(scores) + np.stack(shifts, axis=1)
 
     def _match(self, recipients: Recipients, pool: Model, scores: np.ndarray, n: int) -> np.ndarray:
         """Use fewer donors where the `n` rows are few, since distant ones flatten the tails."""

@@ -35,7 +35,7 @@ class Norm(Method):
             coefficients, sigma = draw_regression(training)
         elif self.uncertainty == "bootstrap":
             fit = least_squares(training.bootstrapped())
-            coefficients, sigma = fit.draw(training.rngs, sampling=False)
+            coefficients, sigma = fit.draw(training.rngs, sampling=fit.shrunk)
         else:
             fit = least_squares(training)
             coefficients, sigma = fit.coefficients, fit.sigma

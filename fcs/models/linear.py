@@ -19,7 +19,7 @@ class LeastSquares:
 
     `factors` are Cholesky factors of the cross-products, and `effects` solves them for Xᵀy.
     `kept` marks the coefficients that the data determine, and `prior_sd` is the spread of the
-    others.
+    others. `shrunk` marks the chains whose fit is a ridge regression.
     """
 
     factors: np.ndarray
@@ -28,6 +28,7 @@ class LeastSquares:
     prior_sd: np.ndarray
     rss: np.ndarray
     df: np.ndarray
+    shrunk: np.ndarray
 
     @property
     def coefficients(self) -> np.ndarray:
@@ -38,19 +39,22 @@ class LeastSquares:
         return np.sqrt(self.rss / self.df)
 
     def draw(
-        self, rngs: list[np.random.Generator], *, sampling: bool = True
+        self, rngs: list[np.random.Generator], *, sampling: bool | np.ndarray = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw σ*² = RSS/χ²(n−q), then β* ~ N(β̂, σ*²(XᵀX)⁻¹) (Rubin 1987, p. 167).
 
         Without `sampling`, as for a bootstrap fit, only the undetermined coefficients are drawn.
+        It may be given by chain: resampling misses most of the uncertainty of a `shrunk` fit.
         """
         noise = np.empty(self.effects.shape)
         chi_squares = np.empty(len(rngs))
         for k, rng in enumerate(rngs):
             rng.standard_normal(out=noise[k])
             chi_squares[k] = rng.chisquare(self.df[k])
-        sigma = np.sqrt(self.rss / chi_squares) if sampling else self.sigma
-        noise *= np.where(self.kept, sigma[:, None] * sampling, self.prior_sd)
+        if sampling is not True:
+            chi_squares = np.where(sampling, chi_squares, self.df)
+        sigma = np.sqrt(self.rss / chi_squares)
+        noise *= np.where(self.kept, (sigma * sampling)[:, None], self.prior_sd)
         return solve_upper(self.factors, self.effects + noise), sigma
 
 
@@ -67,22 +71,22 @@ def least_squares(training: Training, products: np.ndarray | None = None) -> Lea
     training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), q**3 / 3)
     rank = np.count_nonzero(pivots[:, :q], axis=1)
     df = n - rank
-    for k in np.flatnonzero((df < np.maximum(_LEAST_DF, rank // 5)) & (rank > 1)):
+    shrunk = (df < np.maximum(_LEAST_DF, rank // 5)) & (rank > 1)
+    for k in np.flatnonzero(shrunk):
         factors[k : k + 1], pivots[k : k + 1] = factorise(_with_ridge(products[k], n)[None])
         df[k] = n - 1
         warn_of_shrinkage(training, k)
     kept = pivots[:, :q] > 0
     prior_sd = np.zeros(kept.shape) if kept.all() else _prior_sd(training, products, kept)
     effects = np.ascontiguousarray(factors[:, q, :q])
-    return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1))
+    return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1), shrunk)
 
 
 def warn_of_shrinkage(training: Training, chain: int | np.integer) -> None:
-    message = (
-        f"has only {training.n_rows} observed values for {training.n_coefficients - 1} predictors, "
-        "so their coefficients were shrunk. Choose fewer predictors, for example with fcs.quickpred"
+    n_slopes = training.n_coefficients - 1
+    training.log_scarcity(
+        chain, f"its {n_slopes} slope{'s were' if n_slopes > 1 else ' was'} shrunk"
     )
-    training.log(chain, message, warn=True)
 
 
 def draw_regression(
@@ -94,7 +98,8 @@ def draw_regression(
     if training.weights is None:
         return (fit or least_squares(training, products(training))).draw(training.rngs)
     resampled = training.bootstrapped()
-    return least_squares(resampled, products(resampled)).draw(training.rngs, sampling=False)
+    fit = least_squares(resampled, products(resampled))
+    return fit.draw(training.rngs, sampling=fit.shrunk)
 
 
 def _centred(products: np.ndarray) -> np.ndarray:

@@ -4,8 +4,10 @@ from typing import Literal
 
 import numpy as np
 
+from fcs.models.families import Multinomial, Ordinal
 from fcs.models.linear import warn_of_shrinkage
-from fcs.models.newton import Cauchy, Family, draw_posterior, maximise
+from fcs.models.matrix_kernels import factorise, solve_upper
+from fcs.models.newton import Cauchy, Family, Maximum, draw_posterior, maximise
 from fcs.tables.visit import Training
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
@@ -44,7 +46,40 @@ def likelihood_parameters(
         memory["mode"] = mode.parameters[chain]
         if not mode.converged[chain]:
             message = "has a model that did not converge. Choose fewer predictors, or 'pmm'"
-            training.log(chain, message, warn=True)
+            training.log(chain, message, warn=not training.is_scarce)
+    if uncertainty == "none":
+        return mode.parameters
+    drawn = mode.parameters
     if uncertainty == "posterior":
-        return draw_posterior(training, family, prior, mode, training.rngs)
-    return mode.parameters
+        drawn = draw_posterior(training, family, prior, mode, training.rngs)
+    elif np.isfinite(scales).any():
+        drawn = drawn + _undetermined(mode, scales, training.rngs)
+    is_informed = mode.information.diagonal(0, 1, 2) != 0
+    if not is_informed.all() and isinstance(family, Multinomial | Ordinal):
+        for chain in np.flatnonzero(~is_informed[:, family.is_slope].all(axis=1)).tolist():
+            slopes = drawn[chain, family.is_slope].reshape(-1, training.n_coefficients - 1)
+            _centre_unseen(training, chain, slopes, is_informed[chain, family.is_slope])
+            drawn[chain, family.is_slope] = slopes.ravel()
+    return drawn
+
+
+def _centre_unseen(training: Training, chain: int, slopes: np.ndarray, is_seen: np.ndarray) -> None:
+    """Add to each unseen level's (sets, columns) `slopes` those of a random seen level.
+
+    Otherwise it would always resemble the first level, which is first only by its name.
+    """
+    stop = 0
+    for n_levels in training.predictor_levels:
+        start, stop = stop, stop + max(n_levels - 1, 1)
+        own, seen = slopes[:, start:stop], is_seen[start:stop]
+        if n_levels and not seen.all():
+            effects = np.pad(own[:, seen], ((0, 0), (1, 0)))
+            own[:, ~seen] += training.rngs[chain].choice(effects, np.count_nonzero(~seen), axis=1)
+
+
+def _undetermined(mode: Maximum, scales: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+    """Draw from the prior whatever no row informs, and so no bootstrap moves."""
+    factors, pivots = factorise(mode.information)
+    noise = np.array([rng.standard_normal(len(scales)) for rng in rngs])
+    spread = np.minimum(scales, LOGIT_PRIOR_SCALE) / np.sqrt(2)
+    return solve_upper(factors, noise * spread * (pivots == 0))

@@ -10,8 +10,8 @@ from fcs.plan.fields import Fields
 from fcs.plan.rules import blaming
 from fcs.plan.schedule import Overlaps
 from fcs.plan.steps import Step
+from fcs.tables.extremes import FEW_VALUES, is_scarce
 
-_FEW_VALUES = 3
 _FEW_ROWS = 10
 _GLANCE = 512
 
@@ -37,7 +37,7 @@ def check_step(draft: Draft, fields: Fields, step: Step, n_coefficients: int) ->
     n_observed = draft.n_trainable(position)
     if not n_observed:
         raise FcsValueError(f"Column {column.label!r} is observed only in rows that are ignored.")
-    if n_observed <= _FEW_VALUES:
+    if is_scarce(n_observed, column):
         why = f"is imputed from only {n_observed} observed value{'s' * (n_observed > 1)}"
         draft.log(position, name, why, warn=True)
     if step.gate:
@@ -70,6 +70,8 @@ def check_levels(draft: Draft, steps: list[Step]) -> None:
     categorical = {at for at, column in enumerate(draft.columns) if column.n_levels > 1}
     for step in steps if categorical else ():
         target = step.regression.column
+        if is_scarce(draft.n_trainable(step.regression.slot), target):
+            continue
         observed = ~target.missing if draft.trainable is None else draft.trainable & ~target.missing
         glance = np.flatnonzero(observed[:_GLANCE])
         gate = draft.lineage.closure(step.gate.condition.sources if step.gate else ())
@@ -77,6 +79,8 @@ def check_levels(draft: Draft, steps: list[Step]) -> None:
             column = draft.columns[position]
             if position in gate or _levels_in(column.values[glance], column.n_levels).all():
                 continue
+            if np.count_nonzero(observed & ~column.missing) < FEW_VALUES:
+                continue  # check_pairs names the cause.
             unseen = ~_levels_in(column.values[observed], column.n_levels)
             unseen &= _levels_in(column.values[target.missing], column.n_levels)
             if unseen.any() and isinstance(column, LevelColumn):
@@ -92,10 +96,15 @@ def _levels_in(codes: np.ndarray, n_levels: int) -> np.ndarray:
 
 
 def check_pairs(draft: Draft, steps: list[Step], overlaps: Overlaps) -> None:
-    """Warn of columns that predict each other, but are hardly ever observed together."""
+    """Warn of columns that predict each other, but are hardly ever observed together.
+
+    Those that nearly determine each other are noted in `overlaps`, for their starting values.
+    """
+    overlaps.find_ties(draft, steps)
     observed = overlaps.n_rows - overlaps.counts.diagonal()
     together = observed[:, None] + observed - overlaps.n_rows + overlaps.counts
-    rare = (together < _FEW_VALUES) & (np.minimum.outer(observed, observed) > _FEW_VALUES)
+    scarce = [is_scarce(observed[j], draft.columns[at]) for j, at in enumerate(overlaps.slots)]
+    rare = (together < FEW_VALUES) & ~np.logical_or.outer(scarce, scarce)
     rare_with = {
         int(overlaps.slots[j]): overlaps.slots[rare[j]] for j in np.flatnonzero(rare.any(1))
     }
@@ -109,6 +118,6 @@ def check_pairs(draft: Draft, steps: list[Step], overlaps: Overlaps) -> None:
             told.update(frozenset((slot, at)) for at in fresh)
             why = (
                 f"is observed together with {listed(draft.labels.names[at] for at in fresh)} in "
-                f"fewer than {_FEW_VALUES} rows, so the data say little of how they relate"
+                f"fewer than {FEW_VALUES} rows, so the data say little of how they relate"
             )
             draft.log(slot, step.choice.name, why, warn=True)

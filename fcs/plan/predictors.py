@@ -6,6 +6,7 @@ from fcs.errors import FcsValueError, listed
 from fcs.methods.base import Method
 from fcs.plan.choices import suited
 from fcs.plan.draft import Draft, Target
+from fcs.tables.extremes import wild_positions
 
 CLUSTER = -2
 
@@ -33,6 +34,26 @@ class Predictors:
             if position in self._reasons:
                 meth, reason = self._reasons[position]
                 draft.log(position, meth, f"predicts nothing, because it {reason}")
+        for position in sorted(self.needed):
+            self._check_values(position)
+
+    def _check_values(self, position: int) -> None:
+        """Warn of wild values: each would decide a slope, or be extrapolated from."""
+        draft, column = self._draft, self._draft.columns[position]
+        if column.n_levels or position in self._reasons or position in draft.passives:
+            return
+        values = column.values
+        if draft.trainable is not None:
+            values = np.where(draft.trainable, values, np.nan)
+        if wild := wild_positions(values):
+            first = column.series.iloc[wild[:1]]
+            others = f" and {len(wild) - 1} more like it" * (len(wild) > 1)
+            why = (
+                f"has the value {first.iloc[0]} in row {first.index.tolist()[0]!r}{others}, so far "
+                "from the rest that it can ruin a regression. If that is an error or a code for "
+                "missing, set it to NaN; otherwise transform the column"
+            )
+            draft.log(position, "outlier", why, warn=True)
 
     def _unfit(self, position: int) -> tuple[str, str] | None:
         column = self._draft.columns[position]

@@ -6,8 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from fcs.plan.choices import Choice
+from fcs.plan.draft import Draft
 from fcs.plan.rules import Lineage
 from fcs.plan.steps import Derivation, Step
+
+_SAMPLE_ROWS = 400
+_LEAST_ROWS = 10
+# Past this squared correlation, five sweeps leave over a third of a bad start.
+_TIED = 0.8
 
 
 def constraints_last(steps: list[Step], lineage: Lineage) -> list[Step]:
@@ -74,16 +80,62 @@ class Overlaps:
         self.counts = np.zeros((len(slots), len(slots)), dtype=np.int64)
         for j, own in enumerate(words):
             self.counts[j, j:] = self.counts[j:, j] = np.bitwise_count(words[j:] & own).sum(axis=1)
+        self._tied = np.zeros(self.counts.shape, dtype=bool)
+
+    def find_ties(self, draft: Draft, steps: Sequence[Step]) -> None:
+        """Note, from a sample of rows, the columns that nearly determine each other."""
+        if np.count_nonzero(self.counts) == np.count_nonzero(self.counts.diagonal()):
+            return
+        is_used = np.zeros(len(draft.columns), dtype=bool)
+        for step in steps:
+            predictors = step.regression.predictors
+            is_used[predictors[predictors < len(is_used)]] = True
+        is_used[self.slots] = False
+        rows = (
+            np.arange(self.n_rows) if draft.trainable is None else np.flatnonzero(draft.trainable)
+        )
+        rows = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
+        slots, own = [*self.slots, *np.flatnonzero(is_used)], slice(len(self.slots))
+        sample = _standardised(np.array([draft.columns[at].values[rows] for at in slots]))
+        self._tied = _correlate(sample[own]) | _correlate_given_rest(sample)[own, own]
 
     def shadows(self) -> dict[int, set[int]]:
-        """For each column, those that are missing in most of its missing rows, beyond chance."""
+        """For each column, those that are missing in most of its missing rows, beyond chance, or
+        that are tied to it and missing in any of them."""
         sizes = self.counts.diagonal()
         shadowed = self.counts > np.outer(sizes, 1 + sizes / self.n_rows) / 2
+        shadowed |= self._tied & (self.counts > 0)
         np.fill_diagonal(shadowed, False)
         return {
             int(self.slots[j]): set(self.slots[shadowed[j]].tolist())
             for j in np.flatnonzero(shadowed.any(axis=1))
         }
+
+
+def _standardised(sample: np.ndarray) -> np.ndarray:
+    """Centre (columns, rows) values and scale them to at most 1; NaN stays."""
+    counts = np.maximum((~np.isnan(sample)).sum(axis=1, keepdims=True), 1)
+    centred = sample - np.nansum(sample / counts, axis=1, keepdims=True)
+    reach = np.fmax.reduce(np.abs(centred), axis=1, keepdims=True)
+    return centred / np.where(reach > 0, reach, 1.0)
+
+
+def _correlate(sample: np.ndarray) -> np.ndarray:
+    """Which pairs are tied over the rows where both are observed."""
+    is_seen = ~np.isnan(sample)
+    seen, values = is_seen.astype(float), np.where(is_seen, sample, 0.0)
+    squares = values**2 @ seen.T
+    return ((values @ values.T) ** 2 > _TIED * squares * squares.T) & (seen @ seen.T >= _LEAST_ROWS)
+
+
+def _correlate_given_rest(sample: np.ndarray) -> np.ndarray:
+    """Which pairs are tied given all other columns, as far as the complete rows can tell."""
+    complete = sample[:, ~np.isnan(sample).any(axis=0)]
+    if complete.shape[1] < len(sample) + _LEAST_ROWS:
+        return np.zeros((len(sample), len(sample)), dtype=bool)
+    complete = _standardised(complete)
+    precision = np.linalg.inv(complete @ complete.T + 1e-6 * np.eye(len(sample)))
+    return precision**2 > _TIED * np.outer(precision.diagonal(), precision.diagonal())
 
 
 def warm_up_steps(

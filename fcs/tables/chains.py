@@ -62,7 +62,7 @@ class Chains:
             self._products = Rows(self, self._all_rows, self._design).crossproducts()
         products, design = left_out.crossproducts(), left_out.design
         kept = kernels.downdate(self._products, self._offset, design, products)
-        return products, kept[:, ~self.table.is_categorical[design.slots]].all(axis=1)
+        return products, np.asarray(kept[:, ~self.table.is_categorical[design.slots]].all(axis=1))
 
     def write(self, slot: int, selection: Selection, values: np.ndarray) -> None:
         """Store (chains, rows) `values` in a field's cells; safe to repeat.

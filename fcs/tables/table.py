@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fcs.tables import panel_kernels as kernels
+from fcs.tables.extremes import sorted_sample, tame_reach
 from fcs.tables.panel_kernels import Design, Panel
 
 Spread = Callable[[Callable[[Any], Any], Any], Iterator[Any]]
@@ -18,7 +19,6 @@ Spread = Callable[[Callable[[Any], Any], Any], Iterator[Any]]
 
 _BLOCK_ROWS = 8192
 _SHARED_VALUES = 65_536
-_SAMPLE = 1024
 _CACHE_BYTES = 64 << 20
 
 
@@ -51,14 +51,16 @@ class Field:
 
     @functools.cached_property
     def centre_and_scale(self) -> tuple[float, float]:
-        """The median and the spread about it. Unlike a mean, one outlier cannot move the centre."""
+        """The median and the spread about it. A few wild values can move neither."""
         if self.n_levels:
             return 0.0, 1.0
-        for stride in (1 + len(self.typical) // _SAMPLE, 1):
-            sample = np.sort(self.typical[::stride])
-            sample = sample[: np.searchsorted(sample, np.nan)]
+        for whole in (False, True):
+            sample = sorted_sample(self.typical, whole=whole)
             if len(sample) and sample[0] < sample[-1]:
-                centre, reach = sample[len(sample) // 2], sample[-1] - sample[0]
+                centre = sample[len(sample) // 2]
+                if (tame := tame_reach(sample)) < math.inf:
+                    sample = sample[np.abs(sample - centre) <= tame]
+                reach = sample[-1] - sample[0]
                 shrunk = (sample - centre) / reach
                 return float(centre), float(reach * math.sqrt(np.square(shrunk).mean()))
         return (float(sample[0]) if len(sample) else 0.0), 1.0

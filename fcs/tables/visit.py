@@ -11,6 +11,7 @@ from fcs.data.column import Column
 from fcs.errors import FcsValueError
 from fcs.tables import draw_kernels
 from fcs.tables.chains import Chains
+from fcs.tables.extremes import is_scarce
 from fcs.tables.generators import generators
 from fcs.tables.rows import Block, Rows
 from fcs.tables.table import Selection
@@ -81,6 +82,11 @@ class _Visited(Rows):
     def log(self, chain: int | np.integer, message: str, *, warn: bool = False) -> None:
         """Add to `logged_events`; with `warn`, the user also gets one warning for each message."""
         self._visit.record(int(self.members[chain]), message, warn)
+
+    @property
+    def is_scarce(self) -> bool:
+        """Whether the user has already been warned that the column has hardly any values."""
+        return is_scarce(len(self.column.values) - self.column.n_missing, self.column)
 
     @functools.cached_property
     def predictor_names(self) -> list[str]:
@@ -188,6 +194,17 @@ class Training(_Visited):
     def ys(self) -> np.ndarray:
         """Like `y`, for each of the `columns` of a multivariate method: (columns, rows)."""
         return np.array([column.values[self.positions] for column in self.columns])
+
+    def log_scarcity(self, chain: int | np.integer, remedy: str) -> None:
+        """Log what was done for want of rows. However many remedies, the user gets one warning."""
+        count = f"has only {self.n_rows} observed value{'s' * (self.n_rows > 1)}"
+        self.log(chain, f"{count}, so {remedy}")
+        if not self.is_scarce:
+            message = (
+                f"{count} for its model, too few to fit it in full; logged_events has the details. "
+                "Choose fewer predictors, for example with fcs.quickpred"
+            )
+            self.log(chain, message, warn=True)
 
     def level_counts(self) -> np.ndarray:
         """How often each level of a categorical target occurs."""

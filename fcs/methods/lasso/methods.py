@@ -13,7 +13,12 @@ from fcs.methods.dense import (
     draw_linear,
     draw_logistic,
     log_of,
+    unseen_effects,
 )
+
+
+def _constant_numbers(training: Training, x: np.ndarray) -> np.ndarray:
+    return (np.ptp(x, axis=0) == 0) & ~training.is_dummy
 
 
 @dataclass(frozen=True)
@@ -33,8 +38,7 @@ class _Lasso(Method):
 
         y, n = training.standard_y, training.n_rows
         if n <= x.shape[1]:
-            message = f"has only {n} observed values for {x.shape[1]} predictors, so few are used"
-            training.log(chain, message, warn=True)
+            training.log_scarcity(chain, f"few of its {x.shape[1]} predictors are used")
         if self.is_logistic and y.min() == y.max():
             return certainty(bool(y[0]), training.n_coefficients)
         weights = np.ones(n) if training.weights is None else training.weights[chain]
@@ -48,9 +52,9 @@ class _Lasso(Method):
         for chain, rng in enumerate(training.rngs):
             x = training.dense(chain)
             estimate = self._estimate(resampled, chain, x)
-            unseen = rng.normal(0, prior_sd, x.shape[1]) * (np.ptp(x, axis=0) == 0)
+            unseen = rng.normal(0, prior_sd, x.shape[1]) * _constant_numbers(training, x)
             estimates.append(estimate + np.append(-unseen @ x[0], unseen))
-        return np.array(estimates)
+        return np.array(estimates) + unseen_effects(training, prior_sd)[:, 0]
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         scores = recipients.scores(model["coefficients"])
@@ -101,7 +105,7 @@ class _Selecting(_Lasso):
         for chain, rng in enumerate(training.rngs):
             x, y = training.dense(chain), training.standard_y
             # Constant predictors stay, so that their effects are drawn from a prior.
-            kept = (self._estimate(training, chain, x)[1:] != 0) | (np.ptp(x, axis=0) == 0)
+            kept = (self._estimate(training, chain, x)[1:] != 0) | _constant_numbers(training, x)
             names = [training.predictor_names[j] for j in np.flatnonzero(kept)]
             options = {"names": names, "log": log_of(training, chain)}
             if self.is_logistic:
@@ -109,6 +113,8 @@ class _Selecting(_Lasso):
             else:
                 drawn, sigma[chain] = draw_linear(y, x[:, kept], rng, **options)
             coefficients[chain, np.append(True, kept)] = drawn
+        prior_sd = LOGIT_PRIOR_SCALE if self.is_logistic else training.standard_y.std()
+        coefficients += unseen_effects(training, prior_sd)[:, 0]
         return {"coefficients": coefficients, "sigma": sigma}
 
 

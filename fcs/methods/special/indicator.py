@@ -15,7 +15,7 @@ from fcs.kit import (
     least_squares,
     visit_arrays,
 )
-from fcs.methods.dense import draw_logistic, log_of
+from fcs.methods.dense import draw_logistic, unseen_effects
 
 _CAUTION = (
     "is shifted by an offset that the data hardly determine, so 'ri' may not remove the bias of "
@@ -49,13 +49,16 @@ class RandomIndicator(Method):
             training.log(chain, _CAUTION, warn=True)
         coefficients, sigma = draw_regression(training)
         x = [training.dense(chain) for chain in chains]
-        return {"y": training.standard_y, "x": x, "coefficients": coefficients, "sigma": sigma}
+        y = training.standard_y
+        unseen = unseen_effects(training, y.std())[:, 0]
+        return {"y": y, "x": x, "coefficients": coefficients, "sigma": sigma, "unseen": unseen}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         values = recipients.scores(model["coefficients"])
         values += model["sigma"][:, None] * recipients.normal_noise()
         for chain, x in enumerate(model["x"]):
             values[chain] = self._rounds(model["y"], x, values[chain], recipients, chain)
+        values += recipients.scores(model["unseen"])
         return recipients.centre + recipients.scale * values
 
     def _rounds(
@@ -68,7 +71,8 @@ class RandomIndicator(Method):
         outcome = _OutcomeModel(y, design[:, :-1], rng)
         counted = slice(None) if is_missing.all() else np.append(np.ones(n, bool), is_missing)
         responded = (np.arange(len(design)) < n)[counted]
-        options = {"memory": {}, "log": log_of(recipients, chain)}
+        # Whatever troubles the response model is covered by the standing caution.
+        options = {"memory": {}, "log": lambda message, warn: recipients.log(chain, message)}
         for _ in range(self.ri_maxit):
             psi = draw_logistic(responded, design[counted], rng, **options)
             indicator = rng.random(len(design)) < expit(psi[0] + design @ psi[1:])
