@@ -1,9 +1,11 @@
 from .categorical import Logreg as Logreg
+from .categorical import Polyreg as Polyreg
 from .dense import certainty as certainty
 from .dense import draw_events as draw_events
 from .dense import draw_linear as draw_linear
 from .dense import draw_logistic as draw_logistic
 from .dense import log_of as log_of
+from .dense import unseen_effects as unseen_effects
 from .dense import unstandardised as unstandardised
 from .dense import with_targets as with_targets
 from .matching import Pmm as Pmm

@@ -55,11 +55,6 @@ def each(cases):
     return pytest.mark.parametrize("case", cases, ids="-".join)
 
 
-def counts_warn_twice(cases):
-    known = pytest.mark.xfail(reason="fcs-counts adds a warning of its own", strict=True)
-    return [pytest.param(case, marks=[known] * (case.kind == "count")) for case in cases]
-
-
 def as_kind(values, kind):
     """Numbers as a column of the given kind; gaps stay."""
     if kind == "count":
@@ -237,7 +232,7 @@ def test_columns_observed_together_in_two_rows(case):
     assert_faithful(run(data, case, warns, maxit=2, method=method), data)
 
 
-@each(counts_warn_twice(MODELS))
+@each(MODELS)
 def test_thirty_rows_and_sixty_predictors(case):
     data, _ = table(case, n=30)
     data = data.join(noise(30, 58))
@@ -273,7 +268,7 @@ def test_a_column_with_nothing_observed_may_be_left_or_derived():
     assert derived.complete(1).eval("blank == 2 * y").all()
 
 
-@each(counts_warn_twice(EVERY))
+@each(EVERY)
 def test_hardly_any_observed_values_give_one_warning(case):
     data, truth = base()
     data["group"] = pd.Categorical(np.arange(200) % 4)

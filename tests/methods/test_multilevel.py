@@ -255,6 +255,7 @@ def test_chains_are_reproducible(method):
 
 
 @pytest.mark.parametrize("method", [*LEVEL_2, "2lonly.mean"])
+@pytest.mark.filterwarnings("ignore:.*far from the rest")
 def test_a_cluster_keeps_its_one_value(method):
     full, _ = suited(method, size=12)
     gaps = share_of(full)

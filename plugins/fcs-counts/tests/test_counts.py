@@ -82,6 +82,7 @@ def test_other_values_are_refused(value):
         fcs.mice(data, method="poisson")
 
 
+@pytest.mark.filterwarnings("ignore:.*far from the rest")
 def test_a_wild_extrapolation_is_capped():
     x, y = simulate("poisson", 200, np.random.default_rng(5))
     x[0], y[0] = 1e4, np.nan
