@@ -257,7 +257,7 @@ class TimeColumn(WholeColumn):
 
     def natural(self, numbers: np.ndarray) -> Any:
         gaps = np.isnan(numbers)
-        times = self._times(np.where(gaps, 0.0, numbers))
+        times = self._times(np.where(gaps, 0.0, numbers)).copy()  # An Index's array is read-only.
         times[gaps] = pd.NaT
         return times
 

@@ -44,15 +44,20 @@ class Batch:
         self.first, self.keys, self.memory = first, keys, memory
         self.events: list[Event] = []
         self._user_code = UserCode(plan, chains)
+        self._undrawn = {at for step in plan.sweep if isinstance(step, Step) for at in step.slots}
 
     def run(self, step: Step | Derivation, iteration: int) -> None:
         """Take one step; iteration 0 is the drawing of starting values, and logs nothing."""
         if isinstance(step, Derivation):
             cells = self._cells(step.slots, step.slots[0], np.array(step.slots))
-            values = self._user_code.derive(step, cells.rows, strict=iteration > 0)
+            # Starting values respect no bounds, so a rule must hold only once they are replaced.
+            strict = iteration > 1 or (iteration == 1 and self._undrawn.isdisjoint(step.reads))
+            values = self._user_code.derive(step, cells.rows, strict)
         else:
             cells = self._cells(step.stream, step.regression.slot, step.regression.slots)
             values = self._impute(step, cells, iteration)
+            if iteration == 1:
+                self._undrawn.difference_update(step.slots)
         for slot, own in zip(step.slots, values, strict=True):
             self.chains.write(slot, cells, own)
 
@@ -139,6 +144,8 @@ class Batch:
                 "holds integers, so its imputations are rounded. Convert it to float to keep them"
             )
             training.log(0, message, warn=training.scale < _COARSE)
+            if not iteration:  # Starts are drawn without bounds, but must fit the dtype.
+                values = values.clip(training.y.min(), training.y.max())
         by_column = values.swapaxes(0, 1) if n_columns else [values]
         return [
             self._user_code.finish(step, slot, part.members, part.recipients.rows, own)

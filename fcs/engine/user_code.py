@@ -66,7 +66,6 @@ class UserCode:
                     "with bounds or with 'pmm'."
                 )
         if not strict:
-            # Random starts may fall outside the domain that imputed values will respect.
             values = np.where(undefined, self._chains.table.centres[step.slots, None, None], values)
         if column is None:
             return values

@@ -186,6 +186,8 @@ def _able_to_hold(column: Column, computed: Any) -> Column:
     result = pd.Series(computed)
     is_number = pd.api.types.is_numeric_dtype(result) and result.dtype != bool
     dtype = column.series.dtype
+    if dtype.kind == "f" and any(isinstance(value, str) for value in result.dropna().head(1)):
+        raise FcsValueError("It gives text. Start the column as None, or as a Categorical.")
     if isinstance(dtype, pd.CategoricalDtype) or not isinstance(column, LevelColumn):
         return column
     if is_number and not column.n_levels and pd.api.types.is_object_dtype(dtype):

@@ -77,10 +77,17 @@ def in_row_order(returned: Any, index: pd.Index) -> Any:
         )
     if not isinstance(returned, pd.Series) or returned.index.equals(index):
         return returned
-    is_shuffle = index.is_unique and index.isin(returned.index).all()
     # A fresh default index carries no labels, even where it happens to hold the same ones.
-    is_fresh = returned.index.identical(pd.RangeIndex(len(index)))
-    return returned.loc[index] if is_shuffle and not is_fresh else returned
+    if returned.index.identical(pd.RangeIndex(len(index))):
+        return returned
+    if index.is_unique and index.nlevels == returned.index.nlevels:
+        places = index.get_indexer(returned.index)
+        if np.array_equal(np.sort(places), np.arange(len(index))):
+            return returned.iloc[np.argsort(places)]
+    raise FcsValueError(
+        "The function returned a Series whose index does not tell which row is which. Keep the "
+        "index (after groupby, use transform or droplevel), or return an array in the rows' order."
+    )
 
 
 @dataclass(frozen=True)

@@ -94,9 +94,11 @@ def _with_columns(left: Record, right: Record) -> Record:
     if ours.where is not None or (theirs.where is not None and right.imputed):
         changes["where"] = both(*(make_where(r.data, r.settings.where) for r in (left, right)))
     closed = left.closed or right.closed
-    if right.imputed and (
-        any(k != v for k, v in renamed.items()) or _run_wide(left) != _run_wide(right)
-    ):
+    is_renamed = any(k != v for k, v in renamed.items())
+    is_ambiguous = (
+        changes["blots"].keys() & left.outline.blocks.keys() & right.outline.blocks.keys()
+    )
+    if right.imputed and (is_renamed or is_ambiguous or _run_wide(left) != _run_wide(right)):
         closed = "cbind joined runs that share a name, or differ in ignore, by, weights or options"
     return dataclasses.replace(
         left,

@@ -109,6 +109,11 @@ def test_rounding_to_the_dtype_stays_within_bounds(convert):
     assert 1e6 + 0.01 <= cells.min(axis=None) < cells.max(axis=None) <= 1e6 + 0.99
 
 
+def test_bounds_keep_an_unsigned_column_in_range_from_the_start():
+    data = DATA.assign(count=(2 * DATA.y).round().clip(0).astype("UInt8"))
+    assert_faithful(quiet(data, method="norm", bounds={"count": (0, None)}), data)
+
+
 def test_by_fits_each_group_on_its_own():
     arm = np.where(DATA.index % 2, "a", "b")
     truth = TRUTH * np.where(arm == "a", 1, -1)

@@ -71,6 +71,7 @@ def test_a_passive_summary_sees_all_rows():
         (np.nan, {"w": "~ y", "y": "~ w"}, "defined by each other"),
         (np.nan, {"w": "~ log(y)"}, "column 'w'.*not finite in row"),
         (np.nan, {"w": "~ log(x)"}, "column 'w'.*not finite in row"),
+        (np.nan, {"w": "~ ifelse(y > 0, 'a', 'b')"}, "gives text. Start the column as None"),
         (np.nan, {"w": "~ why"}, "'why'"),
         (np.nan, {"w": "~ __import__('os')"}, "__import__"),
         (np.nan, {"w": fcs.passive(lambda d: d.z, ["x"])}, "column 'w' raised AttributeError"),
@@ -197,3 +198,22 @@ def test_numbers_and_times_are_never_exchanged_as_ticks(arguments, message):
 def test_post_cannot_shift_integers_by_a_fraction():
     with pytest.raises(fcs.FcsValueError, match="'count' got fractions"):
         quiet(mixed().astype({"count": "Int64"}), post={"count": lambda values: values + 0.4})
+
+
+def test_a_rule_need_not_hold_for_starting_values():
+    end = DATA.x + TRUTH.abs() + 0.01
+    data = pd.DataFrame({"start": punch(DATA.x, 0.3, 1), "z": punch(DATA.z, 0.2, 5)})
+    data = data.assign(end=punch(end, 0.3, 2), span=np.nan)
+    method = {"start": "norm", "end": "norm", "span": "~ log(end - start)"}
+    bounds = {"end": ("start", None), "start": (None, "end")}
+    for maxit in (1, 2):
+        table = quiet(data, method=method, bounds=bounds, maxit=maxit).complete()
+        np.testing.assert_allclose(table.span, np.log(table.end - table.start))
+    with pytest.raises(fcs.FcsValueError, match="not finite"):
+        quiet(data, method=method, maxit=1)
+
+
+def test_post_gets_times_with_their_zone():
+    data = stays("Europe/Paris")[["start", "end"]]
+    imp = quiet(data, post={"end": lambda values, rows: rows.start + pd.Timedelta(days=1)})
+    assert (imp.imp["end"][1] == (data.start + pd.Timedelta(days=1))[data.end.isna()]).all()

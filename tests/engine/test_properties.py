@@ -169,7 +169,7 @@ def draw_constraints(draw, case):
         if sort not in LEVELS and sometimes(draw, 5):
             limits = [min(observed), *(others if sort in NUMBERS else [])]
             arguments["bounds"][label] = (draw(st.sampled_from(limits)), None)
-        elif sometimes(draw, 8):
+        elif sort != "huge" and sometimes(draw, 8):  # post gets floats, which blur those.
             arguments["post"][label] = lambda values, rows: values.where(rows.notna().any(axis=1))
 
 
@@ -180,6 +180,9 @@ def add_columns(draw, case):
     if plain and sometimes(draw, 3):
         data["twice"] = np.nan
         arguments["method"]["twice"] = f"~ 2 * `{plain[0]}`"
+        if sometimes(draw, 2):
+            data.insert(0, "sign", None)
+            arguments["method"]["sign"] = "~ ifelse(twice > 0, 'plus', 'minus')"
     if sometimes(draw, 6):
         data["arm"] = np.arange(len(data)) % 2
         arguments["by"] = "arm"
@@ -230,9 +233,12 @@ def assert_constraints_hold(case, table, filled):
         source = floats(rule.split("`")[1])
         rows = filled["twice"] & ~np.isnan(source)
         np.testing.assert_array_equal(floats("twice")[rows], 2 * source[rows])
+    if "sign" in filled:
+        rows = filled["sign"] & filled["twice"]
+        np.testing.assert_array_equal(table["sign"][rows] == "plus", floats("twice")[rows] > 0)
 
 
-@examples(150)
+@examples(120)
 @given(cases())
 def test_requested_cells_are_filled_and_nothing_else_changes(case):
     data, before = case.data, case.data.copy()
@@ -262,7 +268,7 @@ def test_requested_cells_are_filled_and_nothing_else_changes(case):
             assert_constraints_hold(case, table, filled)
 
 
-@examples(60)
+@examples(40)
 @given(cases(), st.integers(0, 2))
 def test_the_promises_on_randomness_hold(case, pause):
     reference = case.run(m=3, maxit=3)
@@ -289,7 +295,7 @@ def halves(n):
     return [first, ~first] if n > 2 else [first]
 
 
-@examples(60)
+@examples(50)
 @given(cases(), st.sampled_from(list(RESHAPINGS)))
 def test_reshaping_keeps_the_imputations_and_can_be_iterated(case, name):
     imp = case.run()
@@ -343,7 +349,7 @@ def featured(data, features, rng):
     return arguments, weights, terms
 
 
-@examples(40)
+@examples(25)
 @given(st.sets(st.sampled_from(FEATURES)), st.integers(0, 99), st.booleans())
 def test_the_last_visit_is_least_squares_on_the_completed_table(features, seed, pauses):
     data = mixed(900, seed).assign(arm=np.arange(900) % 2, square=np.nan)

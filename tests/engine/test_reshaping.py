@@ -195,3 +195,22 @@ def test_assign_computes_in_every_table(imp):
     assert "total" in repr(derived)
     with pytest.raises(fcs.FcsValueError, match="Iterate before"):
         derived.iterate()
+
+
+def test_a_function_s_result_is_matched_to_the_rows_or_refused(imp):
+    table = imp.assign(same=lambda d: d.y.sort_values()).complete()
+    assert table.same.equals(table.y)
+    with pytest.raises(fcs.FcsValueError, match="which row is which"):
+        imp.assign(lag=lambda d: d.groupby("kind", observed=True).y.rolling(2).mean())
+    repeated = quiet(DATA.set_axis(DATA.index // 2), m=1, maxit=1)
+    with pytest.raises(fcs.FcsValueError, match="which row is which"):
+        repeated.assign(same=lambda d: d.y.sort_values())
+
+
+def test_cbind_does_not_hand_one_block_the_options_of_another():
+    left = quiet(DATA[["y", "count"]], blocks=[["y", "count"]])
+    right = quiet(
+        DATA[["flag", "kind"]], blocks=[["flag", "kind"]], blots={"B1": {"donors": 1}}, seed=2
+    )
+    with pytest.raises(fcs.FcsValueError, match="share a name"):
+        fcs.cbind(left, right).iterate()
