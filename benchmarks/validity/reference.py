@@ -15,7 +15,7 @@ _HERE = Path(__file__).parent
 IN_R = [
     name
     for name, plan in PLANS.items()
-    if not (plan.options or name.startswith(("2l", "mpmm", "lrd")))
+    if not (plan.options or name.startswith(("2l", "mpmm", "lrd", "candidate")))
 ]
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 import fcs
 from benchmarks.validity.analyses import Tables
+from benchmarks.validity.candidate import ResampledPmm
 from benchmarks.validity.scenarios import Scenario
 from fcs.pooling.rules import RUBIN
 
@@ -59,7 +60,7 @@ def impute(scenario: Scenario, replication: int, method: Any, **options: Any) ->
     """Impute one sample by a method's name or a `Method`, or with "default" by the dtypes."""
     data = _frame(scenario, scenario.sample(replication)[1])
     if method != "default":
-        options["method"] = {"y": method}
+        options["method"] = {"y": ResampledPmm() if method == "candidate" else method}
     if "cluster" in data:
         options["predictor_matrix"] = fcs.make_predictor_matrix(data)
         options["predictor_matrix"].loc["y", "cluster"] = -2
