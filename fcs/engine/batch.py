@@ -68,7 +68,8 @@ class Batch:
 
     def _impute(self, step: Step, cells: Selection, iteration: int) -> Any:
         """Return (chains, rows) values for each of the step's columns."""
-        keys = subkeys(subkeys(self.keys, iteration), step.stream)
+        stream = self.table.fields[step.regression.slot].stream + step.stream
+        keys = subkeys(subkeys(self.keys, iteration), stream)
         if not step.groups and not step.gate:
             return self._draw(step, self._whole(step, cells), keys, iteration)
         values = np.zeros((len(step.slots), len(keys), len(cells.rows)))

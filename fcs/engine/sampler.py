@@ -119,7 +119,9 @@ def _start(
         return
     observed = plan.columns[slot].values[plan.training_rows(slot)]
     if len(observed):
-        own_keys = draw_kernels.subkeys(draw_kernels.subkeys(keys, _STARTS), slot)
+        own_keys = draw_kernels.subkeys(
+            draw_kernels.subkeys(keys, _STARTS), plan.fields[slot].stream + slot
+        )
         step = max(1, _CELLS_AT_ONCE // len(rows))
         for first in range(0, len(keys), step):
             uniforms = draw_kernels.uniforms(own_keys[first : first + step], rows)

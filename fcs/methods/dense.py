@@ -60,10 +60,13 @@ def draw_logistic(
     return _in_given_units(drawn[0], training)
 
 
-def unseen_effects(training: Training, spread: float, n_sets: int = 1) -> np.ndarray:
+def unseen_effects(
+    training: Training, spread: float, n_sets: int = 1, fitted: np.ndarray | None = None
+) -> np.ndarray:
     """Draw a normal effect for each predictor level that no training row has, the first included.
 
     Returns (chains, sets, columns) coefficients, under which every training row scores zero.
+    Added to (chains, columns) `fitted` ones, they centre such a level on the average of the others.
     """
     effects = np.zeros((training.n_chains, n_sets, training.n_coefficients))
     if not any(training.predictor_levels):
@@ -75,9 +78,14 @@ def unseen_effects(training: Training, spread: float, n_sets: int = 1) -> np.nda
         if n_levels < 2:
             continue
         later = counts[:, start:stop]
-        is_unseen = np.column_stack([counts[:, 0] - later.sum(axis=1), later]) == 0
+        sizes = np.column_stack([counts[:, 0] - later.sum(axis=1), later])
+        is_unseen = sizes == 0
         for chain in np.flatnonzero(is_unseen.any(axis=1)):
-            drawn = training.rngs[chain].normal(0, spread, (n_sets, n_levels)) * is_unseen[chain]
+            drawn = training.rngs[chain].normal(0, spread, (n_sets, n_levels))
+            if fitted is not None:
+                by_level = np.append(0, fitted[chain, start:stop])
+                drawn += np.average(by_level, weights=sizes[chain]) - by_level
+            drawn *= is_unseen[chain]
             effects[chain, :, 0] += drawn[:, 0]
             effects[chain, :, start:stop] = drawn[:, 1:] - drawn[:, :1]
     return effects

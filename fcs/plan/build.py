@@ -29,6 +29,7 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
 
     slots = sorted({step.regression.slot for step in steps})
     overlaps = schedule.Overlaps(slots, [draft.columns[slot].missing for slot in slots])
+    overlaps.find_ties(draft, steps)
     cautions.check_rows(draft)
     cautions.check_levels(draft, steps)
     cautions.check_pairs(draft, steps, overlaps)

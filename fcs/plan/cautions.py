@@ -96,11 +96,7 @@ def _levels_in(codes: np.ndarray, n_levels: int) -> np.ndarray:
 
 
 def check_pairs(draft: Draft, steps: list[Step], overlaps: Overlaps) -> None:
-    """Warn of columns that predict each other, but are hardly ever observed together.
-
-    Those that nearly determine each other are noted in `overlaps`, for their starting values.
-    """
-    overlaps.find_ties(draft, steps)
+    """Warn of columns that predict each other, but are hardly ever observed together."""
     observed = overlaps.n_rows - overlaps.counts.diagonal()
     together = observed[:, None] + observed - overlaps.n_rows + overlaps.counts
     scarce = [is_scarce(observed[j], draft.columns[at]) for j, at in enumerate(overlaps.slots)]

@@ -104,9 +104,9 @@ class Chooser:
         size = max(method.n_parameters(column.n_levels, n_coefficients) for column in members)
         if size <= MOST_DEFAULT_PARAMETERS:
             return default, ""
-        return "pmm", (
+        return "cart", (
             f"{method_name(default)!r} would have {size} parameters, past the "
-            f"{MOST_DEFAULT_PARAMETERS} of a default, so 'pmm' is used"
+            f"{MOST_DEFAULT_PARAMETERS} of a default, so 'cart' is used"
         )
 
     def with_options(self, choice: Choice, blots: Mapping[Any, Any], label: Hashable) -> Choice:

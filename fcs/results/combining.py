@@ -37,11 +37,17 @@ def _check_partners(first: Record, second: Record, taker: str) -> None:
     if first.m != second.m:
         raise FcsValueError(f"{taker} needs equal m, but got {first.m} and {second.m} imputations.")
     # The parts that filter makes of one run have its seed, but no moments.
-    if first.moments and second.moments and (shared := first.seeds & second.seeds):
+    shared = first.seeds & second.seeds if first.moments and second.moments else None
+    if shared and not _gaps(first).isdisjoint(_gaps(second)):
         warn(
-            f"{taker} got two runs with the seed {min(shared)}. They share their random numbers, "
-            "which distorts correlations and standard errors. Give each run its own seed."
+            f"{taker} got two runs with the seed {min(shared)} and with gaps in the same places. "
+            "They share their random numbers, which distorts correlations and standard errors. "
+            "Give each run its own seed."
         )
+
+
+def _gaps(record: Record) -> set[bytes]:
+    return {cells.rows.tobytes() for cells in record.imputed.values()}
 
 
 def cbind(x: Mids, *others: Any, **named: Any) -> Mids:

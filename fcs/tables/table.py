@@ -3,6 +3,7 @@
 import copy
 import functools
 import math
+import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -43,6 +44,11 @@ class Field:
     @property
     def width(self) -> int:
         return max(self.n_levels - 1, 1)
+
+    @functools.cached_property
+    def stream(self) -> int:
+        """A base for numbering random streams, so that runs on different gaps do not share them."""
+        return zlib.crc32(self.rows.astype(np.int64, copy=False).tobytes()) << 24
 
     @functools.cached_property
     def is_hole(self) -> np.ndarray:

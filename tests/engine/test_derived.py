@@ -54,7 +54,7 @@ def test_passive_columns_follow_each_other_in_any_order(empty, rule):
     assert_faithful(imp, data)
     for table in imp.iterate():
         assert (table.big == (table.bmi > 25)).all()
-        by_rule = table.bmi.round(9) if "/" in rule else table.big
+        by_rule = table.bmi if "/" in rule else table.big
         assert table["last"].groupby(by_rule).nunique().max() == 1 < table["last"].nunique()
 
 

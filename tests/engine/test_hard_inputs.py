@@ -79,7 +79,8 @@ def run(data, case, warns=(), **arguments):
     One sweep is as good as five where only y has gaps.
     """
     options = case.trial.get("options", {}) | ({"ri_maxit": 2} if case.name == "ri" else {})
-    defaults = {"method": {"y": case.name}, "blots": {"y": options}, "m": 2, "maxit": 1, "seed": 1}
+    defaults = {"method": {"y": case.name}, "blots": {"y": options}, "maxit": 1, "seed": 1}
+    defaults["m"] = chains_for(case) if case.name == "cart" else 2
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         imp = fcs.mice(data, print_flag=False, n_jobs=1, **defaults | arguments)
@@ -101,6 +102,8 @@ def drawn(imp):
 
 def chains_for(case):
     """Enough imputations for the mean chance of the drawn classes to be known to about 0.01."""
+    if case.name == "cart":  # One tree's accuracy varies by 0.05 between imputations.
+        return 20
     return {"binary": 6, "unordered": 3, "ordered": 3}.get(case.kind, 2)
 
 
@@ -425,8 +428,8 @@ def test_past_a_stated_size_the_default_is_a_donor_method():
     assert run(data, DEFAULTS[0], method=None, m=1).method["y"] == "polyreg"
     data["group"] = pd.Categorical(np.arange(1000) % 40)
     imp = run(data, DEFAULTS[0], method=None)
-    assert imp.method["y"] == "pmm"
-    assert logged(imp, "1638 parameters, past the 500").meth.tolist() == ["pmm"]
+    assert imp.method["y"] == "cart"
+    assert logged(imp, "1638 parameters, past the 500").meth.tolist() == ["cart"]
     assert accuracy(imp, "y", codes) > 0.7
 
 

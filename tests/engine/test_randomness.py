@@ -97,3 +97,12 @@ def test_global_generators_are_untouched():
     before = pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
     fcs.mice(mixed())
     assert pickle.dumps((np.random.get_state(), random.getstate())) == before  # noqa: NPY002
+
+
+def test_one_seed_gives_independent_noise_to_tables_with_different_gaps():
+    y = pd.Series(np.random.default_rng(0).normal(size=400))
+    one, other = (
+        fcs.mice(y.mask(y.index < gaps).to_frame("y"), m=200, method="norm", seed=1).imp["y"]
+        for gaps in (200, 201)
+    )
+    assert abs(one.mean().corr(other.mean())) < 0.25

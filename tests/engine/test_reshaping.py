@@ -147,7 +147,8 @@ def test_chains_of_other_settings_cannot_be_iterated_together(imp, setting):
 
 def test_runs_that_share_their_random_numbers_are_joined_with_a_warning(imp):
     with pytest.warns(fcs.FcsWarning, match="rbind got two runs with the seed 1"):
-        fcs.rbind(imp, quiet(mixed(80, seed=4), m=3, maxit=2))
+        fcs.rbind(imp, quiet(DATA.assign(x=-DATA.x), m=3, maxit=2))
+    assert fcs.rbind(imp, quiet(mixed(80, seed=4), m=3, maxit=2)).m == 3
     with pytest.warns(fcs.FcsWarning, match="cbind got two runs with the seed 1"):
         fcs.cbind(imp, quiet(mixed(120, seed=4), m=3, maxit=2))
     assert len(fcs.rbind(imp.filter("x > 0"), imp.filter("x <= 0")).data) == 120

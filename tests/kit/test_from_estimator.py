@@ -79,7 +79,7 @@ def test_the_chains_vary_as_the_posterior_does():
 def test_levels_keep_their_shares(estimator):
     shares = [0.45, 0.1, 0.3, 0.15]
     _, data = table(4000, lambda x, z, rng: rng.choice(list("abcd"), len(x), p=shares))
-    drawn = draws(data, estimator, m=6).stack().value_counts(normalize=True).sort_index()
+    drawn = draws(data, estimator, m=24).stack().value_counts(normalize=True).sort_index()
     observed = data["y"].value_counts(normalize=True).sort_index()
     np.testing.assert_allclose(drawn, observed, atol=0.02)
 
@@ -109,7 +109,7 @@ def test_an_estimator_may_see_the_users_units():
     full, data = table(400, lambda x, z, rng: rng.poisson(np.exp(1 + x)).astype(float))
     with pytest.raises(fcs.FcsValueError, match=r"'PoissonRegressor' of column 'y'"):
         draws(data, PoissonRegressor())
-    drawn = draws(data, PoissonRegressor(alpha=0), m=10, standardise=False)
+    drawn = draws(data, PoissonRegressor(alpha=0), m=30, standardise=False)
     true_means = np.exp(1 + full["x"][drawn.index])
     assert drawn.mean(axis=1).rank().corr(true_means.rank()) > 0.9
 

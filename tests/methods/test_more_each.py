@@ -121,12 +121,12 @@ def test_midastouch_uses_all_tied_donors_and_scores_levels(rng):
 
 @pytest.mark.parametrize("bend", [0.5, -0.5])
 def test_quadratic_keeps_a_convex_or_concave_parabola(bend, rng):
-    y = 1 + rng.normal(size=3000)
-    outcome = bend * (y + y**2) + rng.normal(size=3000)
-    frame = pd.DataFrame({"y": np.where(np.arange(3000) < 1500, np.nan, y), "o": outcome})
+    y = 1 + rng.normal(size=20_000)
+    outcome = bend * (y + y**2) + rng.normal(size=20_000)
+    frame = pd.DataFrame({"y": np.where(np.arange(20_000) < 10_000, np.nan, y), "o": outcome})
     for values in imputed(frame, "quadratic", quad_outcome="o")["y"].to_numpy().T:
         assert values.mean() == pytest.approx(1, abs=0.12)
-        np.testing.assert_allclose(np.polyfit(values, outcome[:1500], 2)[:2], bend, atol=0.12)
+        np.testing.assert_allclose(np.polyfit(values, outcome[:10_000], 2)[:2], bend, atol=0.12)
 
 
 def test_ri_warns_and_is_unbiased_where_values_are_missing_at_random(rng):

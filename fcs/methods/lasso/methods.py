@@ -54,7 +54,8 @@ class _Lasso(Method):
             estimate = self._estimate(resampled, chain, x)
             unseen = rng.normal(0, prior_sd, x.shape[1]) * _constant_numbers(training, x)
             estimates.append(estimate + np.append(-unseen @ x[0], unseen))
-        return np.array(estimates) + unseen_effects(training, prior_sd)[:, 0]
+        fitted = np.array(estimates)
+        return fitted + unseen_effects(training, prior_sd, fitted=fitted)[:, 0]
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         scores = recipients.scores(model["coefficients"])
@@ -114,7 +115,7 @@ class _Selecting(_Lasso):
                 drawn, sigma[chain] = draw_linear(y, x[:, kept], rng, **options)
             coefficients[chain, np.append(True, kept)] = drawn
         prior_sd = LOGIT_PRIOR_SCALE if self.is_logistic else training.standard_y.std()
-        coefficients += unseen_effects(training, prior_sd)[:, 0]
+        coefficients += unseen_effects(training, prior_sd, fitted=coefficients)[:, 0]
         return {"coefficients": coefficients, "sigma": sigma}
 
 
