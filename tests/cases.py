@@ -72,7 +72,7 @@ def assert_faithful(imp, data):
     """Assert that all gaps are filled and that nothing else changed."""
     for table in imp:
         assert not table.isna().any(axis=None)
-        pd.testing.assert_index_equal(table.index, data.index)
+        pd.testing.assert_index_equal(table.index, data.index, exact="equiv")
         pd.testing.assert_index_equal(table.columns, data.columns)
         for label, series in data.items():
             observed = series.notna().to_numpy()

@@ -35,14 +35,20 @@ class _Part(NamedTuple):
 
 
 class Batch:
-    """Chains in lockstep. `first` numbers the first of them, and `keys` seed each one."""
+    """Chains in lockstep, numbered from `first` and seeded by `keys`, that log to `events`."""
 
     def __init__(
-        self, plan: Plan, chains: Chains, first: int, keys: np.ndarray, memory: list[Memory]
+        self,
+        plan: Plan,
+        chains: Chains,
+        first: int,
+        keys: np.ndarray,
+        memory: list[Memory],
+        events: list[Event],
     ) -> None:
         self.plan, self.chains, self.table = plan, chains, chains.table
         self.first, self.keys, self.memory = first, keys, memory
-        self.events: list[Event] = []
+        self.events = events
         self._user_code = UserCode(plan, chains)
         self._undrawn = {at for step in plan.sweep if isinstance(step, Step) for at in step.slots}
 
@@ -144,7 +150,7 @@ class Batch:
             message = (
                 "holds integers, so its imputations are rounded. Convert it to float to keep them"
             )
-            training.log(0, message, warn=training.scale < _COARSE)
+            training.log(None, message, warn=training.scale < _COARSE)
             if not iteration:  # Starts are drawn without bounds, but must fit the dtype.
                 values = values.clip(training.y.min(), training.y.max())
         by_column = values.swapaxes(0, 1) if n_columns else [values]

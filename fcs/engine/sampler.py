@@ -1,6 +1,7 @@
 """Starting the chains, and sweeping them through a plan."""
 
 import copy
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -54,61 +55,71 @@ def sample(plan: Plan, start: Position, n_sweeps: int, n_threads: int, show: boo
     """Run `n_sweeps` iterations of every chain."""
     m = len(start.memory)
     check_capacity(plan, m)
-    root = np.random.SeedSequence(start.seed).generate_state(1, np.uint64)
-    keys = np.concatenate([draw_kernels.subkeys(root, chain) for chain in range(m)])
-    memory = copy.deepcopy(start.memory)
     with (
         single_threaded_blas(),
         Progress(n_sweeps * m * len(plan.sweep), show) as progress,
         Workers(plan, m, n_threads) as workers,
     ):
-        table = Table(plan.fields, len(plan.data), workers.spread)
-        cells = np.zeros((m, table.cell_starts[-1]))
-        list(
-            workers.spread(lambda slot: _start(plan, table, start, keys, cells, slot), plan.fields)
-        )
-        counted = np.zeros(cells.shape[1], dtype=bool)
+        run = _Run(plan, start, n_sweeps, workers, progress)
+        sizes = [own.stop - own.start for own in workers.batches]
+        workers.drain(list(map(run.sweeps, workers.batches)), sizes, max(n_sweeps, 1))
+    return run.outcome()
+
+
+class _Run:
+    """The table and all chains' cells, which each batch advances in its own slice."""
+
+    def __init__(
+        self, plan: Plan, start: Position, n_sweeps: int, workers: Workers, progress: Progress
+    ) -> None:
+        self.plan, self.start, self.n_sweeps = plan, start, n_sweeps
+        self.workers, self.progress = workers, progress
+        m = len(start.memory)
+        root = np.random.SeedSequence(start.seed).generate_state(1, np.uint64)
+        self.keys = np.concatenate([draw_kernels.subkeys(root, chain) for chain in range(m)])
+        self.memory = copy.deepcopy(start.memory)
+        self.table = table = Table(plan.fields, len(plan.data), workers.spread)
+        self.cells = np.zeros((m, table.cell_starts[-1]))
+        start_slot = functools.partial(_start, plan, table, start, self.keys, self.cells)
+        list(workers.spread(start_slot, plan.fields))
+        self.counted = np.zeros(self.cells.shape[1], dtype=bool)
         for slot, mask in plan.requested.items():
-            counted[table.cells_of(slot)] = mask[plan.fields[slot].rows]
-        moments = np.empty((2, n_sweeps, m, len(table.widths)))
-        tracked = _worth_tracking(plan, table)
+            self.counted[table.cells_of(slot)] = mask[plan.fields[slot].rows]
+        self.tracked = _worth_tracking(plan, table)
+        self.moments = np.empty((2, n_sweeps, m, len(table.widths)))
+        self.events: list[Event] = []
 
-        def sweeps(batch: Batch, own: slice) -> Iterator[None]:
-            # Derived columns are kept where known: post may have edited them.
-            for derivation in plan.derivations:
-                if not (start.iteration and derivation.slots[0] in (start.known or ())):
-                    batch.run(derivation, 0)
-            for step in plan.warm_up if n_sweeps and not start.is_started else ():
-                batch.run(step, 0)
-            for sweep in range(n_sweeps):
-                batch.chains.refresh()
-                for step in plan.sweep:
-                    workers.check()
-                    batch.run(step, start.iteration + sweep + 1)
-                    progress.advance(len(batch.keys))
-                batch.chains.refresh()
-                moments[:, sweep, own] = draw_kernels.moments(
-                    cells[own], table.cell_starts, counted
-                )
-                yield
+    def sweeps(self, own: slice) -> Iterator[None]:
+        """Advance the chains `own`, and pause after each sweep."""
+        plan, start, cells = self.plan, self.start, self.cells[own]
+        chains = Chains(self.table, cells, self.tracked, self.workers.spread)
+        batch = Batch(plan, chains, own.start, self.keys[own], self.memory[own], self.events)
+        # Derived columns are kept where known: post may have edited them.
+        for derivation in plan.derivations:
+            if not (start.iteration and derivation.slots[0] in (start.known or ())):
+                batch.run(derivation, 0)
+        for step in plan.warm_up if self.n_sweeps and not start.is_started else ():
+            batch.run(step, 0)
+        chains.refresh()
+        for sweep in range(self.n_sweeps):
+            for step in plan.sweep:
+                self.workers.check()
+                batch.run(step, start.iteration + sweep + 1)
+                self.progress.advance(len(cells))
+            chains.refresh()
+            moments = draw_kernels.moments(cells, self.table.cell_starts, self.counted)
+            self.moments[:, sweep, own] = moments
+            yield
 
-        batches = [
-            Batch(
-                plan,
-                Chains(table, cells[own], tracked, workers.spread),
-                own.start,
-                keys[own],
-                memory[own],
-            )
-            for own in workers.batches
-        ]
-        jobs = list(map(sweeps, batches, workers.batches))
-        workers.drain(jobs, [len(batch.keys) for batch in batches], max(n_sweeps, 1))
-    events = sorted((e for batch in batches for e in batch.events), key=lambda e: (e.it, e.im))
-    own_cells = {
-        slot: cells[:, table.cells_of(slot)] for slot in plan.fields if slot < len(plan.columns)
-    }
-    return Outcome(own_cells, memory, moments[..., list(plan.requested)], events)
+    def outcome(self) -> Outcome:
+        plan = self.plan
+        slots = [slot for slot in plan.fields if slot < len(plan.columns)]
+        return Outcome(
+            {slot: self.cells[:, self.table.cells_of(slot)] for slot in slots},
+            self.memory,
+            self.moments[..., list(plan.requested)],
+            sorted(self.events, key=lambda event: (event.it, event.im)),
+        )
 
 
 def _start(

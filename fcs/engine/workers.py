@@ -12,7 +12,7 @@ from fcs.plan.steps import Plan, Step
 from fcs.tables.table import block_count
 
 # Under this many values read a step, the threads would mostly wait for the interpreter.
-_THREADED_WORK = 200_000
+_THREADED_WORK = 400_000
 # Past this many values a table leaves the cache, and all chains should share each pass over it.
 _CACHED_VALUES = 4_000_000
 _LONG_ROWS = 65_536
@@ -36,7 +36,7 @@ class Workers:
         n_rows = len(plan.data)
         steps = [step for step in plan.sweep if isinstance(step, Step)]
         widest = max((len(step.regression.predictors) + 1 for step in steps), default=1)
-        if n_rows * (widest + 10) * m < _THREADED_WORK * 2:
+        if n_rows * (widest + 10) * m < _THREADED_WORK:
             n_threads = 1
         is_long = n_rows >= _LONG_ROWS and n_rows * len(plan.fields) > _CACHED_VALUES
         # Equal batches keep the threads busy; a few unequal ones do not.

@@ -134,7 +134,7 @@ class _HeldOutMatching(Method):
         model: Model = {"estimators": [], "blends": [], "levels": levels}
         if training.n_rows <= (n_predictors := len(training.predictor_levels)):
             training.log_scarcity(
-                0, f"its estimator can learn little from {n_predictors} predictors"
+                None, f"its estimator can learn little from {n_predictors} predictors"
             )
         for chain, rng in enumerate(training.rngs):
             x = training.dense(chain)

@@ -49,7 +49,7 @@ class Pmm(Method):
     def fit(self, training: Training) -> Model:
         training = self._eligible(training)
         if training.n_rows < self.donors:
-            training.log_scarcity(0, f"there are fewer donors than the {self.donors} asked for")
+            training.log_scarcity(None, f"there are fewer donors than the {self.donors} asked for")
         fit = least_squares(training, self._products(training))
         estimate = drawn = fit.coefficients
         if self.matchtype:

@@ -49,7 +49,7 @@ class Norm(Method):
         """Overwrite the parameters of the chains that have the rows, and the noise, to refit."""
         usable = (fit.sigma > 1e-4) & (fit.df == training.n_rows - fit.kept.sum(axis=1))
         if training.n_rows < 2 * training.n_coefficients + 5 or not usable.any():
-            training.log(0, "drawn within its bounds from a fit that disregards them")
+            training.log(None, "drawn within its bounds from a fit that disregards them")
             return
         precision = np.where(usable, fit.sigma, 1.0)[:, None] ** -2
         start = np.hstack([fit.coefficients * precision, precision])

@@ -47,7 +47,7 @@ class TreeMethod(Method):
         from fcs.methods.tree_growing import Grower
 
         if training.n_rows <= (n_predictors := len(training.predictor_levels)):
-            training.log_scarcity(0, f"chance decides among its {n_predictors} predictors")
+            training.log_scarcity(None, f"chance decides among its {n_predictors} predictors")
         weights = training.bootstrapped().weights
         assert weights is not None
         chances = _chances(training.sampling_weights)

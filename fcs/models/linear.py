@@ -82,7 +82,7 @@ def least_squares(training: Training, products: np.ndarray | None = None) -> Lea
     return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1), shrunk)
 
 
-def warn_of_shrinkage(training: Training, chain: int | np.integer) -> None:
+def warn_of_shrinkage(training: Training, chain: int | np.integer | None) -> None:
     n_slopes = training.n_coefficients - 1
     training.log_scarcity(
         chain, f"its {n_slopes} slope{'s were' if n_slopes > 1 else ' was'} shrunk"

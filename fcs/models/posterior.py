@@ -38,7 +38,7 @@ def likelihood_parameters(
         if len(memory.get("mode", ())) == len(scales):
             warm[chain] = memory["mode"]
     if training.n_rows <= training.n_coefficients > 1:
-        warn_of_shrinkage(training, 0)
+        warn_of_shrinkage(training, None)
     training.expect_many_passes()
     prior = Cauchy(scales)
     mode = maximise(training, family, prior, warm, fallback=start)

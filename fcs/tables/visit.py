@@ -79,9 +79,13 @@ class _Visited(Rows):
         """A generator for each chain, fresh for this visit."""
         return generators(draw_kernels.subkeys(self._visit.keys, self._stream))
 
-    def log(self, chain: int | np.integer, message: str, *, warn: bool = False) -> None:
-        """Add to `logged_events`; with `warn`, the user also gets one warning for each message."""
-        self._visit.record(int(self.members[chain]), message, warn)
+    def log(self, chain: int | np.integer | None, message: str, *, warn: bool = False) -> None:
+        """Add to `logged_events`, for one chain or with None for all.
+
+        With `warn`, the user also gets one warning for each message.
+        """
+        for member in self.members if chain is None else [self.members[chain]]:
+            self._visit.record(int(member), message, warn)
 
     @property
     def is_scarce(self) -> bool:
@@ -195,7 +199,7 @@ class Training(_Visited):
         """Like `y`, for each of the `columns` of a multivariate method: (columns, rows)."""
         return np.array([column.values[self.positions] for column in self.columns])
 
-    def log_scarcity(self, chain: int | np.integer, remedy: str) -> None:
+    def log_scarcity(self, chain: int | np.integer | None, remedy: str) -> None:
         """Log what was done for want of rows. However many remedies, the user gets one warning."""
         count = f"has only {self.n_rows} observed value{'s' * (self.n_rows > 1)}"
         self.log(chain, f"{count}, so {remedy}")

@@ -106,3 +106,11 @@ def test_one_seed_gives_independent_noise_to_tables_with_different_gaps():
         for gaps in (200, 201)
     )
     assert abs(one.mean().corr(other.mean())) < 0.25
+
+
+def test_events_that_concern_every_chain_do_not_depend_on_the_batches(monkeypatch):
+    monkeypatch.setattr(workers, "_THREADED_WORK", 0)
+    data = mixed().astype({"count": "Int64"})
+    for n_jobs in (1, 2):
+        events = quiet(data, m=4, maxit=1, method={"count": "norm"}, n_jobs=n_jobs).logged_events
+        assert events.im[events.dep == "count"].tolist() == [1, 2, 3, 4]

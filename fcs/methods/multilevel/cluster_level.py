@@ -70,7 +70,7 @@ class ClusterMean(Method):
                 f"has no observed value in {np.count_nonzero(~is_known)} clusters, which all got "
                 "the same typical value. '2lonly.pmm' draws one for each"
             )
-            recipients.log(0, message, warn=True)
+            recipients.log(None, message, warn=True)
         values = np.where(is_known, model["values"][positions], model["overall"])
         return np.tile(values[grouping.place], (recipients.n_chains, 1))
 

@@ -160,7 +160,7 @@ class MixedPan(MixedNorm):
 
     def fit(self, training: Training) -> Model:
         if self.paniter is not None:
-            training.log(0, "paniter has no effect, because the sampler runs on between visits")
+            training.log(None, "paniter has no effect, because the sampler runs on between visits")
         return super().fit(training)
 
     def slopes(self, rows: Training | Recipients, x: np.ndarray) -> np.ndarray:
@@ -192,7 +192,7 @@ class MixedPmm(MixedNorm):
 
     def fit(self, training: Training) -> Model:
         if training.n_rows < self.donors:
-            training.log(0, f"has only {training.n_rows} donors to choose from", warn=True)
+            training.log(None, f"has only {training.n_rows} donors to choose from", warn=True)
         grouping = Grouping(training)
         model, fit = self._posterior(training, grouping)
         effects = [drawn["effects"] for drawn in model["chains"]]

@@ -31,7 +31,7 @@ class MixedLogreg(Mixed):
             return {"level": int(counts.argmax())}
         if training.n_rows < training.n_coefficients:
             message = "has more coefficients than observed values, so its priors decide them"
-            training.log(0, f"{message}. Choose fewer predictors", warn=True)
+            training.log(None, f"{message}. Choose fewer predictors", warn=True)
         scales = np.full(training.n_coefficients, _SLOPE_SCALE)
         scales[0] = _INTERCEPT_SCALE
         if not all("coefficients" in memory for memory in training.memory):

@@ -36,7 +36,7 @@ class Poisson(Method):
         n_slopes = training.n_coefficients - 1
         if len(y) < 2 * n_slopes + 2 and n_slopes:
             scales[:, 1:] = 0.5 / np.sqrt(n_slopes)
-            training.log_scarcity(0, "its coefficients were shrunk")
+            training.log_scarcity(None, "its coefficients were shrunk")
         drawn = likelihood_parameters(training, family, start[family.free], scales[family.free])
         return {"coefficients": family.coefficients(drawn), "most": _REACH * (y.max() + 1)}
 
