@@ -2,6 +2,7 @@
 
 import _thread
 import multiprocessing
+import signal
 import subprocess
 import sys
 import threading
@@ -20,6 +21,15 @@ def threads_on_small_tables(monkeypatch):
     monkeypatch.setattr(workers, "_THREADED_WORK", 0)
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell started in the background ignores Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_ends_the_run_and_its_threads(n_jobs):
     calls = []
@@ -32,8 +42,8 @@ def test_ctrl_c_ends_the_run_and_its_threads(n_jobs):
 
     before = threadpoolctl.threadpool_info()
     with pytest.raises(KeyboardInterrupt):
-        quiet(mixed(), m=4, maxit=100_000, method={"y": interrupting}, n_jobs=n_jobs)
-    assert len(calls) < 100_000
+        quiet(mixed(), m=4, maxit=2000, method={"y": interrupting}, n_jobs=n_jobs)
+    assert len(calls) < 2000
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("fcs")]
     assert threadpoolctl.threadpool_info() == before
 
@@ -43,7 +53,7 @@ def test_a_failure_in_one_thread_ends_the_others():
         return rng.choice(y, len(x_new)) * (1 if rng.random() > 0.05 else None)
 
     with pytest.raises(fcs.FcsValueError, match="'y' raised TypeError"):
-        quiet(mixed(), m=4, maxit=100_000, method={"y": failing}, n_jobs=2)
+        quiet(mixed(), m=4, maxit=2000, method={"y": failing}, n_jobs=2)
 
 
 @pytest.mark.parametrize(
