@@ -3,6 +3,7 @@
 Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), Bayesian Analysis 16, 667-718.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +16,8 @@ Floats = NDArray[np.float64]
 
 FEWEST_DRAWS = 4
 """Each half of a split chain needs two draws to have a variance."""
+
+_BATCH_DRAWS = 2**13
 
 
 def rhat(draws: ArrayLike) -> Floats:
@@ -32,52 +35,71 @@ def effective_size(draws: ArrayLike) -> Floats:
 
     Shapes and NaN are as for `rhat`.
     """
-    return _for_each_trace(_effective_size, draws)
+    return _for_each_trace(_effective_sizes, draws)
 
 
-def _for_each_trace(statistic: Callable[[Floats], float], draws: ArrayLike) -> Floats:
+def _for_each_trace(statistic: Callable[[Floats], ArrayLike], draws: ArrayLike) -> Floats:
+    """Apply a statistic to batches of usable traces, of shape (quantities, chains, draws)."""
     values = np.asarray(draws, dtype=np.float64)
     if values.ndim < 2:
         raise FcsValueError(f"draws must have shape (chains, draws, ...), not {values.shape}.")
-    result = np.full(values.shape[2:], np.nan)
-    if len(values) and values.shape[1] >= FEWEST_DRAWS:
-        for position in np.ndindex(result.shape):
-            trace = values[(slice(None), slice(None), *position)]
-            if np.isfinite(trace).all() and np.ptp(_split(trace)) > 0:
-                result[position] = statistic(trace)
-    return result[()]
+    (m, length), result = values.shape[:2], np.full(math.prod(values.shape[2:]), np.nan)
+    if m and length >= FEWEST_DRAWS:
+        traces = values.reshape(m, length, len(result)).transpose(2, 0, 1)
+        size = max(_BATCH_DRAWS // (m * length), 1)
+        for start in range(0, len(result), size):
+            batch = traces[start : start + size]
+            is_usable = np.isfinite(batch).all(axis=(1, 2)) & _varies(_split(batch))
+            if is_usable.any():
+                result[start : start + size][is_usable] = statistic(batch[is_usable])
+    return result.reshape(values.shape[2:])[()]
 
 
-def _split(trace: Floats) -> Floats:
-    half = trace.shape[1] // 2
-    return np.concatenate([trace[:, :half], trace[:, -half:]])
+def _split(traces: Floats) -> Floats:
+    half = traces.shape[2] // 2
+    return np.concatenate([traces[..., :half], traces[..., -half:]], axis=1)
 
 
-def _normal_scores(trace: Floats) -> Floats:
-    _, group, ties = np.unique(trace.ravel(), return_inverse=True, return_counts=True)
-    ranks = np.cumsum(ties) - (ties - 1) / 2
-    return np.asarray(ndtri((ranks - 3 / 8) / (trace.size + 1 / 4))[group].reshape(trace.shape))
+def _varies(traces: Floats) -> NDArray[np.bool_]:
+    return np.asarray((traces != traces[:, :1, :1]).any(axis=(1, 2)))
 
 
-def _variances(halves: Floats) -> tuple[float, float]:
+def _normal_scores(traces: Floats) -> Floats:
+    """Rank the draws of each quantity, giving ties their mean rank."""
+    flat = traces.reshape(len(traces), -1)
+    size, order = flat.shape[1], flat.argsort(axis=1)
+    order = (order + np.arange(0, flat.size, size)[:, None]).ravel()
+    ordered = flat.ravel()[order]
+    is_first = np.append(True, ordered[1:] != ordered[:-1])
+    is_first[::size] = True
+    firsts = np.flatnonzero(is_first)
+    ties = np.diff(firsts, append=flat.size)
+    ranks, scores = firsts % size + (ties + 1) / 2, np.empty(flat.size)
+    scores[order] = np.repeat(ndtri((ranks - 3 / 8) / (size + 1 / 4)), ties)
+    return scores.reshape(traces.shape)
+
+
+def _variances(halves: Floats) -> tuple[Floats, Floats]:
     """Return the variance within chains, and the estimate of the target's variance."""
-    length = halves.shape[1]
+    length = halves.shape[-1]
     # Measured from the first draw, so that a chain that stands still gives exactly zero.
-    within = (halves - halves[:, :1]).var(axis=1, ddof=1).mean()
-    return within, within * (length - 1) / length + halves.mean(axis=1).var(ddof=1)
+    within = (halves - halves[..., :1]).var(axis=-1, ddof=1).mean(axis=-1)
+    return within, within * (length - 1) / length + halves.mean(axis=-1).var(axis=-1, ddof=1)
 
 
-def _rhat(trace: Floats) -> float:
-    ratios = []
-    for halves in _split(trace), _split(np.abs(trace - np.median(trace))):
-        if np.ptp(halves) > 0:
-            within, total = _variances(_normal_scores(halves))
-            ratios.append(total / within if within > 0 else np.inf)
-    return float(np.sqrt(max(ratios)))
+def _rhat(traces: Floats) -> Floats:
+    folded = np.abs(traces - np.median(traces, axis=(1, 2), keepdims=True))
+    halves = _split(np.concatenate([traces, folded]))
+    within, total = _variances(_normal_scores(halves))
+    ratios = np.divide(total, within, out=np.full(len(halves), np.inf), where=within > 0)
+    return np.sqrt(np.where(_varies(halves), ratios, 0).reshape(2, -1).max(axis=0))
 
 
-def _effective_size(trace: Floats) -> float:
-    halves = _normal_scores(_split(trace))
+def _effective_sizes(traces: Floats) -> list[float]:
+    return [_effective_size(halves) for halves in _normal_scores(_split(traces))]
+
+
+def _effective_size(halves: Floats) -> float:
     length = halves.shape[1]
     within, total = _variances(halves)
     spectrum = np.fft.rfft(halves - halves.mean(axis=1, keepdims=True), 2 * length)

@@ -19,6 +19,13 @@ def test_figures_are_those_of_stan(case):
     assert_allclose(effective_size(case["draws"]), case["ess"])
 
 
+@pytest.mark.parametrize("statistic", [rhat, effective_size])
+def test_quantities_do_not_affect_each_other(statistic):
+    # The ties of one quantity end at the value where those of the next begin.
+    draws = np.random.default_rng(0).integers(0, 2, (4, 51, 90)) + np.arange(90)
+    assert_allclose(statistic(draws), [statistic(draws[..., at]) for at in range(90)])
+
+
 def test_degenerate_traces_spoil_only_themselves():
     draws = np.random.default_rng(0).normal(size=(3, 9, 2, 2))
     draws[..., 0, 1], draws[0, 0, 1, 0] = 0.1, np.nan
