@@ -13,6 +13,4 @@ figures = {
     "overimpute": fcs.overimpute(imp, seed=1).plot(),
 }
 for name, figure in figures.items():
-    figure.savefig(
-        Path(__file__).with_name(f"{name}.png"), dpi=min(120, 960 / figure.get_figwidth())
-    )
+    figure.savefig(Path(__file__).with_name(f"{name}.png"), dpi=120)

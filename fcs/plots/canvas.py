@@ -1,21 +1,23 @@
 """Figures, panels, colours and labels that all plots share. No global style is changed."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
 from matplotlib import dates
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure, FigureBase
-from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import offset_copy
 
 from fcs.diagnostics.scales import Scale
 from fcs.errors import FcsTypeError, FcsValueError
+from fcs.plots.layout import GridFigure
 
 OBSERVED = "#1f6fb2"
 IMPUTED = "#c8304f"
@@ -30,7 +32,7 @@ _PANEL_INCHES = 3.0, 2.3
 _UNITS = {"days": 1, "hours": 24, "minutes": 1440, "seconds": 86400}
 
 
-class _PyplotFigure(Figure):
+class _PyplotFigure(GridFigure):
     def _repr_html_(self) -> str | None:
         # A notebook shows a cell's value and then every open figure, which would be this twice.
         if "inline" in matplotlib.get_backend():
@@ -40,25 +42,33 @@ class _PyplotFigure(Figure):
         return super()._repr_html_()
 
 
-class FittedFigure(Figure):
+class FittedFigure(GridFigure):
     """A figure outside pyplot that takes the size of the plot that is drawn on it."""
+
+
+class RoundTicks(MaxNLocator):
+    """A few round numbers, and none out of view, for each of which a tick would be built."""
+
+    def __init__(self, bins: int = 4, fewest: int = 3, integer: bool = False) -> None:
+        super().__init__(bins, steps=[1, 2, 5, 10], min_n_ticks=fewest, integer=integer)
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        ticks = np.asarray(super().tick_values(vmin, vmax))
+        return ticks[np.abs(2 * ticks - vmin - vmax) <= abs(vmax - vmin) * (1 + 1e-9)]
 
 
 def prepared(figure: FigureBase | None, width: float, height: float) -> FigureBase:
     """Return the caller's figure, or a new one of this size that `pyplot.show` will show."""
-    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
     if figure is None:
         from matplotlib import pyplot
 
-        size = width, height
-        return pyplot.figure(figsize=size, layout=layout, FigureClass=_PyplotFigure)
+        return pyplot.figure(figsize=(width, height), layout="none", FigureClass=_PyplotFigure)
     if not isinstance(figure, FigureBase):
         raise FcsTypeError(
             f"figure must be a matplotlib Figure or SubFigure, not {type(figure).__name__}."
         )
     if isinstance(figure, FittedFigure):
         figure.set_size_inches(width, height)
-        figure.set_layout_engine(layout)
     return figure
 
 
@@ -75,7 +85,9 @@ def panels(
     """Lay out `count` groups of `abreast` panels; the figure grows, and the panels stay legible."""
     check_size(count)
     total = count * abreast
-    widest = min(max(2 + abreast, math.ceil(math.sqrt(0.8 * total))), 8) // abreast
+    widest = (
+        min(max(3 if count <= 3 else 2 + abreast, math.ceil(math.sqrt(0.8 * total))), 8) // abreast
+    )
     n_rows = math.ceil(count / widest)
     n_columns = math.ceil(count / n_rows) * abreast
     width, height = np.multiply(_PANEL_INCHES, 1.5 if total == 1 else 1)
@@ -88,10 +100,23 @@ def plain(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize="small")
     for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axis.set_major_locator(RoundTicks())
         axis.label.set_fontsize("small")
         axis.offsetText.set_fontsize("small")
     return axes
+
+
+def keep_outer(axes: Sequence[Axes], name: Literal["x", "y"]) -> list[Axes]:
+    """Tick the "x" or "y" axis, which the panels have in common, only at the edge of their grid.
+
+    Returns the panels that are there.
+    """
+    grid = axes[0].get_gridspec()
+    assert grid is not None
+    side, outer = ("bottom", axes[-grid.ncols :]) if name == "x" else ("left", axes[:: grid.ncols])
+    for inner in set(axes).difference(outer):
+        inner.tick_params(name, **{side: False, f"label{side}": False})
+    return list(outer)
 
 
 def short(label: object, most: int = 28) -> str:
@@ -101,7 +126,24 @@ def short(label: object, most: int = 28) -> str:
 
 
 def set_title(axes: Axes, label: object, suffix: str = "") -> None:
-    axes.set_title(short(label, 30 - len(suffix)) + suffix, fontsize="medium", **TEXT)
+    # Without a height matplotlib measures the ticks to find one; a `GridFigure` knows better.
+    y = 1 if isinstance(axes.figure, GridFigure) else None
+    axes.set_title(short(label, 30 - len(suffix)) + suffix, y=y, fontsize="medium", **TEXT)
+
+
+def add_margin(
+    axes: Axes, side: str, places: Any, texts: Sequence[str], **style: Any
+) -> list[Text]:
+    """Write along the "left", "right" or "top" side, at half the cost of as many ticks."""
+    is_top, is_left = side == "top", side == "left"
+    along = axes.get_xaxis_transform() if is_top else axes.get_yaxis_transform()
+    shift = (0, 4) if is_top else (-4 if is_left else 4, 0)
+    outside = offset_copy(along, axes.figure.figure, *shift, "points")
+    style.update(TEXT, size="small", transform=outside)
+    style["ha"] = "center" if is_top else "right" if is_left else "left"
+    style["va"] = "bottom" if is_top else "center_baseline"
+    points = [(place, 1) if is_top else (0 if is_left else 1, place) for place in places]
+    return [axes.text(x, y, text, **style) for (x, y), text in zip(points, texts, strict=True)]
 
 
 def add_note(axes: Axes, text: str) -> None:
@@ -113,11 +155,12 @@ def add_note(axes: Axes, text: str) -> None:
 def add_legend(figure: FigureBase, colours: Mapping[str, str]) -> None:
     style: dict[str, Any] = {"marker": "s", "linestyle": ""}
     handles = [Line2D([], [], color=colour, **style) for colour in colours.values()]
-    engine = figure.figure.get_layout_engine()
-    place: Any = "outside upper center" if engine else "upper center"
+    place: Any = "outside upper center"
     count = len(handles)
+    inches = sum(0.6 + 0.085 * max(map(len, name.split("\n"))) for name in colours)
+    abreast = count if inches * figure.figure.dpi <= figure.get_window_extent().width else 1
     legend = figure.legend(
-        handles, [" "] * count, loc=place, ncols=count, frameon=False, handletextpad=0
+        handles, [" "] * count, loc=place, ncols=abreast, frameon=False, handletextpad=0
     )
     # Set afterwards, because a legend drops a label that starts with an underscore.
     for text, name in zip(legend.get_texts(), colours, strict=True):

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import MaxNLocator
 
 from fcs.diagnostics.scales import Cells, cells_of, imputed_columns
 from fcs.plots import canvas
@@ -109,7 +108,7 @@ def _strips(axes: Axes, cells: Cells) -> list[tuple[int, np.ndarray, str]]:
     """Set up the axes; return each imputation's number, sorted numbers and colour."""
     m, sets = len(cells.imputed), [cells.observed, *cells.imputed[:_MOST_STRIPS]]
     offset, factor, unit = canvas.use_scale(axes.yaxis, cells.scale, canvas.reach_of(*sets))
-    axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
+    axes.xaxis.set_major_locator(canvas.RoundTicks(7, 2, integer=True))
     part = f" (first {_MOST_STRIPS} of {m})" if m > _MOST_STRIPS else ""
     axes.set(xlim=(-0.7, len(sets) - 0.3), xlabel=f"imputation{part}", ylabel=unit)
     ordered = (offset + factor * np.sort(own[~np.isnan(own)]) for own in sets)

@@ -95,10 +95,8 @@ def forestplot(
     axes.set_ylim(len(chosen) - 0.4, -0.6)
     name = "ratio" if exponentiate else "estimate"
     axes.set_xlabel(f"{name} and {level}confidence interval", **canvas.TEXT)
-    margin = axes.secondary_yaxis("right")
-    margin.yaxis.set_ticks(places, ["{:.3g} ({:.3g} to {:.3g})".format(*row) for row in figures])
-    margin.tick_params(length=0, labelsize="small")
-    margin.spines[:].set_visible(False)
+    written = ["{:.3g} ({:.3g} to {:.3g})".format(*row) for row in figures]
+    canvas.add_margin(axes, "right", places, written)
     return figure
 
 

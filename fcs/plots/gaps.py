@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import FigureBase
 
@@ -57,21 +58,22 @@ def plot_pattern(
     axes.pcolormesh(grid, cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.6)
     axes.invert_yaxis()
     across, down = np.arange(len(names)) + 0.5, np.arange(len(grid)) + 0.5
-    top, right = axes.secondary_xaxis("top"), axes.secondary_yaxis("right")
-    for own, texts in ((top, names), (axes, totals)):
-        is_crowded = 0.08 * max(map(len, texts)) > cell
-        own.xaxis.set_ticks(across, texts, rotation=90 * is_crowded, **canvas.TEXT)
-    axes.set_yticks(down, [f"{count:,}" for count in counts])
-    right.yaxis.set_ticks(down, list(map(str, grid.sum(axis=1))))
-    for own in axes, top, right:
-        own.tick_params(length=0, labelsize="small")
-        own.spines[:].set_visible(False)
+    turns = [90 * (0.08 * max(map(len, own)) > cell) for own in (names, totals)]
+    axes.tick_params(length=0, labelsize="small")
+    axes.spines[:].set_visible(False)
+    axes.set_yticks([])
+    axes.set_xticks(across, totals, rotation=turns[1])
+    canvas.add_margin(axes, "top", across, names, rotation=turns[0])
+    heads = canvas.add_margin(axes, "top", [0, len(names)], ["rows ", " gaps"])
+    for head, side in zip(heads, ["right", "left"], strict=True):
+        head.set(horizontalalignment=side)
+    for side, numbers in ("left", counts), ("right", grid.sum(axis=1)):
+        for text in canvas.add_margin(axes, side, down, [f"{one:,}" for one in numbers])[1:]:
+            text.set_in_layout(False)  # The head or the first number is the widest.
     caption = "missing cells"
     if rarer := len(found.counts) - len(grid):
         caption += f"\nnot shown: {rarer:,} patterns, in {len(frame) - counts.sum():,} rows"
     axes.set_xlabel(caption, fontsize="small")
-    axes.set_ylabel("rows", fontsize="small")
-    right.set_ylabel("gaps", fontsize="small")
     canvas.add_legend(figure, {"observed": canvas.OBSERVED, "missing": canvas.IMPUTED})
     return figure
 
@@ -102,22 +104,19 @@ def fluxplot(data: Any, local: Any = None, *, figure: FigureBase | None = None) 
 def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str]) -> int:
     """Put each name in the nearest free place by its point; return how many found none."""
     wide, high = _LETTER
-    taken = [(x - wide / 2, y - wide / 2, x + wide / 2, y + wide / 2) for x, y in points]
+    gaps, rises = np.repeat(_OFFSETS * np.array(_LETTER), 2, axis=0).T
+    is_left = np.arange(len(gaps)) % 2 == 1
+    taken, leaders = np.hstack([points - wide / 2, points + wide / 2]), []
     for (x, y), name in zip(points, names, strict=True):
-        length, boxes = wide * len(name), np.array(taken)
-        places = [
-            (left, y + (rise - 0.5) * high)
-            for gap, rise in _OFFSETS
-            for left in (x + gap * wide, x - gap * wide - length)
-        ]
-        for left, bottom in places:
-            box = left, bottom, left + length, bottom + 0.99 * high
-            overlaps = ((boxes[:, :2] < box[2:]) & (boxes[:, 2:] > box[:2])).all(axis=1)
-            if _FLUX_LIMITS[0] < min(box) < max(box) < _FLUX_LIMITS[1] and not overlaps.any():
-                taken.append(box)
-                end, side = (left, "left") if left > x else (box[2], "right")
-                middle = bottom + high / 2
-                axes.plot([x, end], [y, middle], color=canvas.GUIDE, linewidth=0.5)
-                axes.text(end, middle, name, ha=side, va="center", size="small", **canvas.TEXT)
-                break
-    return 2 * len(points) - len(taken)
+        ends, middles = x + np.where(is_left, -gaps, gaps), y + rises
+        lows = np.column_stack([ends - is_left * wide * len(name), middles - high / 2])
+        highs = lows + np.array([wide * len(name), 0.99 * high])
+        overlaps = ((taken[:, None, :2] < highs) & (taken[:, None, 2:] > lows)).all(axis=2)
+        is_inside = ((lows > _FLUX_LIMITS[0]) & (highs < _FLUX_LIMITS[1])).all(axis=1)
+        for at in np.flatnonzero(is_inside & ~overlaps.any(axis=0))[:1]:
+            taken = np.vstack([taken, [*lows[at], *highs[at]]])
+            leaders.append([(x, y), (ends[at], middles[at])])
+            style = {"ha": "right" if is_left[at] else "left", "va": "center", **canvas.TEXT}
+            axes.text(ends[at], middles[at], name, size="small", in_layout=False, **style)
+    axes.add_collection(LineCollection(leaders, colors=canvas.GUIDE, linewidths=0.5))
+    return len(points) - len(leaders)

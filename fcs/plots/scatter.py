@@ -1,10 +1,11 @@
 """Two columns against each other, a panel for each imputation."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
 from pandas.api.types import is_list_like
 
@@ -41,17 +42,24 @@ def xyplot(
     groups = [np.flatnonzero(state == code) for code in range(3)]
     samples = [rng.choice(own, min(len(own), _MOST_POINTS), replace=False) for own in groups]
     rows = rng.permutation(np.concatenate(samples))
-    colours = np.array([canvas.OBSERVED, canvas.ACCENT, canvas.IMPUTED])
+    colours = [canvas.OBSERVED, canvas.ACCENT, canvas.IMPUTED]
     size, alpha = (16, 0.8) if len(rows) < 200 else (6, 0.6)
     figure, panels = canvas.panels(figure, len(numbers))
-    across, up = (_completed(imp, scale, rows, numbers) for scale in scales)
-    for at, axes in enumerate(panels):
-        if at:
-            axes.sharex(panels[0])
-            axes.sharey(panels[0])
-        points = _placed(axes.xaxis, scales[0], across)[at], _placed(axes.yaxis, scales[1], up)[at]
-        axes.scatter(*points, size, colours[state[rows]], alpha=alpha, linewidths=0)
-        canvas.set_title(axes, f"imputation {numbers[at]}")
+    bottom = [axes.xaxis for axes in canvas.keep_outer(panels, "x")]
+    left = [axes.yaxis for axes in canvas.keep_outer(panels, "y")]
+    across = _placed(bottom, scales[0], _completed(imp, scales[0], rows, numbers))
+    up = _placed(left, scales[1], _completed(imp, scales[1], rows, numbers))
+    shades = to_rgba_array(colours, alpha)[state[rows]]
+    for axes, number, xs, ys in zip(panels, numbers, across, up, strict=True):
+        axes.scatter(xs, ys, size, shades, linewidths=0)
+        canvas.set_title(axes, f"imputation {number}")
+    # Shared only now, because each scatter would rescale all the panels that share with it.
+    for axes in panels:
+        if axes.xaxis is not bottom[0]:
+            axes.sharex(bottom[0].axes)
+        if axes.yaxis is not left[0]:
+            axes.sharey(left[0].axes)
+    panels[0].autoscale_view()
     names = ["observed", *(f"{canvas.short(label, 20)} imputed" for label in labels)]
     for code, (group, sample) in enumerate(zip(groups, samples, strict=True)):
         names[code] += f"\n({len(sample):,} of {len(group):,})" * (len(sample) < len(group))
@@ -91,15 +99,18 @@ def _completed(imp: Mids, scale: Scale, rows: np.ndarray, numbers: list[int]) ->
     return completed
 
 
-def _placed(axis: Axis, scale: Scale, numbers: np.ndarray) -> np.ndarray:
-    """Label an axis for a column, and return where its numbers go."""
-    offset, factor, unit = canvas.use_scale(axis, scale, canvas.reach_of(numbers))
-    name = canvas.short(scale.column.label) + f" ({unit})" * bool(unit)
-    axis.set_label_text(name, **canvas.TEXT)
+def _placed(edge: Sequence[Axis], scale: Scale, numbers: np.ndarray) -> np.ndarray:
+    """Label an `edge` of panels for a column, and return where its numbers go."""
+    offset, factor, unit = canvas.use_scale(edge[0], scale, canvas.reach_of(numbers))
+    is_x, suffix = isinstance(edge[0], XAxis), f" ({unit})" * bool(unit)
+    name = canvas.short(scale.column.label, 28 if is_x else 24 - len(suffix)) + suffix
+    for axis in edge:
+        axis.set_label_text(name, **canvas.TEXT)
     if scale.levels is None:
         return offset + factor * numbers
-    ticks, is_x = canvas.spaced(len(scale.levels), _MOST_TICKS), axis is axis.axes.xaxis
+    ticks = canvas.spaced(len(scale.levels), _MOST_TICKS)
     names = [canvas.short(level, 14) for level in scale.levels[ticks]]
     is_crowded = is_x and len(names) * max(map(len, names), default=0) > 30
-    axis.set_ticks(ticks, names, rotation=90 * is_crowded, **canvas.TEXT)
+    for axis in edge:
+        axis.set_ticks(ticks, names, rotation=90 * is_crowded, **canvas.TEXT)
     return numbers + canvas.jitter(numbers.shape[1], 0.6, int(is_x))

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
-from matplotlib.ticker import MaxNLocator
 
 from fcs.diagnostics.chains import traced_columns, traces_of
 from fcs.diagnostics.scales import scale_of
@@ -38,15 +37,25 @@ def traceplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = Non
         left.set_ylabel("level number" if scale.kind == "category" else unit)
         for own, trace, name in ((left, offset + factor * mean, "mean"), (right, sd, "SD")):
             canvas.set_title(own, label, f": {name}")
-            _draw_chains(own, trace)
+            _draw_panel(own, trace)
+    for own in canvas.keep_outer(axes, "x"):
+        own.set_xlabel("iteration")
     return figure
+
+
+def _draw_panel(axes: Axes, trace: np.ndarray) -> None:
+    length = trace.shape[1]
+    if np.isnan(trace).all():
+        canvas.add_note(axes, "one imputed cell")
+    else:
+        _draw_chains(axes, trace)
+    slack = 0.05 * max(length - 1, 1)
+    axes.set_xlim(1 - slack, length + slack)
+    axes.xaxis.set_major_locator(canvas.RoundTicks(5, 1, integer=True))
 
 
 def _draw_chains(axes: Axes, trace: np.ndarray) -> None:
     m, length = trace.shape
-    if np.isnan(trace).all():
-        canvas.add_note(axes, "one imputed cell")
-        return
     points = np.stack(np.broadcast_arrays(np.arange(1, length + 1), trace), axis=-1)
     colours = [_COLOURS[chain % len(_COLOURS)] for chain in range(m)]
     if length == 1:
@@ -57,5 +66,3 @@ def _draw_chains(axes: Axes, trace: np.ndarray) -> None:
     if m > 10:
         axes.plot(points[0, :, 0], trace.mean(axis=0), color="black", linewidth=1.5)
     axes.autoscale_view()
-    axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
-    axes.set_xlabel("iteration")
