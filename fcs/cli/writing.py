@@ -1,6 +1,5 @@
 """The long form: the original as imputation 0, then one completed table at a time."""
 
-import csv
 import dataclasses
 import datetime
 import decimal
@@ -20,6 +19,7 @@ from fcs.results.long_form import CONVENTIONS
 from fcs.results.mids import Mids
 from fcs.results.record import Imputed
 from fcs.storage.atomic import replacing, writable
+from fcs.storage.delimited import lines
 from fcs.storage.exchange import export
 
 STANDARD_OUTPUT = Path("-")
@@ -84,22 +84,17 @@ def _encoding(reading: Reading) -> str:
     return (reading.format in ("csv", "tsv") and reading.encoding) or "utf-8"
 
 
-def _tables(imp: Mids, fields: Sequence[Field]) -> Iterator[tuple[list[Any], list[pd.Series]]]:
-    """Yield the key columns and the completed columns of each table."""
-    n_rows = len(fields[0].values)
-    for number in range(imp.m + 1):
-        columns = [series for _, series in imp.complete(number).items()]
-        yield [[number] * n_rows, range(1, n_rows + 1)], columns
+def _tables(imp: Mids) -> Iterator[list[pd.Series]]:
+    return ([series for _, series in imp.complete(k).items()] for k in range(imp.m + 1))
 
 
 def _write_text(imp: Mids, fields: Sequence[Field], file: TextIO, separator: str) -> None:
-    # The writer quotes only the characters of its own line end, so a lone CR needs that in it.
-    texts = (field.spelled(field.values) for field in fields if field.values.dtype.kind == "O")
-    has_returns = any("\r" in "".join(cells) for cells in texts)
-    writer = csv.writer(file, delimiter=separator, lineterminator="\r\n" if has_returns else "\n")
-    writer.writerow([*_KEYS, *(field.values.name for field in fields)])
-    for keys, columns in _tables(imp, fields):
-        writer.writerows(zip(*keys, *map(Field.spelled, fields, columns), strict=True))
+    names = [*_KEYS, *(field.values.name for field in fields)]
+    file.writelines(lines(([name] for name in names), separator))
+    ids = list(map(str, range(1, len(fields[0].values) + 1)))
+    for number, columns in enumerate(_tables(imp)):
+        cells = (text.tolist() for text in map(Field.spelled, fields, columns))
+        file.writelines(lines([[str(number)] * len(ids), ids, *cells], separator))
 
 
 def _write_workbook(imp: Mids, fields: Sequence[Field], path: Path) -> None:
@@ -121,9 +116,9 @@ def _write_workbook(imp: Mids, fields: Sequence[Field], path: Path) -> None:
         return cell
 
     sheet.append(list(map(literal, names)))
-    for keys, columns in _tables(imp, fields):
-        for row in zip(*keys, *map(_sheet_values, fields, columns), strict=True):
-            sheet.append(list(map(literal, row)))
+    for number, columns in enumerate(_tables(imp)):
+        for at, row in enumerate(zip(*map(_sheet_values, fields, columns), strict=True), 1):
+            sheet.append([number, at, *map(literal, row)])
     workbook.save(path)
 
 

@@ -1,7 +1,7 @@
 """The long form in files, by the conventions of R, Stata and SPSS."""
 
 import importlib.util
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from fcs.errors import FcsValueError, listed, suggestion, warn
 from fcs.expressions.values import collation
 from fcs.results.long_form import CONVENTIONS
 from fcs.results.mids import Mids
-from fcs.storage import labelled, rds
+from fcs.storage import delimited, labelled, rds
 from fcs.storage.atomic import as_path, replacing
 
 _USUAL = {".rds": "r", ".dta": "stata", ".sav": "spss", ".parquet": "r", ".csv": "r"}
@@ -38,18 +38,17 @@ def export(
         )
     if suffix in (".dta", ".sav") and convention != _USUAL[suffix]:
         raise FcsValueError(f"A {suffix} file has the convention {_USUAL[suffix]!r}; omit yours.")
-    tables = _tables(imp.to_pandas(), *CONVENTIONS[convention])
+    table, count = _table_maker(imp.to_pandas(), *CONVENTIONS[convention]), imp.m + 1
     with replacing(path) as draft:
         if suffix == ".csv":
-            with draft.open("w", encoding="utf-8", newline="") as file:
-                for number, table in enumerate(tables):
-                    table.to_csv(file, header=not number, index=False, lineterminator="\n")
+            varying = {str(label): cells.rows for label, cells in imp._record.imputed.items()}
+            delimited.write(table, count, varying, draft)
         elif suffix == ".parquet":
             from fcs.storage import parquet
 
-            parquet.write(map(_for_parquet, tables), draft)
+            parquet.write(lambda number: _for_parquet(table(number)), count, draft)
         else:
-            long = pd.concat(tables, ignore_index=True)
+            long = pd.concat(map(table, range(count)), ignore_index=True)
             rows, identifier = len(imp._record.data), CONVENTIONS[convention][1]
             for name, series in long.items():
                 if suffix == ".rds" or not _holds_clock_times(series):
@@ -84,8 +83,8 @@ def _suffix(path: Path, known: list[str]) -> str:
     return suffix
 
 
-def _tables(imp: Mids, counter: str, identifier: str) -> Iterator[pd.DataFrame]:
-    """The original and then each completed table, behind their two keys."""
+def _table_maker(imp: Mids, counter: str, identifier: str) -> Callable[[int], pd.DataFrame]:
+    """Return the function from an imputation's number to its table, behind the two keys."""
     data = imp._record.data
     names = pd.Index([counter, identifier, *map(str, data.columns)])
     if names.has_duplicates:
@@ -94,9 +93,12 @@ def _tables(imp: Mids, counter: str, identifier: str) -> Iterator[pd.DataFrame]:
             "before imputing."
         )
     ids, rows = _ids(data.index), pd.RangeIndex(len(data))
-    for number in range(imp.m + 1):
+
+    def table(number: int) -> pd.DataFrame:
         arrays = [array_of(series) for _, series in imp.complete(number).items()]
-        yield frame_of([np.full(len(data), number), ids, *arrays], rows, names)
+        return frame_of([np.full(len(data), number), ids, *arrays], rows, names)
+
+    return table
 
 
 def _ids(index: pd.Index) -> Any:

@@ -1,8 +1,7 @@
 """Tables with the same columns, one after another in a Parquet file."""
 
-import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import pandas as pd
@@ -15,23 +14,24 @@ from fcs.errors import FcsValueError
 _LEVELS = b"fcs.levels"
 
 
-def write(tables: Iterator[pd.DataFrame], path: Path) -> None:
-    """Write at least two tables; the first may be all gaps in a column that the rest fill."""
-    levels, parts = {}, []
+def write(table: Callable[[int], pd.DataFrame], count: int, path: Path) -> None:
+    """Write `count` tables; table 0 may be all gaps in a column that the rest fill."""
+    levels = {
+        name: [dtype.categories.tolist(), bool(dtype.ordered)]
+        for name, dtype in table(1).dtypes.items()
+        if isinstance(dtype, pd.CategoricalDtype)
+    }
+
+    def converted(number: int, schema: pa.Schema | None = None) -> pa.Table:
+        return pa.Table.from_pandas(table(number), schema, preserve_index=False)
+
     try:
-        for table in itertools.islice(tables, 2):
-            parts.append(pa.Table.from_pandas(table, preserve_index=False))
-        for name, dtype in table.dtypes.items():
-            if isinstance(dtype, pd.CategoricalDtype):
-                levels[name] = [dtype.categories.tolist(), bool(dtype.ordered)]
-        schemas = [part.schema for part in parts[::-1]]
+        schemas = [converted(number).schema for number in (1, 0)]
         schema = pa.unify_schemas(schemas, promote_options="permissive")
         schema = schema.with_metadata({**schema.metadata, _LEVELS: json.dumps(levels)})
         with parquet.ParquetWriter(path, schema) as writer:
-            while parts:
-                writer.write_table(parts.pop(0).cast(schema))
-            for table in tables:
-                writer.write_table(pa.Table.from_pandas(table, schema, preserve_index=False))
+            for number in range(count):
+                writer.write_table(converted(number, schema))
     except pa.ArrowException as error:
         raise FcsValueError(f"The data does not fit a Parquet file: {error}") from None
 

@@ -12,6 +12,7 @@ import pytest
 from pyarrow import parquet
 
 import fcs
+from fcs.storage import delimited
 from fcs.storage.exchange import read_long
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "storage"
@@ -94,6 +95,27 @@ def test_conventions(imp, tmp_path):
     imp.export(tmp_path / "a.csv", convention="spss")
     text = pd.read_csv(tmp_path / "a.csv", converters={"y": lambda text: float(text or "nan")})
     assert list(fcs.as_mids(text.iloc[:, :3]).complete(2)["y"]) == list(imp.complete(2)["y"])
+
+
+def test_csv_is_what_pandas_writes(imp, tmp_path):
+    imp.export(tmp_path / "a.csv")
+    expected = imp.complete("long", include=True, order="first").to_csv(index=False)
+    assert (tmp_path / "a.csv").read_text("utf-8").splitlines() == expected.splitlines()
+
+
+@pytest.mark.parametrize("where", ["missing", "all"])
+def test_csv_keeps_every_number_and_text(where, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
+    rng, texts = np.random.default_rng(4), ["a,b", 'say "x"', "c\rd", "e\nf", "5%s %", "é"]
+    numbers = rng.normal(size=600) * 10.0 ** rng.integers(-30, 30, 600)
+    data = pd.DataFrame({'x,"%s': numbers, "f": numbers.astype("f4"), "t\r": texts * 100})
+    imp = fcs.mice(data.mask(rng.random(data.shape) < 0.1), 2, "sample", where=where, seed=1)
+    imp.export(tmp_path / "a.csv")
+    floats = {'x,"%s': "f8", "f": "f4"}
+    back = pd.read_csv(tmp_path / "a.csv", dtype=dict.fromkeys(floats, object)).astype(floats)
+    expected = imp.complete("long", include=True, order="first")
+    pd.testing.assert_frame_equal(back, expected, check_exact=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
 
 def test_parquet_is_written_a_table_at_a_time(imp, tmp_path):
