@@ -4,7 +4,7 @@ import csv
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,8 +40,12 @@ class _Text:
         places = np.append(np.where(is_gap, -1, np.cumsum(~is_gap) - 1), -1)
         return _Text(self.name, self.cells, self.labels[~is_gap], places[self.codes], self.copies)
 
+    def without_words(self, words: Set[str]) -> "_Text":
+        is_clear = words.isdisjoint(self.labels.tolist())
+        return self if is_clear else self.without(self.where(words.__contains__))
+
     def where(self, test: Callable[[str], Any]) -> np.ndarray:
-        return np.fromiter(map(bool, map(test, self.labels)), bool, len(self.labels))
+        return np.fromiter(map(test, self.labels.tolist()), bool, len(self.labels))
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
@@ -65,15 +69,24 @@ class _Numerals:
     def __init__(self, reading: Reading) -> None:
         self.point, mark = reading.point, reading.thousands or ""
         marks = " \xa0\u202f" if mark == " " else mark
-        grouped = rf"[1-9]\d{{0,2}}(?:[{re.escape(marks)}]\d{{3}})+|" if marks else ""
+        grouped = rf"[1-9][0-9]{{0,2}}(?:[{re.escape(marks)}][0-9]{{3}})+|" if marks else ""
         point = re.escape(self.point)
-        number = rf"[+−-]?(?:(?:{grouped}\d+)(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
-        self.match = re.compile(number, re.ASCII).fullmatch
+        digits = rf"(?:{grouped}[0-9]++)(?:{point}[0-9]*+)?|{point}[0-9]++"
+        number = rf"[+−-]?(?:{digits})(?:[eE][+-]?[0-9]+)?"
+        self.match = re.compile(number).fullmatch
+        self._other_line = re.compile(rf"\n(?!{number}\n|\Z)").search
         self._plain = str.maketrans({**dict.fromkeys(marks), self.point: ".", "−": "-"})
+
+    def match_all(self, labels: Any) -> bool:
+        """One search of all the labels is several times faster than a match of each."""
+        text = "\n".join(["", *labels, ""])
+        return not self._other_line(text) and text.count("\n") == len(labels) + 1
 
     def plain(self, numerals: Any) -> list[str]:
         """Respell numerals as Python reads them."""
-        return "\n".join(numerals).translate(self._plain).split()
+        given = list(numerals)
+        text = "\n".join(given)
+        return given if (plain := text.translate(self._plain)) == text else plain.split()
 
 
 def count_copies(columns: Mapping[str, Any]) -> int:
@@ -87,16 +100,16 @@ def read_cells(
     """Give a column of text its type. A long file holds `copies` of each row."""
     numerals = _Numerals(reading)
     column = _distinct(name, cells, copies)
-    column = column.without(column.where(lambda label: not label or label in declared.missing))
+    column = column.without_words({"", *declared.missing})
     column = _without_coded_numbers(column, declared, numerals)
     if declared.type in ("category", "ordered"):
         return _categories(column, declared, numerals)
-    bare = column.without(column.where((_NO_NUMBER - declared.real).__contains__))
+    bare = column.without_words(_NO_NUMBER - declared.real)
     if declared.is_carried and not declared.type:
         return _carried(column, bare, numerals)
     if declared.type == "date" or (not declared.type and _holds_iso_dates(bare)):
         return _dates(bare, declared.detail)
-    if declared.type or all(map(numerals.match, bare.labels)):
+    if declared.type or numerals.match_all(bare.labels):
         return _numbers(bare, declared, reading)
     if infinite := list(filter(_INFINITE.fullmatch, column.labels)):
         raise FcsValueError(f"{doubts.no_number(name, infinite[0])}.")
@@ -109,9 +122,12 @@ def read_cells(
 
 def _distinct(name: str, cells: np.ndarray, copies: int) -> _Text:
     codes, labels = pd.factorize(cells)
-    trimmed = np.array([unicodedata.normalize("NFC", label.strip()) for label in labels], object)
-    if (trimmed != labels).any():
-        merged, labels = pd.factorize(trimmed)
+    given = labels.tolist()
+    trimmed = list(map(str.strip, given))
+    if not all(map(str.isascii, trimmed)):
+        trimmed = [unicodedata.normalize("NFC", label) for label in trimmed]
+    if trimmed != given:
+        merged, labels = pd.factorize(np.array(trimmed, object))
         codes = merged[codes]
     return _Text(name, cells, labels, codes, copies)
 
@@ -137,8 +153,8 @@ def _parsed(plain: list[str]) -> Any:
 
 def _outgrows_a_number(column: _Text, plain: list[str]) -> bool:
     """Whether storing the cells as numbers would lose leading zeros or digits."""
-    is_long = any(len(numeral) > 18 and numeral.isdigit() for numeral in plain)
-    return is_long or any(map(_PADDED.fullmatch, column.labels))
+    longest = max(map(len, filter(str.isdigit, plain)), default=0)
+    return longest > 18 or (longest > 1 and any(map(_PADDED.fullmatch, column.labels)))
 
 
 def _numbers(column: _Text, declared: Declared, reading: Reading) -> Field:
@@ -203,7 +219,7 @@ def _dates(column: _Text, format: str) -> Field:
 def _categories(column: _Text, declared: Declared, numerals: _Numerals) -> Field:
     name, labels = column.name, column.labels
     given = [level.strip() for level in next(csv.reader([declared.detail]), [])]
-    are_numbers = all(map(numerals.match, [*labels, *given]))
+    are_numbers = numerals.match_all([*labels, *given])
     if not given:
         doubts.refuse_gap_words(name, labels.tolist(), declared)
         if declared.type == "ordered" and not are_numbers:
@@ -232,7 +248,7 @@ def _categories(column: _Text, declared: Declared, numerals: _Numerals) -> Field
 def _carried(column: _Text, bare: _Text, numerals: _Numerals) -> Field:
     """Keep numbers as numbers, for a model to use, and ask nothing of any other cell."""
     labels = column.labels
-    if all(map(numerals.match, bare.labels)):
+    if numerals.match_all(bare.labels):
         plain = numerals.plain(bare.labels)
         if not _outgrows_a_number(bare, plain):
             return bare.field(_parsed(plain))

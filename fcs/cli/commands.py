@@ -30,15 +30,18 @@ def run_pattern(arguments: Namespace) -> None:
     fields = read_fields(reading_of(arguments))
     data = frame_of_fields(fields)
     print(f"{len(data):,} rows, {fcs.ncc(data):,} of them complete\n\n{_columns(fields)}")
-    table = fcs.md_pattern(data).iloc[:-1, :-1]
-    patterns = table.iloc[pd.Index(-table.index.astype(int)).argsort(kind="stable")]
+    table = fcs.md_pattern(data)
+    counts, names = table.index[:-1].to_numpy(int), table.columns[:-1].map(_shown).to_numpy()
+    commonest = (-counts).argsort(kind="stable")[: arguments.top]
     rows = [
-        (count, ", ".join(map(_shown, table.columns[observed == 0])) or "(nothing)")
-        for count, observed in zip(patterns.index, patterns.to_numpy(), strict=True)
+        (count, ", ".join(names[observed == 0]) or "(nothing)")
+        for count, observed in zip(
+            counts[commonest].tolist(), table.to_numpy()[commonest, :-1], strict=True
+        )
     ]
-    print("\n" + _aligned(("rows", "missing"), rows[: arguments.top]))
-    if len(rows) > arguments.top:
-        print(f"and {len(rows) - arguments.top:,} rarer patterns; --top {len(rows)} shows all")
+    print("\n" + _aligned(("rows", "missing"), rows))
+    if rarer := len(counts) - len(rows):
+        print(f"and {rarer:,} rarer patterns; --top {len(counts)} shows all")
 
 
 def run_impute(arguments: Namespace) -> None:

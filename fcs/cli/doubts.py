@@ -1,5 +1,6 @@
 """Refusing columns that could be read in two ways, with the option that decides."""
 
+import itertools
 import re
 import shlex
 from collections.abc import Sequence
@@ -66,13 +67,14 @@ def refuse_doubtful_points(name: str, numerals: Sequence[str], reading: Reading)
     """Raise if every point may be a thousands mark, as in 980 and 1.250."""
     if reading.decimal or reading.thousands or reading.format not in ("csv", "tsv"):
         return
-    pointed = [numeral for numeral in numerals if "." in numeral]
-    if not (pointed and all(map(_POINT_OR_THOUSANDS.fullmatch, pointed))):
+    pointed = (numeral for numeral in numerals if "." in numeral)
+    first = next(pointed, "")
+    if not all(map(_POINT_OR_THOUSANDS.fullmatch, itertools.chain([first], pointed))):
         return
     has_hundreds = any(len(numeral) == 3 for numeral in numerals)
     if has_hundreds or reading.separator == ";":
         raise FcsValueError(
-            f"In column {name!r}, the point of {pointed[0]!r} may mark decimals or thousands. "
+            f"In column {name!r}, the point of {first!r} may mark decimals or thousands. "
             "Give --decimal . or else --decimal , --thousands ."
         )
 

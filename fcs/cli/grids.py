@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import io
 import itertools
 import re
 import shlex
@@ -35,8 +36,7 @@ def read_text(reading: Reading) -> dict[str, np.ndarray]:
                 "such as cp1252 or utf-16."
             ) from None
     has_gaps = _GAP in text
-    lines = (line[0] for line in re.finditer(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text))
-    columns = _columns(_text_rows(lines, reading), reading)
+    columns = _columns(_text_rows(io.StringIO(text, newline=""), reading), reading)
     for cells in columns.values() if has_gaps else ():
         cells[cells == _GAP] = ""
     return columns
@@ -143,10 +143,12 @@ def _columns(rows: Iterator[Row], reading: Reading) -> dict[str, np.ndarray]:
     _check_first_row(line, names, reading)
     if reading.header == 0:
         rows, names = itertools.chain([first], rows), [f"V{k + 1}" for k in range(len(names))]
-    body = list(itertools.islice(_data_rows(rows, line, len(names), reading), reading.rows))
+    body: list[str] = []  # A list a row would keep the garbage collector busy.
+    for last in itertools.islice(_data_rows(rows, line, len(names), reading), reading.rows):
+        body += last[1]
     if not body:
         raise FcsValueError(f"{reading.file} has no rows of data.")
-    grid = np.array([cells for _, cells in body], dtype=object)
+    grid = np.fromiter(body, object, len(body)).reshape(-1, len(names))
     columns = [
         (at + 1, name, grid[:, at])
         for at, name in enumerate(renamed(names, reading))
@@ -154,7 +156,7 @@ def _columns(rows: Iterator[Row], reading: Reading) -> dict[str, np.ndarray]:
     ]
     check_names({at: name for at, name, _ in columns}, f" on line {line}. {_LOWER_HEADER}")
     if reading.rows is None:
-        _refuse_footer(grid, body[-1][0])
+        _refuse_footer(grid, last[0])
     return {name: cells for _, name, cells in columns}
 
 

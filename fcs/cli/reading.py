@@ -11,6 +11,7 @@ from fcs.cli.arguments import FORMATS
 from fcs.cli.cells import COUNTERS, count_copies, read_cells
 from fcs.cli.fields import Field
 from fcs.cli.options import ROW_NAMES, Reading, format_of
+from fcs.data.frames import array_of, frame_of
 from fcs.errors import FcsError, FcsValueError
 from fcs.storage.exchange import read_long
 
@@ -74,5 +75,6 @@ def _read(reading: Reading) -> list[Field]:
 
 def frame_of_fields(fields: Sequence[Field]) -> pd.DataFrame:
     """Rows are numbered from 1, as R and a spreadsheet's user count them."""
-    frame = pd.concat([field.values for field in fields], axis=1)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    arrays = [array_of(field.values) for field in fields]
+    names = pd.Index([field.values.name for field in fields])
+    return frame_of(arrays, pd.RangeIndex(1, len(arrays[0]) + 1), names)

@@ -256,3 +256,9 @@ def test_quotes_tell_namibia_from_a_gap(command):
 def test_only_a_whole_cell_is_the_gap_of_r(command):
     Path("a.csv").write_text('"id","y"\n' + "".join(f"NA-{k % 2},{k}\n" for k in range(8)))
     assert "0,2,NA-1,1" in command.impute("a.csv").out
+
+
+def test_two_numbers_on_the_lines_of_one_cell_are_no_number(command, table):
+    table.loc[0, "weight"] = "70\n71"
+    table.to_csv("two.csv", index=False)
+    assert "'70\\n71'" in command.error("pattern", "two.csv")
