@@ -40,12 +40,16 @@ class _Exponential:
 
 def _limit(name: str, given: RowArgument, table: pd.DataFrame) -> np.ndarray:
     """A limit for each row, NaN where there is none."""
+    if given is None:
+        return np.full(len(table), np.nan)
     if isinstance(given, str | tuple) and given in list(table.columns):
         given = table[given]
     elif isinstance(given, str):
         given = parse_expression(given, table.columns).evaluate(table)
     values = aligned(given, table.index, name) if np.ndim(given) else np.full(len(table), given)
     try:
+        if values.dtype.kind in "fi" and isinstance(values, np.ndarray) and values.ndim == 1:
+            return values.astype(float)
         return pd.Series(values).astype("Float64").to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError):
         raise FcsTypeError(f"{name} must be a number, or one column of numbers.") from None

@@ -206,13 +206,14 @@ def from_column(column: Any) -> Value:
         return column
     if np.ndim(column) != 1:
         raise FcsValueError("It is not one column. Give every column a label of its own.")
-    if not isinstance(column, np.ndarray | pd.Categorical):
+    if not isinstance(column, np.ndarray | pd.Categorical | pd.Series):
         column = pd.Series(column, copy=False)
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         return _from_categorical(column.array if isinstance(column, pd.Series) else column)
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        return Value("logical" if dtype.kind == "b" else "numeric", np.asarray(column, float))
+        values = column.to_numpy() if isinstance(column, pd.Series) else column
+        return Value("logical" if dtype.kind == "b" else "numeric", np.asarray(values, float))
     return _from_other(pd.Series(column, copy=False))
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import is_float_dtype
 
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import to_pandas
@@ -31,12 +30,13 @@ def original_frame(data: Any) -> pd.DataFrame:
     return check_frame(frame) if len(frame) else frame
 
 
-def _gaps(series: pd.Series) -> np.ndarray:
-    if isinstance(series.dtype, np.dtype):
-        return pd.isna(series.to_numpy())
-    if is_float_dtype(series.dtype):  # Nullable floats can hold NaN beside NA.
+def _gaps(series: pd.Series) -> Any:
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return (np.isnan if dtype.kind == "f" else pd.isna)(series.to_numpy())
+    if dtype.kind == "f":  # Nullable floats can hold NaN beside NA.
         return np.isnan(series.to_numpy(float, na_value=np.nan))
-    return np.asarray(series.array.isna())
+    return series.array.isna()
 
 
 def missing_cells(frame: pd.DataFrame) -> np.ndarray:
@@ -67,7 +67,7 @@ def read_measurements(frame: pd.DataFrame, taker: str, codes: bool = False) -> n
 
 def positions(labels: Any, columns: pd.Index, argument: str) -> list[int]:
     """Find one label, or several. None and R's empty string mean none."""
-    known = Labels(pd.DataFrame(columns=columns))
+    known = Labels(pd.DataFrame(np.empty((0, len(columns))), columns=columns))
     is_blank = labels is None or (isinstance(labels, str) and not labels)
     return [] if is_blank and labels not in known else known.positions(labels, argument)
 

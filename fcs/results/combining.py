@@ -82,8 +82,10 @@ def _named_column(name: str, values: Any, index: pd.Index) -> pd.Series:
 
 def _with_columns(left: Record, right: Record) -> Record:
     renamed: dict[Hashable, Hashable] = {}
+    taken = set(left.data.columns)
     for label in right.data.columns:
-        renamed[label] = outlines.distinct(label, {*left.data.columns, *renamed.values()})
+        renamed[label] = outlines.distinct(label, taken)
+        taken.add(renamed[label])
     columns = label_index([*left.data.columns, *renamed.values()])
 
     def both(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
@@ -157,8 +159,9 @@ def _with_rows(top: Record, other: Any) -> Record:
     index = top.data.index.append(bottom.data.index)
     if all(r.data.index.equals(pd.RangeIndex(len(r.data))) for r in (top, bottom)):
         index = pd.RangeIndex(len(index))
-    arrays = [array_of(stacked([top.data[label], bottom.data[label]])) for label in columns]
+    arrays = [_end_to_end(top.data[label], bottom.data[label]) for label in columns]
     data = frame_of(arrays, index, columns)
+    dtypes = {label: array.dtype for label, array in zip(columns, arrays, strict=True)}
     imputed, moments = {}, {}
     for label in (label for label in columns if label in top.imputed or label in bottom.imputed):
         parts = [
@@ -166,8 +169,8 @@ def _with_rows(top: Record, other: Any) -> Record:
         ]
         rows = np.concatenate([r.imputed[label].rows + start for r, start in parts])
         held = zip(*(r.imputed[label].values for r, _ in parts), strict=True)
-        dtype = data[label].dtype
-        imputed[label] = Imputed(rows, [concatenated([_as(a, dtype) for a in own]) for own in held])
+        values = concatenated([_as(array, dtypes[label]) for own in held for array in own])
+        imputed[label] = Imputed.from_stacked(rows, values, top.m)
         if all(r.iteration == top.iteration for r, _ in parts):
             traces = [r.moments_of(label, top.iteration) for r, _ in parts]
             moments[label] = np.average(traces, 0, [len(r.imputed[label].rows) for r, _ in parts])
@@ -187,6 +190,12 @@ def _with_rows(top: Record, other: Any) -> Record:
             changes["weights"] = np.concatenate([ours["weights"], theirs["weights"]])
     top = dataclasses.replace(top, closed=closed, other_seeds=top.other_seeds | bottom.seeds)
     return _on_other_rows(top, data, changes, imputed=imputed, moments=moments)
+
+
+def _end_to_end(first: pd.Series, second: pd.Series) -> Any:
+    if first.dtype == second.dtype:
+        return concatenated([array_of(first), array_of(second)])
+    return array_of(stacked([first, second]))
 
 
 def _as(array: Any, dtype: Any) -> Any:

@@ -16,6 +16,10 @@ from fcs.results.record import Imputed
 _LAYOUTS = ("all", "long", "stacked", "broad", "repeated")
 
 
+def _joined(arrays: list[Any]) -> Any:
+    return arrays[0].copy() if len(arrays) == 1 else concatenated(arrays)
+
+
 class Completer:
     """Fills the columns of `data` from `imputed`; imputation 0 is the data as it is."""
 
@@ -25,8 +29,15 @@ class Completer:
         imputed: Mapping[Hashable, Imputed],
         m: int,
         flavour: Flavour = PANDAS,
+        positions: list[int] | None = None,
     ) -> None:
+        """With `positions`, only those columns are completed."""
         self._data, self._imputed, self._m, self._flavour = data, imputed, m, flavour
+        if positions is None:
+            self._labels, self._columns = data.columns, list(data.items())
+        else:
+            self._labels = data.columns.take(positions)
+            self._columns = [(label, data[label]) for label in self._labels]
 
     def asked(self, action: Any, include: bool, order: str) -> tuple[str, list[int]]:
         """Check the arguments of `Mids.complete`, and return the layout and the imputations."""
@@ -62,35 +73,35 @@ class Completer:
         return [int(number) for number in numbers]
 
     def _column(self, label: Hashable, series: pd.Series, numbers: Sequence[int]) -> Any:
-        array = concatenated([array_of(series)] * len(numbers))
+        array = _joined([array_of(series)] * len(numbers))
         cells = self._imputed.get(label)
         copies = [(at, number) for at, number in enumerate(numbers) if number]
         if cells is None or not copies:
             return array
         positions = np.concatenate([cells.rows + at * len(series) for at, _ in copies])
-        return put(array, positions, concatenated([cells.values[k - 1] for _, k in copies]))
+        return put(array, positions, _joined([cells.values[k - 1] for _, k in copies]))
 
     def _arrays(self, numbers: Sequence[int]) -> list[Any]:
-        return [self._column(label, series, numbers) for label, series in self._data.items()]
+        return [self._column(label, series, numbers) for label, series in self._columns]
 
     def _stacked(self, numbers: Sequence[int]) -> Any:
         data = self._data
         index = data.index if len(numbers) == 1 else pd.RangeIndex(len(data) * len(numbers))
-        frame = frame_of(self._arrays(numbers), index.copy(), data.columns.copy())
+        frame = frame_of(self._arrays(numbers), index.copy(), self._labels.copy())
         frame.attrs = data.attrs
         return self._flavour.restore(frame)
 
     def long(self, numbers: Sequence[int], order: str) -> pd.DataFrame:
         data = self._data
         for label in (".imp", ".id"):
-            if label in data.columns:
+            if label in self._labels:
                 raise FcsValueError(
                     f"The long form adds a column {label!r}, which the data already has. Rename "
                     "yours before imputing."
                 )
         ids = array_of(data.index.to_flat_index().to_series())
         keys = [np.repeat(numbers, len(data)), concatenated([ids] * len(numbers))]
-        arrays, labels = self._arrays(numbers), list(data.columns)
+        arrays, labels = self._arrays(numbers), list(self._labels)
         if order == "first":
             arrays, labels = keys + arrays, [".imp", ".id", *labels]
         else:
@@ -99,10 +110,9 @@ class Completer:
         return frame_of(arrays, index, pd.Index(labels, tupleize_cols=False))
 
     def _side_by_side(self, numbers: Sequence[int], by_column: bool) -> Any:
-        columns = list(self._data.items())
-        pairs = [(column, number) for number in numbers for column in columns]
+        pairs = [(column, number) for number in numbers for column in self._columns]
         if by_column:
-            pairs = [(column, number) for column in columns for number in numbers]
+            pairs = [(column, number) for column in self._columns for number in numbers]
         arrays = [self._column(label, series, [number]) for (label, series), number in pairs]
         labels = pd.Index([f"{label}.{number}" for (label, _), number in pairs])
         frame = frame_of(arrays, self._data.index.copy(), labels)

@@ -157,9 +157,8 @@ class Mids:
         `include` puts the original in front, and `columns` keeps only those.
         """
         data = self._record.data
-        if columns is not None:
-            data = data.iloc[:, Labels(data).positions(columns, "columns")]
-        completer = Completer(data, self._record.imputed, self.m, self._record.flavour)
+        positions = None if columns is None else Labels(data).positions(columns, "columns")
+        completer = Completer(data, self._record.imputed, self.m, self._record.flavour, positions)
         return completer.layout(action, include, mild, order)
 
     def to_pandas(self) -> "Mids":

@@ -20,6 +20,11 @@ class Imputed:
     rows: np.ndarray
     values: Sequence[Any]
 
+    @classmethod
+    def from_stacked(cls, rows: np.ndarray, values: Any, m: int) -> "Imputed":
+        """Split `values`, which hold one imputation after another."""
+        return cls(rows, [values[k * len(rows) : (k + 1) * len(rows)] for k in range(m)])
+
     def within(self, keep: np.ndarray) -> "Imputed":
         """The cells that the mask `keep` marks."""
         if keep.all():

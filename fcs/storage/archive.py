@@ -68,7 +68,7 @@ def read(file: IO[bytes], path: Path) -> tuple[dict[str, Any], list[np.ndarray]]
         _check_size(member, size)
         if sum(map(_size, manifest["arrays"])) != member.file_size:
             raise ValueError("its arrays do not have the size that it claims")
-        if member.file_size > max(free := free_bytes(), _PIECE):
+        if member.file_size > _PIECE and member.file_size > (free := free_bytes()):
             raise FcsValueError(
                 f"{str(path)!r} needs {size / 2**30:.1f} GiB, but {free / 2**30:.1f} GiB are free."
             )

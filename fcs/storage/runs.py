@@ -192,9 +192,9 @@ def _check_counts(
 def _cells(entries: list[Any], data: pd.DataFrame, m: int) -> dict[Hashable, Imputed]:
     found = {}
     for label, rows, values in entries:
-        n = len(rows)
-        is_rising = (np.diff(rows, prepend=-1, append=len(data)) > 0).all()
+        n, bounds = len(rows), np.concatenate([[-1], rows, [len(data)]])
+        is_rising = (bounds[1:] > bounds[:-1]).all()
         if label not in data.columns or not is_rising or values.shape != (m * n,):
             raise ValueError(f"the imputations of {label!r} do not fit the data")
-        found[label] = Imputed(rows, [values[k * n : (k + 1) * n] for k in range(m)])
+        found[label] = Imputed.from_stacked(rows, values, m)
     return found
