@@ -210,13 +210,11 @@ class Analysis(ABC):
         first = next(rest, None)
         if first is None:
             raise FcsValueError(f"{self!r} was given no table to fit.")
+        labels, tables = list(first.columns), itertools.chain(iter([first]), rest)
+        del first  # Only the spent iterator held it too.
         prepared = copy.copy(self)
         prepared._builder = FrameBuilder(
-            self.parse(first.columns),
-            self.arguments,
-            list(first.columns),
-            itertools.chain([first], rest),
-            self.implicit_intercept,
+            self.parse(labels), self.arguments, labels, tables, self.implicit_intercept
         )
         return prepared
 

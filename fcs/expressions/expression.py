@@ -3,7 +3,7 @@
 import copy
 import unicodedata
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 from fcs.errors import FcsError, FcsValueError, listed, suggestion, unknown_column
 from fcs.expressions import bases, elementwise, factors, summaries  # noqa: F401  They register.
 from fcs.expressions.operators import INFIX, PREFIX
-from fcs.expressions.registry import FUNCTIONS, Call
+from fcs.expressions.registry import FUNCTIONS, Call, NothingLeftToLearn
 from fcs.expressions.syntax import Node, abbreviated, name_node, parse
 from fcs.expressions.values import FALSE, NA, TRUE, Value, from_column, numeric, string
 
@@ -150,6 +150,12 @@ class Expression:
         keeps_labels = scope == "levels" or node.kind == "group" or node.is_call("I")
         return all(self._is_rowwise(arg, by_label and keeps_labels) for arg in node.args)
 
+    @property
+    def learns_from_set(self) -> bool:
+        """Whether the distinct values of its one column are all that it needs to learn."""
+        scopes = set(map(self._scope, self.node.walk()))
+        return len(self.columns) == 1 and scopes <= {"row", "levels"}
+
     def fixed(self, table: Table, copies: int = 1) -> Self:
         """Return a copy that keeps what it learns from `table`, and so is row-wise.
 
@@ -157,7 +163,8 @@ class Expression:
         """
         fixed = copy.copy(self)
         fixed._learnt, fixed.rowwise = {}, True
-        self._run(table, fixed._learnt, copies)
+        with suppress(NothingLeftToLearn):
+            self._run(table, fixed._learnt, copies)
         return fixed
 
     def value(self, table: Table) -> Value:
@@ -219,7 +226,8 @@ class Expression:
         if kind in ("name", "reserved"):
             return _CONSTANTS[node.value]
         if kind == "call":
-            return self._call(Call(node, top.learnt, top.rows, top.copies), columns)
+            only_learns = top.copies > 1 and node is self.node
+            return self._call(Call(node, top.learnt, top.rows, top.copies, only_learns), columns)
         result = self._evaluate(node.args[0], columns, top)
         if kind != "infix":
             return PREFIX[node.value](result) if kind == "prefix" else result

@@ -13,17 +13,23 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Value])
 
 
+class NothingLeftToLearn(Exception):
+    """Ends an evaluation whose value is not wanted."""
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """What a function that takes ``call`` is told: where it stands, and what it learnt before.
 
-    The table has `rows` rows, which are `copies` imputations stacked.
+    The table has `rows` rows, which are `copies` imputations stacked. With `only_learns` the call
+    ends once it has learnt, since a basis of all those rows would be large.
     """
 
     node: Node
     learnt: dict[str, Any]
     rows: int
     copies: int
+    only_learns: bool = False
 
     def copies_in(self, value: Value) -> int:
         """Return what to divide a sum over `value` by, to make it that of one table."""
@@ -33,6 +39,8 @@ class Call:
         """Return what `compute` gave on the data that the expression was fixed on."""
         if self.node.text not in self.learnt:
             self.learnt[self.node.text] = compute()
+        if self.only_learns:
+            raise NothingLeftToLearn
         return self.learnt[self.node.text]
 
 

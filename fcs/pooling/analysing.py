@@ -9,7 +9,7 @@ import pandas as pd
 
 from fcs.analysis.base import Analysis
 from fcs.errors import FcsTypeError
-from fcs.pooling.imputations import Imputations, as_imputations
+from fcs.pooling.imputations import Imputations, as_imputations, original
 from fcs.pooling.mira import Mira
 from fcs.pooling.reporting import Report
 from fcs.results.partitioned import is_partitioned
@@ -55,7 +55,7 @@ def with_(
     source = as_imputations(imp)
     workers = min(thread_count(n_jobs), source.m)
     if isinstance(model, Analysis):
-        small = n_jobs is None and len(source.data) < _ROWS_FOR_THREADS
+        small = n_jobs is None and len(original(source)) < _ROWS_FOR_THREADS
         with single_threaded_blas():
             fits = _fit_built_in(source, model, 1 if small else workers, executor)
         return Mira(fits, repr(model), source)
@@ -71,7 +71,7 @@ def with_(
 
 
 def _fit_built_in(source: Imputations, model: Analysis, workers: int, executor: Any) -> list[Any]:
-    columns = list(model.columns(source.data.columns))
+    columns = list(model.columns(original(source).columns))
     prepared = model.prepare(source.complete(k + 1, columns=columns) for k in range(source.m))
     report = Report(source.m)
     fits = _each(source, columns, prepared.fit, workers, executor, report)

@@ -10,7 +10,7 @@ from pandas.api import types
 
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column, warn
 from fcs.pooling.checks import check_several
-from fcs.pooling.imputations import Imputations, as_imputations
+from fcs.pooling.imputations import Imputations, as_imputations, original
 from fcs.pooling.rules import RUBIN, Combined, ratio
 from fcs.pooling.scalars import fisher_z
 from fcs.signatures import names_keywords
@@ -135,7 +135,7 @@ def _resolved(
 ) -> tuple[Imputations, list[Hashable], list[Hashable]]:
     source = as_imputations(imp)
     check_several(source.m)
-    dtypes = dict(zip(source.data.columns, source.data.dtypes, strict=True))
+    dtypes = dict(original(source).dtypes.items())
     by = _labels(by, dtypes, "by")
     suits = types.is_numeric_dtype if numeric else _is_categorical
     if columns is None:

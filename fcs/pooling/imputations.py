@@ -50,15 +50,20 @@ class _Tables:
         return table.take([positions[label] for label in columns], axis=1)
 
 
+def original(source: Imputations) -> pd.DataFrame:
+    """Return ``source.data`` to be read only, without the copy that a `Mids` makes."""
+    return getattr(source, "_record", source).data
+
+
 def _is_matrix(table: object) -> bool:
     return isinstance(table, np.ndarray) and table.ndim == 2
 
 
-def as_imputations(imp: object) -> Imputations:
+def as_imputations(imp: Any) -> Imputations:
     """Accept a `Mids`, or completed tables in a list or the like. Either completes to pandas."""
     if is_partitioned(imp):
         raise FcsTypeError(not_on_partitions("This analysis"))
-    if not is_table(imp) and isinstance(imp, Imputations):
+    if not is_table(imp) and (hasattr(imp, "_record") or isinstance(imp, Imputations)):
         return imp.to_pandas() if hasattr(imp, "to_pandas") else imp
     if not is_table(imp) and isinstance(imp, Iterable):
         tables = list(imp.values() if isinstance(imp, Mapping) else imp)

@@ -13,7 +13,7 @@ from fcs.errors import FcsValueError
 from fcs.pooling.combining import combine
 from fcs.pooling.estimates import Estimates, last_labels
 from fcs.pooling.hypotheses import check_comparable, check_one_null, named_terms
-from fcs.pooling.imputations import Imputations, as_imputations
+from fcs.pooling.imputations import Imputations, as_imputations, original
 from fcs.pooling.mipo import Mipo
 from fcs.pooling.mira import Mira, as_mira
 from fcs.pooling.reporting import Report
@@ -91,7 +91,8 @@ class _Model:
 
     def _frame(self, k: int, dropped: Collection[Hashable]) -> ModelFrame:
         source, model = self._source(), self.mira.getfit(k).model
-        frame = model.frame(source.complete(k, columns=list(model.columns(source.data.columns))))
+        columns = list(model.columns(original(source).columns))
+        frame = model.frame(source.complete(k, columns=columns))
         if not dropped:
             return frame
         kept = [j for j, name in enumerate(frame.names) if name not in dropped]

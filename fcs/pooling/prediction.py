@@ -9,7 +9,7 @@ from fcs.data.foreign import is_table
 from fcs.errors import FcsTypeError, FcsValueError
 from fcs.pooling.checks import check_choice, check_several
 from fcs.pooling.estimates import Estimates
-from fcs.pooling.imputations import as_imputations
+from fcs.pooling.imputations import as_imputations, original
 from fcs.pooling.mira import as_mira
 from fcs.pooling.reporting import Report
 from fcs.pooling.rules import RUBIN
@@ -82,7 +82,7 @@ def _predictions(
     source = as_imputations([newdata] * m if is_table(newdata) else newdata)
     if source.m != m:
         raise FcsValueError(f"There are {m} fits but {source.m} tables. Give one table, or {m}.")
-    index, report = source.data.index, Report(m)
+    index, report = original(source).index, Report(m)
     predicted = np.empty((2, m, len(index)))
     for k, one in enumerate(estimates, 1):
         if one.predict is None:
