@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsValueError, listed
-from fcs.models.newton import Cauchy, Family, Sums, maximise
+from fcs.models.newton import Ascent, Cauchy, Family
+from fcs.tables.rows import Sums
 
 MAX_PARAMETERS = 2_000
 _BLOCK_ROWS = 8_192
@@ -110,7 +111,7 @@ def climb(rows: DenseRows, family: Family, start: np.ndarray, spans: np.ndarray)
     parameters, converged = start, True
     if len(start):
         flat = Cauchy(np.full(len(start), np.inf))
-        found = maximise(rows, family, flat, start[None], tolerance=_SQUARED_ERROR)
+        found = Ascent(rows, family, flat, start[None], tolerance=_SQUARED_ERROR).climb()
         parameters, converged = found.parameters[0], bool(found.converged[0])
     loglik, gradient, information = rows.sums(family, parameters, curved=True)
     if not (np.isfinite(loglik) and np.isfinite(information).all()):

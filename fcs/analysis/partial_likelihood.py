@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fcs.analysis.risk_kernels import over_rows, over_times
-from fcs.models.newton import Sums
+from fcs.tables.rows import Sums
 
 _SAME_TIME = np.sqrt(np.finfo(float).eps)
 
@@ -60,7 +60,7 @@ class RiskSets:
 
 
 class PartialLikelihood:
-    """A family for `fcs.models.newton.maximise`, over one block that holds ``sets.rows``."""
+    """A family for `fcs.models.newton.Ascent`, over one block that holds ``sets.rows``."""
 
     def __init__(self, sets: RiskSets, weights: np.ndarray | None, efron: bool) -> None:
         self._spans = sets.first, sets.last, sets.opens

@@ -142,7 +142,7 @@ class _AllChains(Chains):
         super().__init__(chains.table, chains.cells, chains.tracked)
         self._summed = products
 
-    def products_without(self, left_out: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def products_without(self, left_out: Rows, rough: bool) -> tuple[np.ndarray, np.ndarray]:
         return self._summed().copy(), np.ones(len(self.cells), dtype=bool)
 
 

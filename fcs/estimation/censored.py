@@ -17,9 +17,9 @@ from fcs.expressions import Formula, parse_expression
 from fcs.likelihood.formulas import check_defined
 from fcs.methods.censoring import CensoredNormal, is_exact
 from fcs.missingness.inputs import check_choice
-from fcs.models.newton import Sums
 from fcs.plan.labels import aligned
 from fcs.signatures import names_keywords
+from fcs.tables.rows import Sums
 
 
 class _Exponential:

@@ -57,7 +57,7 @@ class Pmm(Method):
         training = self._eligible(training)
         if training.n_rows < self.donors:
             training.log_scarcity(None, f"there are fewer donors than the {self.donors} asked for")
-        fit = least_squares(training, self._products(training))
+        fit = least_squares(training, self._products(training), for_draw=True)
         estimate = drawn = fit.coefficients
         if self.matchtype:
             drawn = draw_regression(training, fit, self._products)[0]
@@ -74,10 +74,11 @@ class Pmm(Method):
             training = training.without(np.flatnonzero(training.level_counts() < self.trim))
         return training
 
-    def _products(self, training: Training) -> np.ndarray:
-        products, n_levels = training.joint_crossproducts(), training.column.n_levels
-        if n_levels <= 2:
-            return products
+    def _products(self, training: Training) -> np.ndarray | None:
+        """The cross-products for a target whose levels need scores."""
+        if (n_levels := training.column.n_levels) <= 2:
+            return None
+        products = training.joint_crossproducts()
         if self.quantify:
             return with_scored_target(products, level_scores(products, training.n_coefficients))
         return with_scored_target(products, np.tile(np.arange(1.0, n_levels), (len(products), 1)))

@@ -37,7 +37,7 @@ class Norm(Method):
         if self.uncertainty == "posterior":
             coefficients, sigma = draw_regression(training)
         elif self.uncertainty == "bootstrap":
-            fit = least_squares(training.bootstrapped())
+            fit = least_squares(training.bootstrapped(), for_draw=True)
             coefficients, sigma = fit.draw_resampled(training.rngs, training.n_rows)
         else:
             fit = least_squares(training)

@@ -1,5 +1,6 @@
 """Least squares from cross-products, and draws from its posterior."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -7,9 +8,12 @@ import numpy as np
 from scipy import linalg
 
 from fcs.models.matrix_kernels import CONSTANT_SHARE, factorise, factorise_into, solve_upper
+from fcs.models.rounding import rough_chains, stay_exact, withstands
+from fcs.tables.rows import Sums
 from fcs.tables.visit import Training
 
 _LEAST_DF = 3
+_MOST_ROUNDING = 0.03  # In standard errors.
 _EXPLAINED = np.linspace(0.01, 0.99, 50)
 
 
@@ -67,17 +71,21 @@ class LeastSquares:
         return replace(self, rss=self.rss / left).draw(rngs, sampling=lacking)
 
 
-def least_squares(training: Training, products: np.ndarray | None = None) -> LeastSquares:
+def least_squares(
+    training: Training, products: np.ndarray | None = None, *, for_draw: bool = False
+) -> LeastSquares:
     """Regress the target on the predictors, from `products` with the target last if given.
 
     Redundant directions are left out. Where the rows are too few for the predictors, the fit is a
-    ridge regression whose penalty maximises the marginal likelihood.
+    ridge regression whose penalty maximises the marginal likelihood. A fit `for_draw` may trade
+    rounding of up to 0.03 standard errors for speed.
     """
-    if products is None:
-        products = training.joint_crossproducts()
     n, q = training.n_rows, training.n_coefficients
-    factors, pivots = np.empty(products.shape), np.empty(products.shape[:2])
-    training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), q**3 / 3)
+    if products is None and for_draw and (rough := rough_chains(training)).any():
+        products, factors, pivots = _rough_where_safe(training, rough)
+    else:
+        given = training.joint_crossproducts() if products is None else products
+        products, factors, pivots = _factorised(training, given)
     rank = np.count_nonzero(pivots[:, :q], axis=1)
     df = n - rank
     shrunk = (df < np.maximum(_LEAST_DF, rank // 5)) & (rank > 1)
@@ -91,6 +99,25 @@ def least_squares(training: Training, products: np.ndarray | None = None) -> Lea
     return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1), shrunk)
 
 
+def _factorised(training: Training, products: np.ndarray) -> Sums:
+    factors, pivots = np.empty(products.shape), np.empty(products.shape[:2])
+    cost = products.shape[1] ** 3 / 3
+    training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), cost)
+    return products, factors, pivots
+
+
+def _rough_where_safe(training: Training, rough: np.ndarray) -> Sums:
+    found = _factorised(training, training.joint_crossproducts(rough=True))
+    exact = ~(rough & withstands(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
+    if exact.any():
+        stay_exact(training, exact)
+        for own, better in zip(
+            found, _factorised(training, training.joint_crossproducts()), strict=True
+        ):
+            own[exact] = better[exact]
+    return found
+
+
 def warn_of_shrinkage(training: Training, chain: int | np.integer | None) -> None:
     n_slopes = training.n_coefficients - 1
     training.log_scarcity(
@@ -101,13 +128,14 @@ def warn_of_shrinkage(training: Training, chain: int | np.integer | None) -> Non
 def draw_regression(
     training: Training,
     fit: LeastSquares | None = None,
-    products: Callable[[Training], np.ndarray] = Training.joint_crossproducts,
+    products: Callable[[Training], np.ndarray | None] = lambda training: None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw coefficients and σ: from the posterior, or with sampling weights by the bootstrap."""
     if training.weights is None:
-        return (fit or least_squares(training, products(training))).draw(training.rngs)
+        fit = fit or least_squares(training, products(training), for_draw=True)
+        return fit.draw(training.rngs)
     resampled = training.bootstrapped()
-    fit = least_squares(resampled, products(resampled))
+    fit = least_squares(resampled, products(resampled), for_draw=True)
     return fit.draw_resampled(training.rngs, training.n_rows)
 
 

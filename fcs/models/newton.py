@@ -1,19 +1,21 @@
-"""Newton's method for a batch of penalised likelihoods, and draws from their posteriors."""
+"""Newton's method for a batch of penalised likelihoods."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper
+from fcs.models.rounding import withstands
 from fcs.tables.rows import Sums
 
 _MOST_STEPS = 200
 # Below this many multiplications, a Hessian costs less than the steps it saves.
 _CHEAP_HESSIAN = 1_000_000
 _SLOW = 0.04
-_TETHER = 0.25
+_MOST_ROUNDING = 0.01  # As a share of the draws' variance.
 
 
 class Family(Protocol):
@@ -49,120 +51,131 @@ class Cauchy:
     def terms(self, parameters: np.ndarray, active: np.ndarray) -> Sums:
         precisions = self.precisions(parameters)
         value = -np.log1p((parameters / self.scales) ** 2).sum(axis=1)
-        return value, -precisions * parameters, _diagonal(precisions)
+        return value, -precisions * parameters, diagonal_matrices(precisions)
 
 
-@dataclass(frozen=True)
-class _Quadratic:
-    centre: np.ndarray
-    slope: np.ndarray
-    curvature: np.ndarray
-
-    def terms(self, parameters: np.ndarray, active: np.ndarray) -> Sums:
-        away, slope = parameters - self.centre[active], self.slope[active]
-        curvature = self.curvature if len(active) == len(self.centre) else self.curvature[active]
-        pull = (curvature @ away[:, :, None])[:, :, 0]
-        return ((slope - pull / 2) * away).sum(axis=1), slope - pull, curvature
-
-
-def _diagonal(vectors: np.ndarray) -> np.ndarray:
+def diagonal_matrices(vectors: np.ndarray) -> np.ndarray:
     (n, size), matrices = vectors.shape, np.zeros((*vectors.shape, vectors.shape[1]))
     matrices.reshape(n, size * size)[:, :: size + 1] = vectors
     return matrices
 
 
-@dataclass(frozen=True)
-class Maximum:
-    """By chain: the parameters, the likelihood's information near them, and whether they stand."""
-
-    parameters: np.ndarray
-    information: np.ndarray
-    converged: np.ndarray
-
-
-def maximise(
-    rows: Summable,
-    family: Family,
-    prior: Prior,
-    start: np.ndarray,
-    *,
-    tolerance: float = 1e-2,
-    information: np.ndarray | None = None,
-    fallback: np.ndarray | None = None,
-) -> Maximum:
-    """Maximise each chain's log-likelihood plus log prior from `start`, (chains, parameters).
+class Ascent:
+    """Each chain's way from `start`, (chains, parameters), up its log-likelihood plus log prior.
 
     A chain stops when its error, in squared standard errors, is under `tolerance`. Its
     `information` is reused for as long as the steps shrink quickly. A step that loses ground is
-    halved, and an impossible `start` retreats towards `fallback`.
+    halved, and an impossible `start` retreats towards `fallback`. The chains that `rough` marks
+    sum their information in single precision, and are unmarked if that proves too little.
     """
-    n_chains, size = start.shape
-    cheap = rows.n_rows * size**2 < _CHEAP_HESSIAN
-    stale = np.full(n_chains, information is None or cheap)
-    information = np.empty((n_chains, size, size)) if information is None else information.copy()
-    trial, accepted = start.copy(), (start if fallback is None else fallback).copy()
-    best, promised = np.full(n_chains, -np.inf), np.full(n_chains, np.inf)
-    converged = np.zeros(n_chains, dtype=bool)
-    active = np.arange(n_chains)
-    for _ in range(_MOST_STEPS):
-        at, fresh = trial[active], stale[active]
-        value, gradient, curvature = prior.terms(at, active)
-        for curved in (True, False):
-            part = np.flatnonzero(fresh == curved)
-            if len(part):
-                sums = _sums(rows, family, at[part], active[part], curved)
-                value[part] += sums[0]
-                gradient[part] += sums[1]
-                if curved:
-                    information[active[part]] = sums[2]
-        gained = np.isfinite(value) & (value >= best[active] - 1e-10 * np.abs(value))
-        whole = information if len(active) == n_chains else information[active]
-        factors, pivots = factorise(whole + curvature)
+
+    def __init__(
+        self,
+        rows: Summable,
+        family: Family,
+        prior: Prior,
+        start: np.ndarray,
+        *,
+        tolerance: float = 1e-2,
+        information: np.ndarray | None = None,
+        fallback: np.ndarray | None = None,
+        rough: np.ndarray | None = None,
+    ) -> None:
+        self.rows, self.family, self.prior, self._tolerance = rows, family, prior, tolerance
+        n_chains, size = start.shape
+        self._is_cheap = rows.n_rows * size**2 < _CHEAP_HESSIAN
+        self._stale = np.full(n_chains, information is None or self._is_cheap)
+        shape = n_chains, size, size
+        self.information = np.empty(shape) if information is None else information.copy()
+        self._trial, self._accepted = start.copy(), (start if fallback is None else fallback).copy()
+        self._best, self._promised = np.full(n_chains, -np.inf), np.full(n_chains, np.inf)
+        self.converged, self.is_unchecked = np.zeros((2, n_chains), dtype=bool)
+        self.rough = np.zeros(n_chains, dtype=bool) if rough is None else rough.copy()
+        self.first_error = np.zeros(n_chains)
+
+    @property
+    def parameters(self) -> np.ndarray:
+        return np.where(self.converged[:, None], self._trial, self._accepted)
+
+    def climb(self, chains: np.ndarray | None = None, *, hasty: bool = False) -> Self:
+        """Step until the chains stop; `first_error` is then what their first step found.
+
+        A `hasty` chain also stops, `is_unchecked`, after a step that should have been enough.
+        """
+        active = np.arange(len(self._trial)) if chains is None else chains
+        for count in range(_MOST_STEPS):
+            errors = self._step(active, hasty and not self._is_cheap)
+            if not count:
+                self.first_error[active] = errors
+            active = active[~self.converged[active]]
+            if not len(active):
+                break
+        return self
+
+    def _step(self, active: np.ndarray, hasty: bool) -> np.ndarray:
+        """Move the chains once, and return the errors of where they were."""
+        at, fresh, n_rows = self._trial[active], self._stale[active], self.rows.n_rows
+        value, gradient, factors, pivots = self._evaluate(active)
+        gained = np.isfinite(value) & (value >= self._best[active] - 1e-10 * np.abs(value))
         half = solve_lower(factors, pivots, gradient)
-        decrement = (half * half).sum(axis=1)
-        slow = decrement > _SLOW * promised[active]
-        done = gained & (decrement < np.where(slow, 1, 10) * tolerance)
-        onward = at + solve_upper(factors, half)
-        trial[active] = np.where(gained[:, None], onward, (at + accepted[active]) / 2)
-        stale[active] = cheap | ~gained | slow | (decrement > 0.02 * rows.n_rows)
+        shares = half * half
+        error = shares.sum(axis=1)
+        slow = error > _SLOW * self._promised[active]
+        # The step that follows mends most of an error, unless one badly curved direction holds it.
+        is_small = error < 10 * self._tolerance
+        is_small |= (error < 50 * self._tolerance) & (shares.max(axis=1) < 5 * self._tolerance)
+        done = gained & np.where(slow, error < self._tolerance, is_small)
+        # With a fresh Hessian, a regular likelihood's next error is near this one's square over n.
+        is_near = error < min(math.sqrt(n_rows / 2), 0.02 * n_rows)
+        unchecked = hasty & gained & fresh & is_near & ~done
+        self.converged[active], self.is_unchecked[active] = done | unchecked, unchecked
+        step = solve_upper(factors, half)
+        if boldness := getattr(self.family, "boldness", 0):
+            step *= 1 + boldness * np.sqrt(np.minimum(error / n_rows, 1) * ~is_near)[:, None]
+        retreat = (at + self._accepted[active]) / 2
+        self._trial[active] = np.where(gained[:, None], at + step, retreat)
+        self._stale[active] = self._is_cheap | ~gained | slow | ~is_near
         moved = active[gained]
-        accepted[moved], best[moved], promised[moved] = at[gained], value[gained], decrement[gained]
-        converged[active] = done
-        active = active[~done]
-        if not len(active):
-            break
-    return Maximum(np.where(converged[:, None], trial, accepted), information, converged)
+        self._accepted[moved], self._best[moved] = at[gained], value[gained]
+        self._promised[moved] = error[gained]
+        return np.where(gained, error, np.inf)
+
+    def _evaluate(self, active: np.ndarray) -> Sums:
+        """Return the value, the gradient and the factorised curvature at the trial points."""
+        at, fresh = self._trial[active], self._stale[active]
+        rough = fresh & self.rough[active]
+        value, gradient, curvature = self.prior.terms(at, active)
+        kinds = fresh.astype(int) + rough
+        for kind in set(kinds.tolist()):
+            part = (kinds == kind).nonzero()[0]
+            sums = _sums(self.rows, self.family, at[part], active[part], kind > 0, kind > 1)
+            value[part] += sums[0]
+            gradient[part] += sums[1]
+            if kind:
+                self.information[active[part]] = sums[2]
+        is_all = len(active) == len(self.information)
+        hessians = (self.information if is_all else self.information[active]) + curvature
+        factors, pivots = factorise(hessians)
+        if (
+            rough.any()
+            and (unsafe := rough & ~withstands(hessians, factors, pivots, _MOST_ROUNDING)).any()
+        ):
+            self.rough[active[unsafe]] = False
+            return self._evaluate(active)
+        return value, gradient, factors, pivots
 
 
 def _sums(
-    rows: Summable, family: Family, parameters: np.ndarray, active: np.ndarray, curved: bool
+    rows: Summable,
+    family: Family,
+    parameters: np.ndarray,
+    active: np.ndarray,
+    curved: bool,
+    rough: bool,
 ) -> Sums:
     def of_block(block: Any) -> Sums:
         # A wild trial point overflows; it is then refused for its value.
         with np.errstate(all="ignore"):
-            return family.sums(block, parameters, curved)
+            return family.sums(block.made_rough(True) if rough else block, parameters, curved)
 
     return rows.total(of_block, active)
-
-
-def draw_posterior(
-    rows: Summable, family: Family, prior: Cauchy, mode: Maximum, rngs: list[np.random.Generator]
-) -> np.ndarray:
-    """Draw parameters by maximising the log posterior under a random tilt.
-
-    Where the likelihood is quadratic this is the usual draw from N(mode, H⁻¹). Where it is not, as
-    under separation or with a rare level, that draw lands on parameters that the data rule out,
-    whereas this one stays inside the likelihood's walls. A tether to the mode, which the tilt makes
-    up for, keeps the maximum finite where the likelihood is flat.
-    """
-    centre, precisions = mode.parameters, prior.precisions(mode.parameters)
-    own = _diagonal(precisions)
-    hessians = mode.information + own
-    factors, pivots = factorise(hessians)
-    noise = np.array([rng.standard_normal(centre.shape[1]) for rng in rngs]) * (pivots > 0)
-    tilt = (1 + _TETHER) * (factors @ noise[:, :, None])[:, :, 0]
-    tilted = _Quadratic(centre, tilt - precisions * centre, own + _TETHER * hessians)
-    start = centre + solve_upper(factors, noise)
-    return maximise(
-        rows, family, tilted, start, information=mode.information, fallback=centre
-    ).parameters

@@ -7,7 +7,9 @@ import numpy as np
 from fcs.models.families import Multinomial, Ordinal
 from fcs.models.linear import warn_of_shrinkage
 from fcs.models.matrix_kernels import factorise, solve_upper
-from fcs.models.newton import Cauchy, Family, Maximum, draw_posterior, maximise
+from fcs.models.newton import Ascent, Cauchy, Family
+from fcs.models.rounding import rough_chains, stay_exact
+from fcs.models.tilting import draw_posterior
 from fcs.tables.visit import Training
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
@@ -40,19 +42,21 @@ def likelihood_parameters(
     if training.n_rows <= training.n_coefficients > 1:
         warn_of_shrinkage(training, None)
     training.expect_many_passes()
-    prior = Cauchy(scales)
-    mode = maximise(training, family, prior, warm, fallback=start)
-    for chain, memory in enumerate(training.memory):
-        memory["mode"] = mode.parameters[chain]
+    prior, rough = Cauchy(scales), rough_chains(training) & (uncertainty == "posterior")
+    mode = Ascent(training, family, prior, warm, fallback=start, rough=rough)
+    if uncertainty == "posterior":
+        drawn = draw_posterior(mode, prior, training.rngs)
+    else:
+        drawn = mode.climb().parameters
+    stay_exact(training, rough & ~mode.rough)
+    for chain, (memory, found) in enumerate(zip(training.memory, mode.parameters, strict=True)):
+        memory["mode"] = found
         if not mode.converged[chain]:
             message = "has a model that did not converge. Choose fewer predictors, or 'pmm'"
             training.log(chain, message, warn=not training.is_scarce)
     if uncertainty == "none":
-        return mode.parameters
-    drawn = mode.parameters
-    if uncertainty == "posterior":
-        drawn = draw_posterior(training, family, prior, mode, training.rngs)
-    elif np.isfinite(scales).any():
+        return drawn
+    if uncertainty == "bootstrap" and np.isfinite(scales).any():
         drawn = drawn + _undetermined(mode, scales, training.rngs)
     is_informed = mode.information.diagonal(0, 1, 2) != 0
     if not is_informed.all() and isinstance(family, Multinomial | Ordinal):
@@ -77,7 +81,7 @@ def _centre_unseen(training: Training, chain: int, slopes: np.ndarray, is_seen: 
             own[:, ~seen] += training.rngs[chain].choice(effects, np.count_nonzero(~seen), axis=1)
 
 
-def _undetermined(mode: Maximum, scales: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+def _undetermined(mode: Ascent, scales: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
     """Draw from the prior whatever no row informs, and so no bootstrap moves."""
     factors, pivots = factorise(mode.information)
     noise = np.array([rng.standard_normal(len(scales)) for rng in rngs])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
 from fcs.models.families import weighted
-from fcs.models.newton import Sums
+from fcs.tables.rows import Sums
 
 _FAR = 1e6
 

@@ -14,15 +14,16 @@ from fcs.methods.base import Model
 from fcs.methods.categorical import Logreg
 from fcs.methods.normal import Norm
 from fcs.models.matrix_kernels import factorise
-from fcs.models.newton import Cauchy, Sums, draw_posterior, maximise
+from fcs.models.newton import Ascent, Cauchy
 from fcs.models.posterior import LOGIT_PRIOR_SCALE
+from fcs.models.tilting import draw_posterior
 from fcs.substantive import factors
 from fcs.substantive.factors import Factor, linear_factor
 from fcs.substantive.visits import Sample, WarmStarts, current, fit_completed, rows_of, side_visit
 from fcs.tables.chains import Chains
 from fcs.tables.draw_kernels import subkeys
 from fcs.tables.generators import generators
-from fcs.tables.rows import Rows
+from fcs.tables.rows import Rows, Sums
 from fcs.tables.visit import Regression, Visit
 
 _Terms = tuple[factors.Density, np.ndarray, dict[str, Any]]
@@ -154,12 +155,12 @@ class Cox(Outcome):
         zeros = np.zeros((design.n_chains, design.n_coefficients - 1))
         prior = Cauchy(np.full(zeros.shape[1], LOGIT_PRIOR_SCALE))
         start = np.array([memory.get("mode", zeros[0]) for memory in visit.memory])
-        mode = maximise(chains, chains, prior, start, fallback=zeros)
+        mode = Ascent(chains, chains, prior, start, fallback=zeros)
+        drawn, offsets = draw_posterior(mode, prior, rngs), []
         for chain, memory in enumerate(visit.memory):
             memory["mode"] = mode.parameters[chain]
             if not mode.converged[chain]:
                 visit.record(int(visit.members[chain]), "it did not converge; simplify it", True)
-        drawn, offsets = draw_posterior(chains, chains, prior, mode, rngs), []
         for x, beta, rng in zip(chains.designs, drawn, rngs, strict=True):
             scores = x @ beta
             events = rng.standard_exponential(self.hazards.n_events)

@@ -96,6 +96,10 @@ class Backend(ABC):
     def crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
         """XᵀWX: (chains, sets, rows), or none for one set of ones, to (chains, sets, q, q)."""
 
+    def rough_crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
+        """The same, right to seven digits, where that is quicker."""
+        return self.crossproducts(source, weights)
+
     @abstractmethod
     def totals(self, values: np.ndarray) -> np.ndarray:
         """Sum (chains, rows) values over the rows, in an order that no other chain affects."""

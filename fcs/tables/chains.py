@@ -13,6 +13,10 @@ from fcs.tables.rows import Block, Rows, Sums
 from fcs.tables.table import Piece, Selection, Table
 from fcs.tables.tiles import QUIET_NAN
 
+# Subtraction loses as many digits as a sum of squares shrinks. These shares of it must remain: of
+# a category's and of a number's, in exact and in rough sums.
+_LEAST_SHARES = [[0.0], [0.2]], [[1e-4], [0.2]]
+
 
 class Chains:
     """Chains that advance in lockstep.
@@ -31,6 +35,7 @@ class Chains:
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]
         self._products: np.ndarray | None = None
+        self._least_shares = np.where(table.is_categorical, *_LEAST_SHARES)
         self._taken: WeakKeyDictionary[Piece, np.ndarray] = WeakKeyDictionary()
 
     def source(self, selection: Selection, piece: Piece) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -68,13 +73,14 @@ class Chains:
         table = self.table
         return table.select("all", lambda: table.backend.xp.arange(table.n_rows), self.tracked)
 
-    def products_without(self, left_out: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def products_without(self, left_out: Rows, rough: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
         if self._products is None:
             self._products = Rows(self, self._all_rows, self._design).crossproducts()
-        products, columns = left_out.crossproducts(), left_out.design.columns
-        kept = downdate(self._products, self._offset, columns, products)
-        return products, np.asarray((kept | self.table.is_categorical[columns["slot"]]).all(axis=1))
+        products = left_out.crossproducts(rough=rough)
+        least = self._least_shares[int(rough)]
+        trusted = downdate(self._products, self._offset, left_out.design.columns, least, products)
+        return products, trusted
 
     def write(self, slot: int, selection: Selection, values: np.ndarray) -> None:
         """Store (chains, rows) `values` in a field's cells; safe to repeat.

@@ -9,6 +9,7 @@ from fcs.data.column import row_spans
 from fcs.tables import draw_kernels, gather_kernels, product_kernels, score_kernels, wide
 from fcs.tables.backend import OUTER_DONORS, Backend, ByChains, Matching, Source, Spread
 from fcs.tables.lanes import LANES
+from fcs.tables.ranking import rank
 from fcs.tables.tiles import QUIET_NAN, TILE, Panel
 
 _BLOCK_ROWS = 8192
@@ -74,9 +75,16 @@ class Compiled(Backend):
         return out
 
     def crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
+        return self._crossproducts(source, weights, np.float64)
+
+    def rough_crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
+        return self._crossproducts(source, weights, np.float32)
+
+    def _crossproducts(self, source: Source, weights: np.ndarray | None, dtype: type) -> np.ndarray:
         given = _NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
         out = np.empty((len(source.members), given.shape[1], *[source.design.width] * 2))
-        product_kernels.crossproducts(*_narrow(source), given, out)
+        work = product_kernels.workspace(len(source.design.narrow), dtype)
+        product_kernels.crossproducts(*_narrow(source), given, work, out)
         if source.design.wide:
             wide.crossproducts(source, None if weights is None else given, out)
         return out
@@ -100,7 +108,7 @@ class Compiled(Backend):
 
     def rank(self, scores: np.ndarray, mask: int, by_chains: ByChains) -> np.ndarray:
         ranked = np.ascontiguousarray(scores, dtype=float)
-        by_chains(lambda some: _rank(ranked[some], mask), _SORTING * ranked.shape[1])
+        by_chains(lambda some: rank(ranked[some], mask), _SORTING * ranked.shape[1])
         return ranked
 
     def match(
@@ -110,7 +118,7 @@ class Compiled(Backend):
         values, mask = pool["values"], pool["mask"]
 
         def match(some: slice) -> None:
-            _rank(ranked[some], mask)
+            rank(ranked[some], mask)
             pair: tuple[Any, Any, int, int] = pool["ranked"][some], ranked[some], mask, how.size
             chances = how.bootstrap, pool["weights"], how.rows, how.keys[some]
             if how.limits is None:
@@ -160,11 +168,6 @@ def _with_spare(n_rows: int, n_columns: int) -> np.ndarray:
 
 def _narrow(source: Source) -> tuple[Panel, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     return source.panel, source.picks, source.design.narrow, source.cells.T, source.members
-
-
-def _rank(scores: np.ndarray, mask: int) -> None:
-    draw_kernels.pack(scores, mask)
-    scores.sort()
 
 
 COMPILED = Compiled()

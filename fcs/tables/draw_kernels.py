@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from fcs.jit import inlined, kernel, part
-from fcs.tables.lanes import LANES, count_less, load, splat
+from fcs.tables.lanes import LANES, bits_of, count_less, load, splat
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-TINY = 1e-290
-WINDOW, WEIGHTS, TIES = range(3)
+WINDOW, WEIGHTS, TIES = np.arange(3)
 """The streams of a match."""
 BYTE_WEIGHTS = np.ceil(-4096 * np.log((np.arange(256) + 0.5) / 256))
 """Exponential quantiles, of which a random byte picks a Bayesian bootstrap weight. They are whole,
 so that their sums are exact in any order."""
 
 _SPARSE = 200  # Donors to a recipient, past which a search beats a walk.
+_SPARE = LANES + 9
 _TRIES = 32
 
 
@@ -81,87 +81,57 @@ def categories(keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.nd
     return out
 
 
-@kernel
-def pack(scores: np.ndarray, mask: int) -> None:
-    """Put each score's index in its lowest bits, `mask`, so that one vector sort ranks both."""
-    for own in scores:
-        bits = own.view(np.int64)
-        for i in range(len(own)):
-            # Some processors flush the numbers next to zero, index and all.
-            score = np.float64(own[i] if abs(own[i]) > TINY else TINY)
-            bits[i] = (score.view(np.int64) & ~mask) | i
-
-
 @part
 def _accumulate(
-    bits: np.ndarray,
+    ranked: np.ndarray,
     mask: int,
     key: np.uint64,
     bootstrap: bool,
     weights: np.ndarray,
     running: np.ndarray,
 ) -> None:
-    """Write the total weight of the ranked donors before each place; `running` has 9 to spare."""
-    key, total, is_weighted = _hash(key, WEIGHTS), 0.0, len(weights) > 0
-    running[0] = 0.0
-    for first in range(0, len(bits), 8):
-        word = _hash(key, first >> 3)
-        for place in range(first, first + 8):
+    """Write the total weight of the ranked donors before each place, and `_SPARE` more."""
+    total = running[0] = 0.0
+    for first in range(0, len(ranked) + LANES, 8):
+        word, within = _hash(key, first >> 3), 0.0
+        for offset in range(8):
             weight = BYTE_WEIGHTS[word & np.uint64(255)] if bootstrap else 1.0
-            if is_weighted and place < len(bits):
-                weight *= weights[bits[place] & mask]
-            total += weight
-            running[np.uint64(place + 1)] = total
+            if len(weights) and first + offset < len(ranked):
+                weight *= weights[bits_of(ranked[first + offset]) & mask]
+            within += weight
+            running[np.uint64(first + offset + 1)] = total + within
             word >>= np.uint64(8)
+        total += within
 
 
-@part
+@inlined
 def _pick(running: np.ndarray, start: int, stop: int, share: float) -> int:
     """Return the place at which the weights from `start` to `stop` reach `share` of their total."""
-    at, count = np.uint64(start), np.uint64(stop - start)
-    wanted = running[at] + share * (running[np.uint64(stop)] - running[at])
-    while count > 1:
-        half = count >> np.uint64(1)
-        at += half * np.uint64(running[at + half] < wanted)
+    before = running[np.uint64(start)]
+    wanted, count = before + share * (running[np.uint64(stop)] - before), stop - start
+    while count > LANES:
+        half = count >> 1
+        start += half * (running[np.uint64(start + half)] < wanted)
         count -= half
-    return np.int64(at)  # type: ignore[return-value]
+    return start + min(count_less(load(running, start + 1), splat(wanted)), count - 1)
 
 
 @part
-def _tied_group(bits: np.ndarray, mask: int, place: int) -> tuple[int, int]:
+def _tied_group(ranked: np.ndarray, mask: int, place: int) -> tuple[int, int]:
     """Return the range of places that share the score at `place`."""
-    tied, start, stop, step = bits[place] & ~mask, place, place, 1
+    tied, start, stop, step = bits_of(ranked[place]) & ~mask, place, place, 1
     while step:
-        if start >= step and bits[start - step] & ~mask == tied:
+        if start >= step and bits_of(ranked[start - step]) & ~mask == tied:
             start, step = start - step, 2 * step
         else:
             step //= 2
     step = 1
     while step:
-        if stop + step < len(bits) and bits[stop + step] & ~mask == tied:
+        if stop + step < len(ranked) and bits_of(ranked[stop + step]) & ~mask == tied:
             stop, step = stop + step, 2 * step
         else:
             step //= 2
     return start, stop + 1
-
-
-@inlined
-def _pick_few(key: np.uint64, bootstrap: bool, start: int, count: int, share: float) -> int:
-    """Like `_pick`, as an offset from `start`, for up to eight places and without `running`."""
-    shift = np.uint64(8 * (start & 7))
-    word = _hash(key, start >> 3) >> shift | _hash(key, (start >> 3) + 1) << np.uint64(1) << (
-        np.uint64(63) - shift
-    )
-    total, rest = 0.0, word
-    for _ in range(count):
-        total += BYTE_WEIGHTS[rest & np.uint64(255)] if bootstrap else 1.0
-        rest >>= np.uint64(8)
-    left, offset = share * total, 0
-    for _ in range(count - 1):
-        left -= BYTE_WEIGHTS[word & np.uint64(255)] if bootstrap else 1.0
-        word >>= np.uint64(8)
-        offset += left > 0.0
-    return offset
 
 
 @inlined
@@ -203,40 +173,31 @@ def pick_nearest(
     Both sides are ranked, and like `chosen` have the chains on their first axis. `weights`, by
     donor, may be empty.
     """
-    n_donors, is_weighted = donors.shape[1], len(weights) > 0
-    running, is_sparse = np.empty(n_donors + 9), n_donors > _SPARSE * len(rows)
+    n_donors = donors.shape[1]
+    running, is_sparse = np.empty(n_donors + _SPARE), n_donors > _SPARSE * len(rows)
     for k in range(len(keys)):
-        ranked, bits, own = donors[k], donors[k].view(np.int64), recipients[k].view(np.int64)
-        weight_key, low, start, stop, is_summed = _hash(keys[k], WEIGHTS), 0, 0, 0, False
+        ranked, low, start, stop = donors[k], 0, 0, 0
         key, tie_key = _hash(keys[k], WINDOW), _hash(keys[k], TIES)
+        _accumulate(ranked, mask, _hash(keys[k], WEIGHTS), bootstrap, weights, running)
         for i in range(len(rows)):
             low = _window(ranked, size, low, 2.0 * recipients[k, i], is_sparse)
-            recipient = np.uint64(own[i] & mask)
-            first, count, share = low, size, _uniform(key, rows[recipient])
-            for is_window in (True, False):
-                if count <= 8 and not is_weighted:
-                    at = first + _pick_few(weight_key, bootstrap, first, count, share)
-                else:
-                    if not is_summed:
-                        _accumulate(bits, mask, keys[k], bootstrap, weights, running)
-                    at, is_summed = _pick(running, first, first + count, share), True
-                found = bits[np.uint64(at)]
-                before = bits[np.uint64(at - (at > 0))] ^ found
-                after = bits[np.uint64(at + (at + 1 < n_donors))] ^ found
-                if not is_window or (before & ~mask != 0) & (after & ~mask != 0):
-                    break
+            recipient = np.uint64(bits_of(recipients[k, i]) & mask)
+            row = rows[recipient]
+            at = _pick(running, low, low + size, _uniform(key, row))
+            found = bits_of(ranked[np.uint64(at)])
+            before = bits_of(ranked[np.uint64(at - (at > 0))]) ^ found
+            after = bits_of(ranked[np.uint64(at + (at + 1 < n_donors))]) ^ found
+            if (before & ~mask == 0) | (after & ~mask == 0):
                 if not start <= at < stop:
-                    start, stop = _tied_group(bits, mask, at)
-                first, count, share = start, stop - start, _uniform(tie_key, rows[recipient])
+                    start, stop = _tied_group(ranked, mask, at)
+                found = bits_of(ranked[_pick(running, start, stop, _uniform(tie_key, row))])
             chosen[k, recipient] = found & mask
 
 
 @part
-def _pick_near(
-    donors: np.ndarray, score: float, size: int, chances: Any, allowed: Any, key: np.uint64
-) -> int:
+def _pick_near(score: float, size: int, chances: Any, allowed: Any, key: np.uint64) -> int:
     """Draw a place among the `size` nearest allowed donors; −1 if there is none."""
-    (running, bits, mask), (values, lower, upper) = chances, allowed
+    (running, donors, mask), (values, lower, upper) = chances, allowed
     right = int(np.searchsorted(donors, score))
     left, found, total, picked = right - 1, 0, 0.0, -1
     while found < size and (left >= 0 or right < len(donors)):
@@ -244,7 +205,7 @@ def _pick_near(
             place, right = right, right + 1
         else:
             place, left = left, left - 1
-        if lower <= values[bits[place] & mask] <= upper:
+        if lower <= values[bits_of(donors[place]) & mask] <= upper:
             weight = running[place + 1] - running[place]
             total += weight
             found += 1
@@ -256,16 +217,16 @@ def _pick_near(
 @part
 def _pick_tied(place: int, chances: Any, allowed: Any, key: np.uint64) -> int:
     """Draw an allowed place among those tied with `place`."""
-    (running, bits, mask), (values, lower, upper) = chances, allowed
-    start, stop = _tied_group(bits, mask, place)
+    (running, donors, mask), (values, lower, upper) = chances, allowed
+    start, stop = _tied_group(donors, mask, place)
     for attempt in range(_TRIES):
         tried = _pick(running, start, stop, _uniform(key, attempt))
-        if lower <= values[bits[tried] & mask] <= upper:
+        if lower <= values[bits_of(donors[tried]) & mask] <= upper:
             return tried
     # So few of the group are allowed that it is quicker to go through them.
     total = 0.0
     for tried in range(start, stop):
-        if lower <= values[bits[tried] & mask] <= upper:
+        if lower <= values[bits_of(donors[tried]) & mask] <= upper:
             weight = running[tried + 1] - running[tried]
             total += weight
             if _uniform(key, _TRIES + tried) * total <= weight:
@@ -288,20 +249,21 @@ def pick_allowed(
     chosen: np.ndarray,
 ) -> None:
     """Like `pick_nearest`, among the donors within the (2, chains, rows) limits; −1 if none is."""
-    running = np.zeros(donors.shape[1] + 9)
+    running = np.empty(donors.shape[1] + _SPARE)
     for k in range(len(keys)):
-        bits, own = donors[k].view(np.int64), recipients[k].view(np.int64)
-        _accumulate(bits, mask, keys[k], bootstrap, weights, running)
-        key, tie_key, chances = _hash(keys[k], WINDOW), _hash(keys[k], TIES), (running, bits, mask)
+        _accumulate(donors[k], mask, _hash(keys[k], WEIGHTS), bootstrap, weights, running)
+        key, tie_key = _hash(keys[k], WINDOW), _hash(keys[k], TIES)
+        chances = running, donors[k], mask
         for i in range(len(rows)):
-            recipient = own[i] & mask
+            recipient = bits_of(recipients[k, i]) & mask
             allowed, row = (
                 (values, limits[0, k, recipient], limits[1, k, recipient]),
                 rows[recipient],
             )
-            place = _pick_near(donors[k], recipients[k, i], size, chances, allowed, _hash(key, row))
+            place = _pick_near(recipients[k, i], size, chances, allowed, _hash(key, row))
             if place >= 0:
-                place = bits[_pick_tied(place, chances, allowed, _hash(tie_key, row))] & mask
+                place = _pick_tied(place, chances, allowed, _hash(tie_key, row))
+                place = bits_of(donors[k, place]) & mask
             chosen[k, recipient] = place
 
 
@@ -326,19 +288,19 @@ def move_outwards(
     outer = np.empty(min(n_outer, n_donors), np.int64)
     offered = np.empty(len(outer))
     for k in range(len(donors)):
-        bits, own = donors[k].view(np.int64), recipients[k].view(np.int64)
         for inwards in (1, -1):
             end, mean = (n_donors - 1) * (inwards < 0), 0.0
             for i in range(n_recipients):
                 at = i if inwards > 0 else n_recipients - 1 - i
-                score, recipient = recipients[k, at], own[at] & mask
-                if (own[at] ^ bits[end]) & ~mask == 0 or inwards * (donors[k, end] - score) < 0:
+                score, edge = recipients[k, at], donors[k, end]
+                recipient = bits_of(score) & mask
+                if (bits_of(score) ^ bits_of(edge)) & ~mask == 0 or inwards * (edge - score) < 0:
                     break
                 if i == 0:
                     for j in range(size):
                         mean += donors[k, end + inwards * j] / size
                     for j in range(len(outer)):
-                        outer[j] = bits[end + inwards * j] & mask
+                        outer[j] = bits_of(donors[k, end + inwards * j]) & mask
                         offered[j] = values[outer[j]]
                 if chosen[k, recipient] < 0 or (eligible.size and not eligible[k, recipient]):
                     continue

@@ -1,12 +1,14 @@
 """Kernels that complete a tile for one chain at a time: XᵀWX and X itself. See `tiles`."""
 
+from typing import Any
+
 import numpy as np
 
-from fcs.jit import kernel, part, summing_part
-from fcs.tables.lanes import LANES, load, store
-from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, read_tile, reader_of, tile_end
+from fcs.jit import kernel, part
+from fcs.tables.lanes import REGISTER_BYTES, add_totals, fma, load_register, store, zero_register
+from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, read_tile, reader_of, scratch, tile_end
 
-_LEAST_REMAINDER = 1e-4  # Subtraction loses as many digits as a sum of squares shrinks.
+_WEIGHTS, _COLUMNS = 4 * STRIDE, 5 * STRIDE  # Where they begin in a workspace.
 
 
 @part
@@ -23,38 +25,46 @@ def _patch(
             x[np.uint64(j * STRIDE + hole_at[h])] = value
 
 
-@summing_part
-def _add_products(
-    x: np.ndarray, width: int, weights: np.ndarray, size: int, four: np.ndarray, out: np.ndarray
-) -> None:
-    """Add the lower triangle of X W Xᵀ to `out`; both are padded by three zero rows.
+@part
+def _add_three(three: Any, other: Any, sums: Any) -> Any:
+    (a, b, c), (p, q, r) = three, sums
+    return fma(a, other, p), fma(b, other, q), fma(c, other, r)
+
+
+@part
+def _add_products(x: np.ndarray, width: int, size: int, out: np.ndarray) -> None:
+    """Add the upper triangle of XᵀWX to `out`; both are padded by three zero columns.
 
     Four columns meet three at a time: twelve sums and their operands fill the vector registers.
     """
-    length = (size + LANES - 1) // LANES * LANES
+    step, zero = REGISTER_BYTES // x.itemsize, zero_register(x)
     for a in range(0, width, 4):
         for r in range(4):
-            for i in range(0, length, LANES):
-                store(four, r * STRIDE + i, load(x, (a + r) * STRIDE + i) * load(weights, i))
+            for i in range(0, size, step):
+                own = load_register(x, _COLUMNS + (a + r) * STRIDE + i)
+                store(x, r * STRIDE + i, own * load_register(x, _WEIGHTS + i))
         for b in range(0, min(a + 4, width), 3):
-            s00 = s01 = s02 = s10 = s11 = s12 = s20 = s21 = s22 = s30 = s31 = s32 = 0.0
-            three = x[b * STRIDE :]
-            for i in range(length):
-                u, v, w = three[i], three[STRIDE + i], three[2 * STRIDE + i]
-                f0, f1, f2, f3 = (
-                    four[i],
-                    four[STRIDE + i],
-                    four[2 * STRIDE + i],
-                    four[3 * STRIDE + i],
+            s = t = u = v = zero, zero, zero
+            at, i = _COLUMNS + b * STRIDE, 0
+            while i < size:
+                three = (
+                    load_register(x, at + i),
+                    load_register(x, at + STRIDE + i),
+                    load_register(x, at + 2 * STRIDE + i),
                 )
-                s00, s01, s02 = s00 + f0 * u, s01 + f0 * v, s02 + f0 * w
-                s10, s11, s12 = s10 + f1 * u, s11 + f1 * v, s12 + f1 * w
-                s20, s21, s22 = s20 + f2 * u, s21 + f2 * v, s22 + f2 * w
-                s30, s31, s32 = s30 + f3 * u, s31 + f3 * v, s32 + f3 * w
-            sums = ((s00, s01, s02), (s10, s11, s12), (s20, s21, s22), (s30, s31, s32))
-            for r in range(4):
-                for c in range(3):
-                    out[np.uint64(a + r), np.uint64(b + c)] += sums[r][c]
+                s = _add_three(three, load_register(x, i), s)
+                t = _add_three(three, load_register(x, STRIDE + i), t)
+                u = _add_three(three, load_register(x, 2 * STRIDE + i), u)
+                v = _add_three(three, load_register(x, 3 * STRIDE + i), v)
+                i += step
+            add_totals(out, b * len(out) + a, (s[0], t[0], u[0], v[0]))
+            add_totals(out, (b + 1) * len(out) + a, (s[1], t[1], u[1], v[1]))
+            add_totals(out, (b + 2) * len(out) + a, (s[2], t[2], u[2], v[2]))
+
+
+def workspace(n_columns: int, dtype: type) -> np.ndarray:
+    """Room for four weighted columns of a tile, its weights, and then its padded columns."""
+    return scratch(_COLUMNS + (n_columns + 4) * STRIDE, dtype)
 
 
 @kernel
@@ -65,13 +75,16 @@ def crossproducts(
     cells: np.ndarray,
     chains: np.ndarray,
     weights: np.ndarray,
+    work: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Write XᵀWX for (chains, sets, picks) weights, or none, to (chains, sets, q, q) `out`."""
+    """Write XᵀWX for (chains, sets, picks) weights, or none, to (chains, sets, q, q) `out`.
+
+    A tile's sums have the precision of the workspace, and those of several tiles are doubles.
+    """
     n_sets, n = out.shape[1], len(columns)
-    sums = np.zeros((len(chains) * n_sets, n + 4, n + 4))
-    x, four = aligned((n + 4) * STRIDE), aligned(np.int64(4 * STRIDE))
-    spread, start = aligned(np.int64(TILE)), np.int64(0)
+    sums, x = np.zeros((len(chains) * n_sets, n + 4, n + 4)), work[_COLUMNS:]
+    start = np.int64(0)
     for i in range(TILE):
         x[n * STRIDE + i] = 1.0
     while start < len(picks):
@@ -79,22 +92,23 @@ def crossproducts(
         for j in range(n):
             read_tile(panel.values, tile, reader_of(columns, j), x, j * STRIDE)
         for i in range(TILE):
-            spread[i] = 0.0
+            work[_WEIGHTS + i] = 0.0
         for fit in range(len(sums)):
             k, s = fit // n_sets, fit % n_sets
             if not s:
                 _patch(panel, tile, columns, cells, chains[k], x)
             for i in range(np.uint64(start), np.uint64(stop * (weights.size > 0 or not fit))):
-                spread[np.uint64(picks[i] & (TILE - 1))] = weights[k, s, i] if weights.size else 1.0
-            _add_products(x, n + 1, spread, picks[stop - 1] - tile * TILE + 1, four, sums[fit])
+                at = np.uint64(_WEIGHTS + (picks[i] & (TILE - 1)))
+                work[at] = weights[k, s, i] if weights.size else 1.0
+            _add_products(work, n + 1, picks[stop - 1] - tile * TILE + 1, sums[fit])
         start = stop
     for fit in range(len(sums)):
         own = out[fit // n_sets, fit % n_sets]
         for a in range(n + 1):
             row = np.uint64(columns[a].place if a < n else 0)
-            for b in range(a + 1):
+            for b in range(a, n + 1):
                 column = np.uint64(columns[b].place if b < n else 0)
-                own[row, column] = own[column, row] = sums[fit, a, b]
+                own[row, column] = own[column, row] = sums[fit, a, np.uint64(b)]
 
 
 @kernel
@@ -135,20 +149,23 @@ def by_level(
 
 @kernel
 def downdate(
-    whole: np.ndarray, starts: np.ndarray, columns: np.ndarray, some: np.ndarray
+    whole: np.ndarray, starts: np.ndarray, columns: np.ndarray, least: np.ndarray, some: np.ndarray
 ) -> np.ndarray:
     """Replace `some` by the design's share of `whole`, in which slots begin at `starts`, less it.
 
-    Returns, by chain and column, whether enough of its sum of squares is left to trust.
+    Returns, by chain, whether each slot's sums of squares keep their `least` share.
     """
-    places = np.zeros(len(columns) + 1, np.uint64)
+    places, trusted = np.empty(len(columns) + 1, np.uint64), np.empty(len(some), np.bool_)
+    places[0] = 0
     for j in range(len(columns)):
         places[j + 1] = starts[columns[j].slot] + max(columns[j].level - 1, 0)
-    kept = np.empty((len(some), len(columns)), np.bool_)
     for k in range(len(some)):
+        trusted[k] = True
         for a in range(len(places)):
             for b in range(len(places)):
                 some[k, a, b] = whole[k, places[a], places[b]] - some[k, a, b]
-        for a in range(1, len(places)):
-            kept[k, a - 1] = some[k, a, a] >= _LEAST_REMAINDER * whole[k, places[a], places[a]]
-    return kept
+            if a and least[columns[a - 1].slot]:
+                trusted[k] &= (
+                    some[k, a, a] >= least[columns[a - 1].slot] * whole[k, places[a], places[a]]
+                )
+    return trusted

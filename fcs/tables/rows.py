@@ -26,6 +26,8 @@ class Block:
     weights for each chain.
     """
 
+    _is_rough = False
+
     def __init__(self, owner: "Rows", piece: Piece, active: np.ndarray | slice) -> None:
         self._owner, self._active, self._backend = owner, active, owner.backend
         self.rows = piece.rows
@@ -61,7 +63,14 @@ class Block:
 
     def crossproducts(self, weights: np.ndarray | None) -> np.ndarray:
         """XᵀWX: (chains, sets, rows) to (chains, sets, columns, columns)."""
+        if self._is_rough:
+            return self._backend.rough_crossproducts(self.source, weights)
         return self._backend.crossproducts(self.source, weights)
+
+    def made_rough(self, is_rough: bool) -> "Block":
+        """Allow this block's cross-products to be right to seven digits only."""
+        self._is_rough = is_rough
+        return self
 
 
 class Rows:
@@ -123,12 +132,12 @@ class Rows:
         """Xᵀv: (chains, sets, rows) to (chains, sets, columns)."""
         return self.total(lambda block: (block.project(vectors[:, :, block.span]),))[0]
 
-    def crossproducts(self) -> np.ndarray:
+    def crossproducts(self, *, rough: bool = False) -> np.ndarray:
         """XᵀWX under the rows' own weights, (chains, columns, columns)."""
 
         def products(block: Block) -> Sums:
-            weights = block.weights
-            return (block.crossproducts(None if weights is None else weights[:, None])[:, 0],)
+            weights = None if block.weights is None else block.weights[:, None]
+            return (block.made_rough(rough).crossproducts(weights)[:, 0],)
 
         return self.total(products)[0]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fcs.jit import inlined, kernel, part
-from fcs.tables.lanes import LANES, fma, load, prefetch, splat, store
+from fcs.tables.lanes import LANES, bits_of, fma, from_bits, load, prefetch, splat, store
 from fcs.tables.tiles import (
     STRIDE,
     TILE,
@@ -43,14 +43,12 @@ def _arrange(
         k, s, total = fit // n_sets, fit % n_sets, 0.0
         turn, lane = chains[k] // LANES * n_sets + s, chains[k] % LANES
         for j in range(n + 1):
-            value = np.float64(coefficients[k, s, columns[j].place if j < n else 0])
+            value = coefficients[k, s, columns[j].place if j < n else 0]
             # An odd last bit keeps a term from falling halfway between two points of the grid.
-            by_lane[turn, j, lane] = np.int64(value.view(np.int64) | (value != 0.0)).view(
-                np.float64
-            )
+            by_lane[turn, j, lane] = from_bits(bits_of(value) | (value != 0.0))
             by_fit[fit, j] = by_lane[turn, j, lane] * (j < n)
             total += abs(value)
-        power = np.int64(np.float64(total).view(np.int64) & _EXPONENT).view(np.float64)
+        power = from_bits(bits_of(total) & _EXPONENT)
         by_lane[turn, n + 1, lane] = by_fit[fit, -1] = 48.0 * power
 
 

@@ -10,6 +10,7 @@ test for a negative index in an inner loop, and constants are `np.int64` where a
 compile a part again.
 """
 
+from ctypes import addressof, c_char
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,12 @@ def tile_end(picks: np.ndarray, start: Any) -> Any:
         else:
             high = middle
     return low
+
+
+def scratch(size: int, dtype: Any = np.float64) -> np.ndarray:
+    """Zeros that begin on a cache line, for a kernel's own use."""
+    memory = np.zeros(size + 2 * LANES, dtype)
+    return memory[-addressof(c_char.from_buffer(memory)) % 64 // memory.itemsize :][:size]
 
 
 @part

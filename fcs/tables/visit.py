@@ -240,17 +240,21 @@ class Training(_Visited):
         resampled.rngs = self.rngs
         return resampled
 
-    def joint_crossproducts(self) -> np.ndarray:
-        """ZᵀWZ for Z = (intercept, predictors, standardised target or its dummies), by chain."""
+    def joint_crossproducts(self, *, rough: bool = False) -> np.ndarray:
+        """ZᵀWZ for Z = (intercept, predictors, standardised target or its dummies), by chain.
+
+        `rough` ones are right to about seven digits, or else NaN.
+        """
         design = self.chains.table.design(self._regression.slots)
         if self._rest is None or self.weights is not None:
-            return Rows(
-                self.chains, self.selection, design, self.members, self.weights
-            ).crossproducts()
-        products, trusted = self.chains.products_without(Rows(self.chains, self._rest, design))
+            rows = Rows(self.chains, self.selection, design, self.members, self.weights)
+            return rows.crossproducts(rough=rough)
+        products, trusted = self.chains.products_without(
+            Rows(self.chains, self._rest, design), rough
+        )
         if not trusted.all():
             doubtful = Rows(self.chains, self.selection, design, self.members[~trusted])
-            products[~trusted] = doubtful.crossproducts()
+            products[~trusted] = np.nan if rough else doubtful.crossproducts()
         return products
 
     def donors(self, scores: np.ndarray) -> dict[str, Any]:

@@ -65,13 +65,13 @@ def test_running_products_follow_writes_and_subtract_rows():
     table = chains.table
     left_out = table.fields[2].rows
     rows = Rows(chains, Selection(table, left_out, SLOTS), table.design(SLOTS))
-    chains.products_without(rows)
+    chains.products_without(rows, rough=False)
     for slot in [1, 2, 4, 6, 1]:
         own = table.fields[slot].rows
         values = draw(rng, LEVELS[slot], (3, len(own)))
         for _ in range(2):  # A repeated write changes nothing.
             chains.write(slot, Selection(table, own, SLOTS), values)
-    products, trusted = chains.products_without(rows)
+    products, trusted = chains.products_without(rows, rough=False)
     assert trusted.all()
     for k in range(3):
         x = np.delete(dense_design(chains, k), left_out, axis=0)

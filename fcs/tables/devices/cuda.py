@@ -11,6 +11,7 @@ from fcs.tables import draw_kernels as draws
 from fcs.tables.backend import OUTER_DONORS, ByChains, Matching, Source, Spread
 from fcs.tables.design import Design
 from fcs.tables.devices.stock import Stock
+from fcs.tables.ranking import TINY
 from fcs.tables.tiles import QUIET_NAN
 
 _THREADS, _PANEL, _RUN = 256, 64, 8
@@ -22,7 +23,7 @@ _USABLE = 0.9  # The rest is lost between blocks.
 def kernel_source() -> str:
     constants = {
         **{"THREADS": _THREADS, "PANEL": _PANEL, "RUN": _RUN, "QUIET_NAN": f"{QUIET_NAN}LL"},
-        **{"GOLDEN": f"{draws.GOLDEN}ULL", "TINY": draws.TINY},
+        **{"GOLDEN": f"{draws.GOLDEN}ULL", "TINY": TINY},
         **{"FIRST_MIXER": f"{draws.MIXERS[0]}ULL", "SECOND_MIXER": f"{draws.MIXERS[1]}ULL"},
         **{"WINDOW": draws.WINDOW, "WEIGHTS": draws.WEIGHTS, "TIES": draws.TIES},
     }

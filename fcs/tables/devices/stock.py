@@ -15,12 +15,12 @@ from fcs.tables.draw_kernels import (
     GOLDEN,
     MIXERS,
     TIES,
-    TINY,
     WEIGHTS,
     WINDOW,
     subkeys,
 )
 from fcs.tables.placement import on_host
+from fcs.tables.ranking import TINY
 from fcs.tables.tiles import QUIET_NAN
 
 _AT_ONCE, _SPANS = 4096, 8
