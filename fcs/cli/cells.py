@@ -116,7 +116,7 @@ def read_cells(
     doubts.refuse_hidden_numbers(name, bare.labels, bare.counts, bare.where(numerals.match))
     doubts.refuse_gap_words(name, column.labels.tolist(), declared)
     if not why_unusable(len(column.labels), int(column.counts.sum()) // copies, ordered=False):
-        doubts.refuse_case_twins(name, column.labels.tolist())
+        doubts.refuse_twins(name, column.labels.tolist())
     return column.field(column.labels)
 
 

@@ -3,6 +3,7 @@
 import itertools
 import re
 import shlex
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -117,10 +118,12 @@ def no_number(name: str, cell: str) -> str:
     return f"Column {name!r} should hold numbers, but has {cell!r}. {cure}"
 
 
-def refuse_case_twins(name: str, labels: Sequence[str]) -> None:
+def refuse_twins(name: str, labels: Sequence[str]) -> None:
+    """Raise for labels that differ only in case, the width of letters or a final full stop."""
     seen: dict[str, str] = {}
     for label in labels:
-        if (twin := seen.setdefault(label.casefold(), label)) != label:
+        bare = unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
+        if (twin := seen.setdefault(bare, label)) != label:
             raise FcsValueError(
                 f"Column {name!r} holds both {twin!r} and {label!r}. Spell them alike, or give "
                 f"{option('--type', name, 'category')} if they differ."

@@ -262,3 +262,11 @@ def test_two_numbers_on_the_lines_of_one_cell_are_no_number(command, table):
     table.loc[0, "weight"] = "70\n71"
     table.to_csv("two.csv", index=False)
     assert "'70\\n71'" in command.error("pattern", "two.csv")
+
+
+@pytest.mark.parametrize("twin", ["Bern.", "\uff22\uff45\uff52\uff4e"])
+def test_a_label_typed_another_way_is_no_level_of_its_own(command, table, twin):
+    table.loc[0, "site"] = twin
+    table.to_csv("twin.csv", index=False)
+    assert f"both {twin!r} and 'Bern'" in command.error("pattern", "twin.csv")
+    assert "category (4)" in command.ok("pattern", "twin.csv", "--type", "site=category").out
