@@ -30,6 +30,18 @@ def check_several(m: int) -> None:
         )
 
 
+def check_poolable(terms: Any, qhat: np.ndarray, u: np.ndarray) -> None:
+    """Refuse (m, k) estimates or variances that are not finite, and negative variances."""
+    unusable = ~(np.isfinite(qhat) & np.isfinite(u) & (u >= 0))
+    if unusable.any():
+        k, j = np.argwhere(unusable)[0]
+        raise FcsValueError(
+            f"In imputation {k + 1}, {terms[j]!r} has estimate {qhat[k, j]:g} and "
+            f"variance {u[k, j]:g}, which cannot be pooled. The fit may have failed to "
+            "converge: inspect it, and simplify the model or rescale its columns."
+        )
+
+
 def chosen_dfcom(given: Any, known: float) -> float:
     """Return the user's complete-data degrees of freedom, else the model's, else infinity."""
     if given is None:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsValueError, listed
-from fcs.pooling.checks import check_choice, check_several
+from fcs.pooling.checks import check_choice, check_poolable, check_several
 from fcs.pooling.derived import contrast_weights, values_and_gradients
 from fcs.pooling.display import Displayed, Table
 from fcs.pooling.rules import RUBIN, Combined, Rule, centred
@@ -55,14 +55,7 @@ class Mipo(Displayed):
 
     def __post_init__(self) -> None:
         check_several(self.m)
-        unusable = ~(np.isfinite(self.qhat) & np.isfinite(self.u) & (self.u >= 0))
-        if unusable.any():
-            k, j = np.argwhere(unusable)[0]
-            raise FcsValueError(
-                f"In imputation {k + 1}, {self.terms[j]!r} has estimate {self.qhat[k, j]:g} and "
-                f"variance {self.u[k, j]:g}, which cannot be pooled. The fit may have failed to "
-                "converge: inspect it, and simplify the model or rescale its columns."
-            )
+        check_poolable(self.terms, self.qhat, self.u)
 
     @property
     def m(self) -> int:
@@ -147,7 +140,7 @@ class Mipo(Displayed):
         row = {"nimp": self.m, "nobs": np.mean(self.glanced.get("nobs", np.nan))}
         for name, adjusted in (("r.squared", False), ("adj.r.squared", True)):
             if name in self.glanced:
-                row[name] = pool_r_squared(self, adjusted)["est"].iloc[0]
+                row[name] = pool_r_squared(self, adjusted).to_numpy()[0, 0]
         return pd.DataFrame([row])
 
     @names_keywords

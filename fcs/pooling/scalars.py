@@ -8,11 +8,9 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsValueError
-from fcs.pooling.checks import as_floats
+from fcs.pooling.checks import as_floats, check_poolable
 from fcs.pooling.combining import as_mipo
 from fcs.pooling.display import Displayed
-from fcs.pooling.estimates import term_index
-from fcs.pooling.mipo import Mipo
 from fcs.pooling.rules import RUBIN, Combined, Rule
 from fcs.pooling.scales import scale_named
 from fcs.signatures import names_keywords
@@ -93,8 +91,8 @@ def pool_scalar(
     dfcom = float(n - k)
     if u is None:
         variances, dfcom = np.full_like(values, 1 / (n - 3)), np.inf
-    terms = term_index(["q"])
-    pooled = Mipo(terms, values[:, None], variances[:, None], None, dfcom, Rule(rule)).combined
+    check_poolable(["q"], values[:, None], variances[:, None])
+    pooled = Rule(rule).combine(values[:, None], variances[:, None], dfcom)
     estimate = transform.inverse(pooled.qbar)
     with np.errstate(over="ignore"):
         low, high = map(transform.inverse, pooled.limits(conf_level))
@@ -126,9 +124,9 @@ def pool_r_squared(fits: Any, adjusted: bool = False) -> pd.DataFrame:
     """
     glanced = as_mipo(fits).glanced
     name = "adj.r.squared" if adjusted else "r.squared"
-    if name not in glanced or not (glanced["nobs"] > 3).all():
+    if name not in glanced or not (glanced["nobs"].to_numpy() > 3).all():
         raise FcsValueError("R² is pooled for linear models of over 3 rows, such as fcs.lm() fits.")
-    squares, n = glanced[[name]].to_numpy(), glanced[["nobs"]].to_numpy()
+    squares, n = (glanced[one].to_numpy()[:, None] for one in (name, "nobs"))
     pooled = fisher_z(np.sign(squares) * np.sqrt(np.abs(squares)), n)
     roots = np.tanh(pooled.qbar + np.array([0, -1.96, 1.96]) * pooled.std_error)
     signed = np.maximum(roots * np.abs(roots), -np.inf if adjusted else 0)
