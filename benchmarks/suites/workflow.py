@@ -20,9 +20,9 @@ def _measure(run: Run, design: Design, tool: str, session: Session) -> Result:
     for task, versions in TASKS.items():
         if code := getattr(versions, tool):
             first = session.run(code)
-            # A slow call of R's has nothing to warm up.
-            is_enough = tool == "R" and first > 1
-            times[task] = first if is_enough else min(session.run(code) for _ in range(2))
+            # A slow call is steady, and one of R's has nothing to warm up.
+            repeats = 2 if first < 1 else int(tool == "fcs")
+            times[task] = min((session.run(code) for _ in range(repeats)), default=first)
     return times
 
 
@@ -55,7 +55,8 @@ def suite(run: Run) -> str:
     header = ["Task", *(cell for one in designs for cell in (f"{one.rows:,} rows", "Against R"))]
     notes = (
         f"Table: {DESIGN.title} missing, or fewer of its rows; m = 5; the better of two calls "
-        "after a warm-up, or R's first where it took over a second, with BLAS on one thread. "
+        "after a warm-up, with BLAS on one thread. Where the first call takes over a second, "
+        "R's first counts, and the second of fcs. "
         "The least lead comes first. ampute, mcar, little_test and compare use 7 numeric columns, "
         "and plots are written as PNG."
     )
