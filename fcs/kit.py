@@ -17,6 +17,7 @@ from fcs.models.linear import (
     level_scores,
     with_scored_target,
 )
+from fcs.models.matrix_kernels import CONSTANT_SHARE
 from fcs.models.newton import Family
 from fcs.models.posterior import LOGIT_PRIOR_SCALE, Uncertainty, likelihood_parameters
 from fcs.models.truncated import TruncatedNormal, truncated_normal
@@ -27,6 +28,7 @@ from fcs.tables.visit import Recipients, Training
 
 __all__ = [
     "CATEGORICAL",
+    "CONSTANT_SHARE",
     "KINDS",
     "LOGIT_PRIOR_SCALE",
     "Block",

@@ -6,7 +6,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.column import Column
+from fcs.engine.starts import even_batches
 from fcs.errors import FcsTypeError, FcsWarning, warn
 from fcs.plan.steps import Plan
 from fcs.pooling.reporting import _interception
@@ -115,8 +115,7 @@ class Crew:
             size = sum(self._executor.nthreads().values())
         else:
             size = getattr(self._executor, "_max_workers", None) or thread_count(None)
-        edges = np.linspace(0, m, min(m, max(size, 1)) + 1).round().astype(int).tolist()
-        return [slice(start, stop) for start, stop in pairwise(edges)]
+        return even_batches(m, min(m, max(size, 1)))
 
     def _parcel(self, shared: Any) -> Any:
         if self._sent[0] is not shared:

@@ -15,7 +15,7 @@ from fcs.distributed import planning, survey, tasks
 from fcs.distributed.executors import is_client
 from fcs.distributed.partition import Partition, State
 from fcs.distributed.rows import Cluster, RowEngine
-from fcs.engine.trained import chain_keys
+from fcs.engine.starts import chain_keys
 from fcs.errors import FcsTypeError, FcsValueError, check_count
 from fcs.plan.labels import Labels
 from fcs.plan.settings import Settings
@@ -72,7 +72,7 @@ def mice_on_partitions(
     sizes = client.gather(tasks.each(client, "size", survey.size, surveys))
     del surveys
     rebaser, settings = planning.plan_from(found, settings)
-    plan, keys = rebaser.first, chain_keys(seed, m, _PARTITIONS)
+    plan, keys = rebaser.first, chain_keys(seed, range(m), _PARTITIONS)
     announce(plan.events)
     (shared,) = tasks.each(client, "plan", functools.partial(_given, rebaser), [None])
     load = dask.delayed(Partition)

@@ -15,6 +15,7 @@ from fcs.distributed.planning import typical_values
 from fcs.distributed.survey import read_slab
 from fcs.engine.batch import Batch
 from fcs.engine.sampler import worth_tracking
+from fcs.engine.starts import random_values
 from fcs.errors import FcsValueError
 from fcs.plan.rebasing import Rebaser
 from fcs.plan.steps import Event, Plan, Step
@@ -22,7 +23,7 @@ from fcs.results.completing import Completer
 from fcs.results.record import Imputed
 from fcs.tables.chains import Chains
 from fcs.tables.compiled import Compiled
-from fcs.tables.draw_kernels import subkeys, uniforms
+from fcs.tables.draw_kernels import subkeys
 from fcs.tables.table import Selection, Table
 from fcs.tables.visit import Recipients, Training
 
@@ -97,9 +98,8 @@ class Bench(Batch):
         """Start every cell from a random observed value of the sample."""
         self._held = {}
         for slot, field in self.plan.fields.items():
-            values = typical_values(self.sample_plan, slot)
-            chances = uniforms(subkeys(subkeys(self.keys, _STARTS), slot), field.rows)
-            drawn = values[(chances * len(values)).astype(np.intp)] if len(values) else 0
+            keys = subkeys(subkeys(self.keys, _STARTS), slot)
+            drawn = random_values(typical_values(self.sample_plan, slot), keys, field.rows)
             self.chains.cells[:, self.table.cells_of(slot)] = drawn
 
     def run(self, step: Any, iteration: int) -> None:

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -13,6 +12,7 @@ from fcs.engine.batch import Batch
 from fcs.engine.capacity import check_capacity
 from fcs.engine.progress import Progress
 from fcs.engine.sampler import Outcome, Position, Run
+from fcs.engine.starts import even_batches
 from fcs.engine.workers import Workers
 from fcs.errors import FcsValueError
 from fcs.methods.base import is_portable
@@ -75,8 +75,7 @@ def _batches(plan: Plan, m: int, backend: Stock) -> list[slice]:
             f"a time, but {free / 2**30:.1f} GiB are free. Use device='cpu', or fewer columns."
         )
     size = int(min(_MOST_CHAINS, (free - table) / each, max(1, _HOST_BYTES / (64 * width**2))))
-    edges = np.linspace(0, m, -(-m // size) + 1).round().astype(int).tolist()
-    return [slice(start, stop) for start, stop in pairwise(edges)]
+    return even_batches(m, -(-m // size))
 
 
 def _why_on_host(step: Step | Derivation) -> str:

@@ -7,8 +7,9 @@ import numpy as np
 
 from fcs.engine.batch import Batch, _Part
 from fcs.engine.capacity import check_capacity
+from fcs.engine.starts import chain_keys
 from fcs.engine.strangers import Strangers
-from fcs.engine.trained import Trained, chain_keys
+from fcs.engine.trained import Trained
 from fcs.engine.user_code import UserCode, checked
 from fcs.plan.row_rules import ChainTable
 from fcs.plan.rules import blaming
@@ -42,7 +43,7 @@ class Replay(Batch):
         table = Table(plan.fields, len(plan.data))
         chains = Chains(table, np.zeros((m, table.cell_starts[-1])), np.arange(0))
         memory: list[Any] = [{} for _ in range(m)]
-        super().__init__(plan, chains, 0, chain_keys(seed, m, _IMPUTING), memory, [])
+        super().__init__(plan, chains, 0, chain_keys(seed, range(m), _IMPUTING), memory, [])
         self._user_code = _ByChain(plan, chains)
         self._trained, self._identities, self._skipped = trained, identities, 0
         self._used: set[tuple[int, int, int]] = set()

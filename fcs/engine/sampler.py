@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from fcs.engine.batch import Batch, Memory
 from fcs.engine.capacity import check_capacity
 from fcs.engine.progress import Progress
+from fcs.engine.starts import Known, chain_keys, random_values
 from fcs.engine.workers import Workers
 from fcs.plan.steps import Derivation, Event, Plan, Step
 from fcs.tables import draw_kernels
@@ -21,21 +22,21 @@ from fcs.threads import single_threaded_blas
 _STARTS = -2
 # What gathering one value and writing it back costs, in multiplications.
 _UPKEEP = 12
+_STEP_UPKEEP = 20_000  # And what the calls of one step cost, whatever its size.
 
 
 @dataclass(frozen=True)
 class Position:
     """Where the chains stand.
 
-    `known` holds, by slot, pairs of rows and their (chains or 1, rows) numbers; every other cell
-    starts from a random observed value. `is_started` says that those need no warm-up. Chains are
-    numbered from `first`.
+    Every cell that is not `known` starts from a random observed value. `is_started` says that
+    those need no warm-up. Chains are numbered from `first`.
     """
 
     seed: int
     memory: list[Memory]
     iteration: int = 0
-    known: Mapping[int, Sequence[tuple[np.ndarray, np.ndarray]]] | None = None
+    known: Known | None = None
     is_started: bool = False
     first: int = 0
 
@@ -105,8 +106,7 @@ class Run:
         self.plan, self.start, self.n_sweeps = plan, start, n_sweeps
         self.workers, self.progress = workers, progress
         m = len(start.memory)
-        root = np.random.SeedSequence(start.seed).generate_state(1, np.uint64)
-        self.keys = np.concatenate([draw_kernels.subkeys(root, start.first + k) for k in range(m)])
+        self.keys = chain_keys(start.seed, range(start.first, start.first + m))
         self.memory = copy.deepcopy(start.memory)
         self.table = table
         self.cells = np.zeros((m, table.cell_starts[-1]))
@@ -168,12 +168,11 @@ def _start(batch: Batch, start: Position, chains: slice, slot: int) -> None:
     if slot >= len(batch.plan.columns) or not len(rows):
         return
     observed = table.panel.values[slot].take(batch.training_rows(slot))
-    if len(observed):
-        keys = draw_kernels.subkeys(draw_kernels.subkeys(batch.keys, _STARTS), field.stream + slot)
-        step = max(1, table.backend.cache_bytes // (1024 * len(keys)))
-        for first in range(0, len(rows), step):
-            uniforms = table.backend.uniforms(keys, rows[first : first + step])
-            own[:, first : first + step] = observed.take((uniforms * len(observed)).astype(np.intp))
+    keys = draw_kernels.subkeys(draw_kernels.subkeys(batch.keys, _STARTS), field.stream + slot)
+    step = max(1, table.backend.cache_bytes // (1024 * len(keys)))
+    for first in range(0, len(rows), step):
+        some = slice(first, first + step)
+        own[:, some] = random_values(observed, keys, rows[some], table.backend)
     for known_rows, numbers in (start.known or {}).get(slot, ()):
         _, here, there = np.intersect1d(field.rows, known_rows, True, return_indices=True)
         given = beside((numbers[chains] if len(numbers) > 1 else numbers)[:, there], own)
@@ -199,5 +198,5 @@ def worth_tracking(plan: Plan, table: Table) -> np.ndarray:
         is_whole = not (step.groups or step.gate) and step.regression.weights is None
         if is_whole and plan.trainable is None and 2 * n_cells <= n:
             saving += (n - n_cells) * own * (own / 2 + _UPKEEP / 4)
-        saving -= n_cells * width * _UPKEEP / 2
+        saving -= n_cells * width * _UPKEEP / 2 + _STEP_UPKEEP
     return np.flatnonzero(in_use & (saving > 0))

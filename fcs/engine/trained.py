@@ -1,12 +1,13 @@
 """Each chain's models, fitted once to its completed table."""
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from fcs.engine.batch import Batch, _Part
+from fcs.engine.starts import Known, chain_keys, random_values
 from fcs.errors import FcsValueError
 from fcs.methods.base import Model
 from fcs.plan.rules import blaming
@@ -17,9 +18,6 @@ from fcs.tables.table import Selection, Table
 from fcs.tables.visit import Training
 from fcs.threads import single_threaded_blas
 
-Known = Mapping[int, Sequence[tuple[np.ndarray, np.ndarray]]]
-"""By slot, pairs of rows and their (chains, rows) numbers."""
-
 _FITTING = -3
 
 
@@ -28,12 +26,6 @@ class Fit(NamedTuple):
 
     model: Model
     events: tuple[Event, ...]
-
-
-def chain_keys(seed: int, m: int, purpose: int) -> np.ndarray:
-    """A key for each chain, which shares no stream with a run under the same seed."""
-    root = draw_kernels.subkeys(np.random.SeedSequence(seed).generate_state(1, np.uint64), purpose)
-    return np.concatenate([draw_kernels.subkeys(root, chain) for chain in range(m)])
 
 
 class Trained(Batch):
@@ -46,7 +38,7 @@ class Trained(Batch):
     def __init__(self, plan: Plan, known: Known, seed: int, m: int) -> None:
         table = Table(plan.fields, len(plan.data))
         chains = Chains(table, np.zeros((m, table.cell_starts[-1])), np.arange(0))
-        super().__init__(plan, chains, 0, chain_keys(seed, m, _FITTING), [], [])
+        super().__init__(plan, chains, 0, chain_keys(seed, range(m), _FITTING), [], [])
         self.steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
         self._fits: dict[tuple[int, int, int], Fit] = {}
         self._observed: dict[int, np.ndarray] = {}
@@ -75,10 +67,7 @@ class Trained(Batch):
 
     def starts(self, slot: int, keys: np.ndarray, identities: np.ndarray) -> np.ndarray:
         """Draw (chains, rows) values from those."""
-        if not len(observed := self.observed(slot)):
-            return np.zeros((len(keys), len(identities)))
-        uniforms = draw_kernels.uniforms(draw_kernels.subkeys(keys, -1 - slot), identities)
-        return observed[(uniforms * len(observed)).astype(np.intp)]
+        return random_values(self.observed(slot), draw_kernels.subkeys(keys, -1 - slot), identities)
 
     def fit(self, stream: int, group: int, members: np.ndarray) -> Fit:
         """The model of the step with a `stream`, in a group, for one of its `shares` of chains."""

@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
+from fcs.engine.starts import even_batches
 from fcs.plan.steps import Plan, Step
 from fcs.tables.compiled import COMPILED
 
@@ -47,8 +47,7 @@ class Workers:
         width = sum(field.width for field in plan.fields.values()) + 1
         size = min(_MOST_CHAINS, _BATCH_BYTES // (24 * n_rows + 64 * width**2))
         size = max(1, min(size, m if self._by_rows else m // n_threads))
-        edges = np.linspace(0, m, -(-m // size) + 1).round().astype(int).tolist()
-        self.batches = [slice(start, stop) for start, stop in pairwise(edges)]
+        self.batches = even_batches(m, -(-m // size))
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(n_threads, "fcs")
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import softmax
 
-from fcs.kit import CATEGORICAL, Method, Model, Recipients, Training, hookimpl
+from fcs.kit import CATEGORICAL, CONSTANT_SHARE, Method, Model, Recipients, Training, hookimpl
 from fcs.methods.categorical import Polyreg
 from fcs.methods.dense import (
     LOGIT_PRIOR_SCALE,
@@ -18,7 +18,6 @@ from fcs.methods.dense import (
 
 _RIDGE = 1e-8
 _SHARP = 0.7
-_CONSTANT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -98,7 +97,7 @@ def discriminants(
     total, counts = products[0, 0], sums[:, 0]
     centres = products[0, 1:] / total
     scatter = products[1:, 1:] - total * np.outer(centres, centres)
-    varies = scatter.diagonal() > _CONSTANT * products.diagonal()[1:]
+    varies = scatter.diagonal() > CONSTANT_SHARE * products.diagonal()[1:]
     scales = np.sqrt(np.where(varies, scatter.diagonal() / total, 1.0))
     means = (sums[:, 1:] / counts[:, None] - centres) / scales * varies
     within = scatter / np.outer(scales, scales) * np.outer(varies, varies)

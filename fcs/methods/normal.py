@@ -38,7 +38,7 @@ class Norm(Method):
             coefficients, sigma = draw_regression(training)
         elif self.uncertainty == "bootstrap":
             fit = least_squares(training.bootstrapped(), for_draw=True)
-            coefficients, sigma = fit.draw_resampled(training.rngs, training.n_rows)
+            coefficients, sigma = fit.draw_resampled(training)
         else:
             fit = least_squares(training)
             coefficients, sigma = fit.coefficients, fit.sigma

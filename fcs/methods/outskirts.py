@@ -1,6 +1,5 @@
 """Matching recipients whose prediction lies beyond that of every donor."""
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -9,7 +8,7 @@ import numpy as np
 from fcs.kit import Model, Recipients, beside, on_host
 
 _FETCHING = 20  # What one random read costs, in multiplications.
-_SAMPLE, _LEAST_CROWD = 1024, 10
+_LEAST_CROWD = 10
 
 
 def matched(
@@ -28,10 +27,9 @@ def matched(
     or a spike such as the zeros of a cost would be smeared. `fitted` gives the recipients' scores
     under the donors' coefficients.
     """
-    fitted = functools.cache(fitted)
     _warn_of_crowding(recipients, pool, scores, fitted)
     outwards: bool | np.ndarray = bool(extrapolate)
-    if extrapolate and pool["has_tied_end"].any():
+    if extrapolate and np.count_nonzero(pool["has_tied_end"]):
         # A drawn coefficient can push a whole tied group just past the end.
         outwards = _is_beyond(pool, fitted()) | beside(~pool["has_tied_end"][:, None], scores)
     chosen = recipients.match(pool, scores, size, outwards=outwards)
@@ -56,15 +54,11 @@ def _warn_of_crowding(
         return
     share = recipients.n_rows / (recipients.n_rows + len(pool["values"]))
     many = max(_LEAST_CROWD, 0.01 * recipients.n_rows, math.log(1e-6) / math.log(share))
-    if recipients.n_rows < many:
+    if recipients.n_rows < many or np.count_nonzero(is_beyond := _is_beyond(pool, scores)) < many:
         return
-    # A glance at a sample rules that out in most steps.
-    step = 1 + recipients.n_rows // _SAMPLE
-    is_crowded = step * _is_beyond(pool, on_host(scores[:, ::step])).sum(axis=1) >= many / 2
-    if not is_crowded.any():
-        return
-    for own in (scores, fitted()):
-        is_crowded &= on_host(_is_beyond(pool, own).sum(axis=1)) >= many
+    is_crowded = on_host(is_beyond.sum(axis=1)) >= many
+    if is_crowded.any():
+        is_crowded &= on_host(_is_beyond(pool, fitted()).sum(axis=1)) >= many
     message = (
         "has many missing cells whose prediction lies beyond that of every observed one, and "
         "'pmm' cannot leave the observed range. 'norm' extrapolates"

@@ -1,11 +1,13 @@
 """Least squares from cross-products, and draws from its posterior."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
+from scipy.special import chdtri, ndtri
 
 from fcs.models.matrix_kernels import CONSTANT_SHARE, factorise, factorise_into, solve_upper
 from fcs.models.rounding import rough_chains, stay_exact, withstands
@@ -43,32 +45,27 @@ class LeastSquares:
         return np.sqrt(self.rss / self.df)
 
     def draw(
-        self, rngs: list[np.random.Generator], *, sampling: bool | np.ndarray = True
+        self, training: Training, *, sampling: bool | np.ndarray = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw σ*² = RSS/χ²(n−q), then β* ~ N(β̂, σ*²(XᵀX)⁻¹) (Rubin 1987, p. 167).
 
         Without `sampling`, only the undetermined coefficients are drawn.
         It may be given by chain, as the share of the coefficients' variance to draw.
         """
-        noise = np.empty(self.effects.shape)
-        chi_squares = np.empty(len(rngs))
-        for k, rng in enumerate(rngs):
-            rng.standard_normal(out=noise[k])
-            chi_squares[k] = rng.chisquare(self.df[k])
+        uniforms = training.uniforms(self.effects.shape[1] + 1)
+        noise, chi_squares = ndtri(uniforms[:, 1:]), chdtri(self.df, uniforms[:, 0])
         if sampling is not True:
             chi_squares = np.where(sampling == 1, chi_squares, self.df)
         sigma = np.sqrt(self.rss / chi_squares)
         noise *= np.where(self.kept, (sigma * sampling**0.5)[:, None], self.prior_sd)
         return solve_upper(self.factors, self.effects + noise), sigma
 
-    def draw_resampled(
-        self, rngs: list[np.random.Generator], n_rows: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def draw_resampled(self, training: Training) -> tuple[np.ndarray, np.ndarray]:
         """Add to a bootstrap fit what resampling misses: about 2q/n of its coefficients' variance,
         or most of it if the fit is `shrunk`, and q/n of its residual variance."""
-        left = np.where(self.shrunk, 1.0, self.df / n_rows)
+        left = np.where(self.shrunk, 1.0, self.df / training.n_rows)
         lacking = np.where(self.shrunk, 1.0, np.minimum(2 * (1 - left), 1.0))
-        return replace(self, rss=self.rss / left).draw(rngs, sampling=lacking)
+        return replace(self, rss=self.rss / left).draw(training, sampling=lacking)
 
 
 def least_squares(
@@ -81,22 +78,25 @@ def least_squares(
     rounding of up to 0.03 standard errors for speed.
     """
     n, q = training.n_rows, training.n_coefficients
-    if products is None and for_draw and (rough := rough_chains(training)).any():
+    if products is None and for_draw and np.count_nonzero(rough := rough_chains(training)):
         products, factors, pivots = _rough_where_safe(training, rough)
     else:
         given = training.joint_crossproducts() if products is None else products
         products, factors, pivots = _factorised(training, given)
-    rank = np.count_nonzero(pivots[:, :q], axis=1)
-    df = n - rank
-    shrunk = (df < np.maximum(_LEAST_DF, rank // 5)) & (rank > 1)
-    for k in np.flatnonzero(shrunk):
-        factors[k : k + 1], pivots[k : k + 1] = factorise(_with_ridge(products[k], n)[None])
-        df[k] = n - 1
-        warn_of_shrinkage(training, k)
     kept = pivots[:, :q] > 0
-    prior_sd = np.zeros(kept.shape) if kept.all() else _prior_sd(training, products, kept)
+    is_full = np.count_nonzero(kept) == kept.size
+    ranks = [q] * len(kept) if is_full else kept.sum(axis=1).tolist()
+    shrunk = [n - rank < max(_LEAST_DF, rank // 5) and rank > 1 for rank in ranks]
+    df = [max(n - (1 if ridge else rank), 1) for rank, ridge in zip(ranks, shrunk, strict=True)]
+    for k in itertools.compress(range(len(kept)), shrunk):
+        factors[k : k + 1], pivots[k : k + 1] = factorise(_with_ridge(products[k], n)[None])
+        kept[k], is_full = pivots[k, :q] > 0, False
+        warn_of_shrinkage(training, k)
+    prior_sd = np.zeros(kept.shape) if is_full else _prior_sd(training, products, kept)
     effects = np.ascontiguousarray(factors[:, q, :q])
-    return LeastSquares(factors, effects, kept, prior_sd, pivots[:, q], np.maximum(df, 1), shrunk)
+    return LeastSquares(
+        factors, effects, kept, prior_sd, pivots[:, q], np.array(df), np.array(shrunk)
+    )
 
 
 def _factorised(training: Training, products: np.ndarray) -> Sums:
@@ -109,7 +109,7 @@ def _factorised(training: Training, products: np.ndarray) -> Sums:
 def _rough_where_safe(training: Training, rough: np.ndarray) -> Sums:
     found = _factorised(training, training.joint_crossproducts(rough=True))
     exact = ~(rough & withstands(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
-    if exact.any():
+    if np.count_nonzero(exact):
         stay_exact(training, exact)
         for own, better in zip(
             found, _factorised(training, training.joint_crossproducts()), strict=True
@@ -133,10 +133,10 @@ def draw_regression(
     """Draw coefficients and σ: from the posterior, or with sampling weights by the bootstrap."""
     if training.weights is None:
         fit = fit or least_squares(training, products(training), for_draw=True)
-        return fit.draw(training.rngs)
+        return fit.draw(training)
     resampled = training.bootstrapped()
     fit = least_squares(resampled, products(resampled), for_draw=True)
-    return fit.draw_resampled(training.rngs, training.n_rows)
+    return fit.draw_resampled(training)
 
 
 def _centred(products: np.ndarray) -> np.ndarray:

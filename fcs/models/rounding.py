@@ -19,8 +19,9 @@ _LEAST_WORK = 2_000_000
 
 def rough_chains(training: Training) -> np.ndarray:
     """Mark the chains that should try rough sums."""
-    pays = training.n_rows * training.n_coefficients**2 >= _LEAST_WORK
-    return np.array([pays and "is_exact" not in memory for memory in training.memory])
+    if training.n_rows * training.n_coefficients**2 < _LEAST_WORK:
+        return np.zeros(training.n_chains, dtype=bool)
+    return np.array(["is_exact" not in memory for memory in training.memory])
 
 
 def stay_exact(training: Training, chains: np.ndarray) -> None:

@@ -4,7 +4,6 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from fcs.data.frames import unwrapped
 from fcs.engine.engines import Engine
 from fcs.engine.progress import Progress
 from fcs.engine.sampler import Position
+from fcs.engine.starts import Known
 from fcs.errors import FcsValueError, listed, warn
 from fcs.plan.build import build_plan
 from fcs.plan.steps import Event, Plan
@@ -20,7 +20,6 @@ from fcs.results import stopping
 from fcs.results.absent import check_present
 from fcs.results.record import Imputed, Record
 
-Known = Mapping[int, Any]
 Save = Callable[[Record], None]
 
 # A checkpoint is written at most this often, and takes at most a twentieth of the time.

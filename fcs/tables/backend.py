@@ -1,5 +1,6 @@
 """What a back end implements: every operation whose cost grows with the rows."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -51,6 +52,11 @@ class Backend(ABC):
 
     xp: Any = np
     cache_bytes = 64 << 20
+    """The most that the selections which last from visit to visit may take."""
+    copy_bytes = math.inf
+    """A larger selection is gathered again, block by block, for each pass over it."""
+    few_rows = 0
+    """So few are always read in place."""
 
     def put(self, array: np.ndarray) -> Any:
         return self.xp.asarray(array)

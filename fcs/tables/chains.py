@@ -43,9 +43,11 @@ class Chains:
         if not selection.is_copied:
             return self.table.panel, piece.rows, self.cells
         panel, picks, hole_cell = selection.gathered(piece)
-        if piece not in self._taken:
-            self._taken[piece] = self.table.backend.take_cells(self.cells, hole_cell)
-        return panel, picks, self._taken[piece]
+        if (cells := self._taken.get(piece)) is None:
+            cells = self.table.backend.take_cells(self.cells, hole_cell)
+            if selection.keeps_copies:
+                self._taken[piece] = cells
+        return panel, picks, cells
 
     def refresh(self) -> None:
         """Drop the running cross-products, and with them any drift."""

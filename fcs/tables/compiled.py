@@ -19,6 +19,8 @@ _NO_WEIGHTS, _NO_LIMITS, _ALL = np.empty((0, 1, 0)), np.empty((2, 0, 0)), np.emp
 
 
 class Compiled(Backend):
+    copy_bytes, few_rows = 256 << 20, 128
+
     def block_count(self, n_rows: int, n_fields: int) -> int:
         """A power of two, so that the blocks divide evenly among the usual numbers of threads."""
         by_length = 1 << (max(n_rows - 1, 0) // _BLOCK_ROWS).bit_length()
@@ -83,8 +85,7 @@ class Compiled(Backend):
     def _crossproducts(self, source: Source, weights: np.ndarray | None, dtype: type) -> np.ndarray:
         given = _NO_WEIGHTS if weights is None else np.ascontiguousarray(weights)
         out = np.empty((len(source.members), given.shape[1], *[source.design.width] * 2))
-        work = product_kernels.workspace(len(source.design.narrow), dtype)
-        product_kernels.crossproducts(*_narrow(source), given, work, out)
+        product_kernels.crossproducts(*_narrow(source), given, dtype(0), out)
         if source.design.wide:
             wide.crossproducts(source, None if weights is None else given, out)
         return out

@@ -6,9 +6,10 @@ import numpy as np
 
 from fcs.jit import kernel, part
 from fcs.tables.lanes import REGISTER_BYTES, add_totals, fma, load_register, store, zero_register
-from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, read_tile, reader_of, scratch, tile_end
+from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, read_tile, reader_of, tile_end
 
-_WEIGHTS, _COLUMNS = 4 * STRIDE, 5 * STRIDE  # Where they begin in a workspace.
+# A workspace holds four weighted columns of a tile, its weights, and then all its columns.
+_WEIGHTS, _COLUMNS = 4 * STRIDE, 5 * STRIDE
 
 
 @part
@@ -62,11 +63,6 @@ def _add_products(x: np.ndarray, width: int, size: int, out: np.ndarray) -> None
             add_totals(out, (b + 2) * len(out) + a, (s[2], t[2], u[2], v[2]))
 
 
-def workspace(n_columns: int, dtype: type) -> np.ndarray:
-    """Room for four weighted columns of a tile, its weights, and then its padded columns."""
-    return scratch(_COLUMNS + (n_columns + 4) * STRIDE, dtype)
-
-
 @kernel
 def crossproducts(
     panel: Panel,
@@ -75,16 +71,17 @@ def crossproducts(
     cells: np.ndarray,
     chains: np.ndarray,
     weights: np.ndarray,
-    work: np.ndarray,
+    zero: np.floating,
     out: np.ndarray,
 ) -> None:
     """Write XᵀWX for (chains, sets, picks) weights, or none, to (chains, sets, q, q) `out`.
 
-    A tile's sums have the precision of the workspace, and those of several tiles are doubles.
+    A tile's sums have the precision of `zero`, and those of several tiles are doubles.
     """
     n_sets, n = out.shape[1], len(columns)
-    sums, x = np.zeros((len(chains) * n_sets, n + 4, n + 4)), work[_COLUMNS:]
-    start = np.int64(0)
+    sums = np.zeros((len(chains) * n_sets, n + 4, n + 4))
+    work = aligned(_COLUMNS + (n + 4) * STRIDE, zero)
+    x, start = work[_COLUMNS:], np.int64(0)
     for i in range(TILE):
         x[n * STRIDE + i] = 1.0
     while start < len(picks):
@@ -122,7 +119,7 @@ def dense(
     first: int,
 ) -> None:
     """Write one chain's columns, each to the row before its place in `out[:, first:]`."""
-    x, start = aligned(len(columns) * STRIDE), np.int64(0)
+    x, start = aligned(len(columns) * STRIDE, 0.0), np.int64(0)
     while start < len(picks):
         stop, tile = tile_end(picks, start), picks[start] // TILE
         for j in range(len(columns)):

@@ -101,19 +101,17 @@ class Rows:
         self, function: Callable[[Block], Any], active: np.ndarray | slice = slice(None)
     ) -> Iterator[Any]:
         """Apply `function` to every block, for the chains `active`, and yield results in order."""
-        return self.chains.spread(
-            lambda piece: function(Block(self, piece, active)), self.selection.pieces
-        )
+        pieces = self.selection.pieces
+        spread = self.chains.spread if len(pieces) > 1 else map
+        return spread(lambda piece: function(Block(self, piece, active)), pieces)
 
     def by_chains(self, function: Callable[[slice], Any], cost: float) -> None:
         """Apply `function` to slices that cover the chains: one each, if a chain's `cost`, in
         multiplications, repays a thread."""
-        step = 1 if cost > _SHARED_COST and self.chains.spread is not map else self.n_chains
-        list(
-            self.chains.spread(
-                function, [slice(k, k + step) for k in range(0, self.n_chains, step)]
-            )
-        )
+        if cost > _SHARED_COST and self.chains.spread is not map:
+            list(self.chains.spread(function, [slice(k, k + 1) for k in range(self.n_chains)]))
+        else:
+            function(slice(None))
 
     def total(
         self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)

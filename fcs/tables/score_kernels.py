@@ -116,7 +116,7 @@ def scores(
     by_fit = np.zeros((n_chains * n_sets, len(columns) + 4))
     by_lane = np.zeros((-(-cells.shape[1] // LANES) * n_sets, len(columns) + 2, LANES))
     _arrange(coefficients, chains, columns, by_fit, by_lane)
-    observed, imputed = aligned(len(by_fit) * STRIDE), aligned(np.int64(STRIDE * LANES))
+    observed, imputed = aligned(len(by_fit) * STRIDE, 0.0), aligned(np.int64(STRIDE * LANES), 0.0)
     start = np.int64(0)
     while start < len(picks):
         stop, tile = tile_end(picks, start), picks[start] // TILE
@@ -202,8 +202,8 @@ def project(
     (n_chains, n_sets, _), n = vectors.shape, len(columns)
     imputed = np.zeros((-(-cells.shape[1] // LANES) * n_sets, n + 1, LANES))
     observed = np.zeros((n_chains * n_sets, n + 4, LANES))
-    by_row, by_fit = aligned(np.int64(STRIDE * LANES)), aligned(len(observed) * STRIDE)
-    four, start = aligned(np.int64(4 * STRIDE)), np.int64(0)
+    by_row, by_fit = aligned(np.int64(STRIDE * LANES), 0.0), aligned(len(observed) * STRIDE, 0.0)
+    four, start = aligned(np.int64(4 * STRIDE), 0.0), np.int64(0)
     while start < len(picks):
         stop, tile = tile_end(picks, start), picks[start] // TILE
         for i in range(len(by_fit)):

@@ -93,15 +93,20 @@ class Selection:
         self.rows = rows
         self._whole, self._slots, self._backend = table.panel, slots, table.backend
         # Sparse rows are copied together; dense ones are cheaper to read in place.
-        self.is_copied = 2 * len(rows) <= table.n_rows
+        self.is_copied = 2 * len(rows) <= table.n_rows and table.n_rows > table.backend.few_rows
         n_blocks = table.backend.block_count(len(rows), len(slots))
         edges = [len(rows) * block // n_blocks for block in range(n_blocks + 1)]
         self.pieces = [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
         self.n_bytes = len(rows) * (16 + 14 * len(slots) * self.is_copied)
+        self.keeps_copies = self.n_bytes <= table.backend.copy_bytes
 
     def packed(self) -> "Selection":
         """The same rows, copied together if that takes little memory."""
-        if self.is_copied or 14 * len(self.rows) * len(self._slots) > self._backend.cache_bytes:
+        if (
+            self.is_copied
+            or len(self.rows) <= self._backend.few_rows
+            or 14 * len(self.rows) * len(self._slots) > self._backend.cache_bytes
+        ):
             return self
         packed = copy.copy(self)
         packed.is_copied = True
@@ -109,10 +114,13 @@ class Selection:
         return packed
 
     def gathered(self, piece: Piece) -> tuple[Any, np.ndarray, Any]:
-        if piece.copy is None:
-            panel, holes = self._backend.gather(self._whole, self._slots, piece.rows)
-            piece.copy = panel, self._backend.xp.arange(len(piece.rows)), holes
-        return piece.copy
+        if piece.copy is not None:
+            return piece.copy
+        panel, holes = self._backend.gather(self._whole, self._slots, piece.rows)
+        gathered = panel, self._backend.xp.arange(len(piece.rows)), holes
+        if self.keeps_copies:
+            piece.copy = gathered
+        return gathered
 
 
 class Table:

@@ -10,7 +10,6 @@ test for a negative index in an inner loop, and constants are `np.int64` where a
 compile a part again.
 """
 
-from ctypes import addressof, c_char
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,17 +51,13 @@ def tile_end(picks: np.ndarray, start: Any) -> Any:
     return low
 
 
-def scratch(size: int, dtype: Any = np.float64) -> np.ndarray:
-    """Zeros that begin on a cache line, for a kernel's own use."""
-    memory = np.zeros(size + 2 * LANES, dtype)
-    return memory[-addressof(c_char.from_buffer(memory)) % 64 // memory.itemsize :][:size]
-
-
 @part
-def aligned(size: int | np.int64) -> np.ndarray:
+def aligned(size: int | np.int64, like: Any) -> np.ndarray:
     """Zeros that begin on a cache line."""
-    memory = np.zeros(size + LANES)
-    return memory[-(memory.ctypes.data // 8) & (LANES - 1) :][:size]
+    memory = np.empty(size + 2 * LANES, type(like))
+    for i in range(len(memory)):
+        memory[i] = 0
+    return memory[(-np.int64(memory.ctypes.data) & 63) // memory.itemsize :][:size]
 
 
 @part

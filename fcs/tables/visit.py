@@ -1,7 +1,8 @@
 """What a method sees when its column is visited: `Training` rows, then `Recipients`."""
 
 import functools
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,8 +19,9 @@ from fcs.tables.placement import beside, on_host
 from fcs.tables.rows import Block, Rows
 from fcs.tables.table import Selection
 
-_FIT, _BOOTSTRAP, _IMPUTE, _NOISE = range(4)
+_FIT, _BOOTSTRAP, _IMPUTE, _NOISE, _FIRST_PARAMETERS = range(5)
 _NO_WEIGHTS = np.empty(0)
+_OUTWARDS = np.array([-1.0, 1.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +58,7 @@ class Visit:
     keys: np.ndarray
     memory: list[dict[str, Any]]
     record: Callable[[int, str, bool], None]
+    streams: Iterator[int] = field(default_factory=lambda: itertools.count(_FIRST_PARAMETERS))
 
 
 class _Visited(Rows):
@@ -211,6 +214,11 @@ class Training(_Visited):
             )
             self.log(chain, message, warn=True)
 
+    def uniforms(self, count: int) -> np.ndarray:
+        """(chains, count) uniform numbers, new at each call, and far cheaper than `rngs`."""
+        keys = draw_kernels.subkeys(self._visit.keys, next(self._visit.streams))
+        return draw_kernels.uniforms(keys, np.arange(count))
+
     def level_counts(self) -> np.ndarray:
         """How often each level of a categorical target occurs."""
         return on_host(np.bincount(self.standard_y, minlength=self.column.n_levels))
@@ -269,11 +277,12 @@ def donor_pool(
 ) -> dict[str, Any]:
     """What matching needs of donors whose `ranked` scores index `values` in the bits `mask`."""
     edges = on_host(np.concatenate([ranked[:, :2], ranked[:, -2:]], axis=1))
-    ends, blurred = edges[:, [0, -1]], edges.view(np.int64) & ~mask
+    ends, blurred = edges[:, :: edges.shape[1] - 1], edges.view(np.int64) & ~mask
     # The index blurs a score, so the range is widened to hold the true ones.
-    ends += np.abs(np.spacing(ends)) * [-mask, mask] + [-1e-280, 1e-280]
+    ends = ends + (abs(ends) * (mask * 2.0**-52) + 1e-280) * _OUTWARDS
     pool = {"ranked": ranked, "mask": mask, "values": values, "weights": weights, "ends": ends}
-    return pool | {"has_tied_end": (blurred[:, ::2] == blurred[:, 1::2]).any(axis=1)}
+    is_tied = blurred[:, ::2] == blurred[:, 1::2]
+    return pool | {"has_tied_end": is_tied[:, 0] | is_tied[:, -1]}
 
 
 class Recipients(_Visited):

@@ -46,7 +46,7 @@ def test_the_normal_draw_follows_its_posterior():
     x = rng.normal(size=(12, 2)) @ [[1, 0.8], [0, 0.6]]
     training = training_of(x[:, 0] + rng.normal(size=12), x)
     fit, design = kit.least_squares(training), design_of(training)
-    draws = [fit.draw([rng]) for _ in range(4000)]
+    draws = [fit.draw(training) for _ in range(4000)]
     beta, sigma = (np.concatenate(part) for part in zip(*draws, strict=True))
     assert stats.kstest(fit.rss / sigma**2, stats.chi2(9).cdf).pvalue > 0.01
     standard = (beta - fit.coefficients) / sigma[:, None] @ np.linalg.cholesky(design.T @ design)

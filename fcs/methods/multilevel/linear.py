@@ -45,7 +45,7 @@ class MixedNorm(Mixed):
             codes = np.tile(np.arange(1.0, n_levels), (training.n_chains, 1))
             products = with_scored_target(products, codes)
         fit = least_squares(training, products)
-        coefficients, units = fit.draw(training.rngs, sampling=False)
+        coefficients, units = fit.draw(training, sampling=False)
         residuals = training.standard_y - training.scores(coefficients)
         chains = []
         # After an exact fit the unit is zero, and whatever the sampler draws adds nothing.

@@ -96,7 +96,7 @@ class _OutcomeModel:
         sums = training.project(own[None, None])[0, 0, :-1]
         products[0, -2] = products[0, :, -2] = [*sums, own.sum(), own @ training.standard_y]
         fit = least_squares(training, products)
-        coefficients, sigma = fit.draw(training.rngs)
+        coefficients, sigma = fit.draw(training)
         noise = sigma * training.rngs[0].standard_normal(recipients.n_rows)
         values = training.centre + training.scale * (recipients.scores(coefficients)[0] + noise)
         return values, training.scale * coefficients[0, -1] * fit.kept[0, -1]

@@ -61,7 +61,7 @@ class Midastouch(Method):
         fit = least_squares(resampled, products)
         totals = products[:, -1, -1] - products[:, 0, -1] ** 2 / n
         pools = []
-        for chain, estimate in enumerate(fit.draw(training.rngs, sampling=False)[0]):
+        for chain, estimate in enumerate(fit.draw(training, sampling=False)[0]):
             drawn = np.flatnonzero(counts[chain])
             x = _with_intercept(training.dense(chain)[drawn])
             slopes = np.tile(estimate, (len(x), 1))

@@ -78,7 +78,7 @@ class Quadratic(Method):
         ]
         return {
             "pool": training.donors(training.scores(fit.coefficients)),
-            "drawn": fit.draw(rngs)[0],
+            "drawn": fit.draw(training)[0],
             "guides": guides,
             "vertices": np.array(vertices),
             "sides": np.array(sides),
