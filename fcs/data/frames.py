@@ -50,6 +50,12 @@ def concatenated(arrays: Sequence[Any]) -> Any:
     """Join arrays of one dtype into a new one."""
     if all(isinstance(array, np.ndarray) for array in arrays):
         return np.concatenate(arrays)
+    first = arrays[0]
+    if isinstance(first, pd.Categorical) and all(
+        array.categories.equals(first.categories) for array in arrays
+    ):
+        codes = np.concatenate([array.codes for array in arrays])
+        return pd.Categorical.from_codes(codes, dtype=first.dtype, validate=False)
     parts = [pd.Series(array, dtype=array.dtype, copy=False) for array in arrays]
     return array_of(pd.concat(parts, ignore_index=True)).copy()
 

@@ -29,6 +29,8 @@ def refuse_numbers_as_text(label: Hashable, levels: np.ndarray, *, declared: boo
 
     A `declared` category may hold a few digits beside other labels, such as "1", "2" and ">2".
     """
+    if not re.search(r"\d", "".join(map(str, levels))):
+        return
     text = pd.Series(levels, dtype=object).map(str).str.strip()
     is_number = np.isfinite(pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy())
     n_numbers, others = int(is_number.sum()), levels[~is_number]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import is_table
-from fcs.data.frames import frame_of, with_plain_gaps
+from fcs.data.frames import array_of, frame_of, with_plain_gaps
 from fcs.errors import FcsValueError
 from fcs.plan import blocks as blocking
 from fcs.plan.choices import Chooser
@@ -30,7 +30,7 @@ def make_where(data: pd.DataFrame, keyword: Any = "missing") -> pd.DataFrame:
 
 
 def _masks(data: pd.DataFrame, where: Any) -> list[np.ndarray]:
-    missing = [np.asarray(series.array.isna()) for _, series in with_plain_gaps(data).items()]
+    missing = [np.asarray(pd.isna(array_of(series))) for _, series in with_plain_gaps(data).items()]
     return requested_cells(data, missing, where)
 
 
@@ -42,11 +42,18 @@ def _counts(data: pd.DataFrame, where: Any, blocks: blocking.Blocks) -> dict[Has
 @names_keywords
 def nimp(data: Any, where: Any = None, blocks: Any = None) -> pd.Series:
     """Count the cells to impute in each block, of a frame or of the result of `mice`."""
-    if not isinstance(data, pd.DataFrame) and hasattr(data, "where") and hasattr(data, "blocks"):
-        data, where, blocks = data._record.data, data._record.settings.where, data.blocks
-    data = check_frame(data)
-    counts = _counts(data, where, _blocks(data, blocks))
-    return pd.Series(counts.values(), blocking.label_index(counts))
+    if not isinstance(data, pd.DataFrame) and hasattr(data, "_record"):
+        record, labels = data._record, Labels(data._record.data)
+        data, where = record.data, record.settings.where
+        resolved = {
+            name: tuple(labels.position(member, "blocks") for member in members)
+            for name, members in record.outline.blocks.items()
+        }
+    else:
+        data = check_frame(data)
+        resolved = _blocks(data, blocks)
+    counts = _counts(data, where, resolved)
+    return pd.Series(np.fromiter(counts.values(), np.int64), blocking.label_index(counts))
 
 
 @names_keywords
