@@ -120,7 +120,9 @@ class Run:
 
     def batch(self, own: slice) -> Batch:
         blank = np.broadcast_to(0.0, self.cells[own].shape)
-        chains = Chains(self.table, blank, self.tracked, self.workers.spread)
+        chains = Chains(
+            self.table, blank, self.tracked, self.workers.spread, self.workers.n_sharing
+        )
         return Batch(self.plan, chains, own.start, self.keys[own], self.memory[own], self.events)
 
     def keep(self, cells: np.ndarray, own: slice) -> None:

@@ -16,6 +16,8 @@ _THREADED_WORK = 400_000
 # Past this many values a table leaves the cache, and all chains should share each pass over it.
 _CACHED_VALUES = 4_000_000
 _LONG_ROWS = 65_536
+# With fewer rows a predictor, each chain's own matrices take most of a step.
+_WIDE = 50
 _BATCH_BYTES = 2 << 30
 _MOST_CHAINS = 32
 _WAVE = 8
@@ -30,7 +32,10 @@ class _Stopped(BaseException):
 
 
 class Workers:
-    """A pool of threads for one run, and the `batches` of chains that suit it."""
+    """A pool of threads for one run, and the `batches` of chains that suit it.
+
+    `n_sharing` threads work within each step.
+    """
 
     def __init__(self, plan: Plan, m: int, n_threads: int) -> None:
         n_rows = len(plan.data)
@@ -42,11 +47,13 @@ class Workers:
         # Equal batches keep the threads busy; a few unequal ones do not.
         busy = m / -(-m // n_threads)
         n_blocks = COMPILED.block_count(n_rows, widest)
-        self._by_rows = n_threads > 1 and (is_long or busy < 0.9 * min(n_threads, n_blocks))
-        self._n_threads = n_threads
+        is_wide = m > 1 and n_rows < _WIDE * widest
+        is_uneven = busy < 0.9 * min(n_threads, n_blocks) and not is_wide
+        self._by_rows = n_threads > 1 and (is_long or is_uneven)
+        self._n_threads, self.n_sharing = n_threads, n_threads if self._by_rows else 1
         width = sum(field.width for field in plan.fields.values()) + 1
         size = min(_MOST_CHAINS, _BATCH_BYTES // (24 * n_rows + 64 * width**2))
-        size = max(1, min(size, m if self._by_rows else m // n_threads))
+        size = max(1, min(size, m if self._by_rows else -(-m // n_threads)))
         self.batches = even_batches(m, -(-m // size))
         self._stop = threading.Event()
         self._pool = ThreadPoolExecutor(n_threads, "fcs")

@@ -16,6 +16,7 @@ from fcs.plan.rows import complete_codes
 from fcs.plan.settings import Settings
 from fcs.plan.steps import Gaps, Outline, Plan, Step
 from fcs.tables.visit import Regression
+from fcs.threads import single_threaded_blas
 
 
 def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
@@ -37,7 +38,8 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
 
     slots = sorted({step.regression.slot for step in steps})
     overlaps = schedule.Overlaps(slots, [draft.columns[slot].missing for slot in slots])
-    overlaps.find_ties(draft, steps)
+    with single_threaded_blas():
+        overlaps.find_ties(draft, steps)
     cautions.check_rows(draft)
     cautions.check_levels(draft, steps)
     cautions.check_pairs(draft, steps, overlaps)

@@ -23,12 +23,18 @@ class Chains:
 
     `cells`, (chains, cells), start as a copy of those given. Cross-products of the fields `tracked`
     are computed on first use and kept current by `write` (Perini and Nikolic, SIGMOD 2024).
+    `spread` shares a step's work among `n_threads`.
     """
 
     def __init__(
-        self, table: Table, cells: np.ndarray, tracked: np.ndarray, spread: Spread = map
+        self,
+        table: Table,
+        cells: np.ndarray,
+        tracked: np.ndarray,
+        spread: Spread = map,
+        n_threads: int = 1,
     ) -> None:
-        self.table, self.tracked, self.spread = table, tracked, spread
+        self.table, self.tracked, self.spread, self.n_threads = table, tracked, spread, n_threads
         self.cells = table.backend.adopt(cells)
         self.everyone = np.arange(len(cells))
         self._design = table.design(tracked)
@@ -119,6 +125,9 @@ class Chains:
 
     def _design_change(self, slot: int, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         if self.table.widths[slot] == 1:
-            return ((new - old.copy()) / self.table.scales[slot])[:, None]
+            change = old.copy()
+            change -= new
+            change /= -self.table.scales[slot]
+            return change[:, None]
         codes = self.table.backend.xp.arange(1.0, self.table.widths[slot] + 1)[:, None]
         return (new[:, None] == codes).astype(float) - (old[:, None] == codes)

@@ -24,7 +24,8 @@ class Compiled(Backend):
     def block_count(self, n_rows: int, n_fields: int) -> int:
         """A power of two, so that the blocks divide evenly among the usual numbers of threads."""
         by_length = 1 << (max(n_rows - 1, 0) // _BLOCK_ROWS).bit_length()
-        return max(by_length, 1 + (n_rows * n_fields > _SHARED_VALUES and n_rows > 1))
+        # Each block has its own cross-products to write and add, so it needs many rows a field.
+        return max(by_length, 1 + (n_rows * n_fields > _SHARED_VALUES and n_rows > 8 * n_fields))
 
     def blank_panel(self, n_slots: int, n_rows: int, n_cells: int) -> Panel:
         starts = np.empty((n_slots, -(-n_rows // TILE) + 1), np.uint64)

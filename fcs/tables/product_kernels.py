@@ -6,7 +6,7 @@ import numpy as np
 
 from fcs.jit import kernel, part
 from fcs.tables.lanes import REGISTER_BYTES, add_totals, fma, load_register, store, zero_register
-from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, read_tile, reader_of, tile_end
+from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, read_tile, tile_end
 
 # A workspace holds four weighted columns of a tile, its weights, and then all its columns.
 _WEIGHTS, _COLUMNS = 4 * STRIDE, 5 * STRIDE
@@ -19,7 +19,12 @@ def _patch(
     """Overwrite the holes of a tile, (columns, rows), with one chain's cells."""
     _, hole_start, hole_at = panel
     for j in range(len(columns)):
-        slot, level, centre, factor = reader_of(columns, j)
+        slot, level, centre, factor = (
+            columns[j].slot,
+            columns[j].level,
+            columns[j].centre,
+            columns[j].factor,
+        )
         for h in range(hole_start[slot, tile], hole_start[slot, tile + 1]):
             value = cells[h, np.uint64(chain)]
             value = np.float64(value == level) if level else (value - centre) * factor
@@ -33,14 +38,16 @@ def _add_three(three: Any, other: Any, sums: Any) -> Any:
 
 
 @part
-def _add_products(x: np.ndarray, width: int, size: int, out: np.ndarray) -> None:
+def _add_products(x: np.ndarray, width: int, size: int, is_plain: bool, out: np.ndarray) -> None:
     """Add the upper triangle of XᵀWX to `out`; both are padded by three zero columns.
 
     Four columns meet three at a time: twelve sums and their operands fill the vector registers.
+    `is_plain` says that all weights are one.
     """
     step, zero = REGISTER_BYTES // x.itemsize, zero_register(x)
     for a in range(0, width, 4):
-        for r in range(4):
+        four = (_COLUMNS + a * STRIDE) * is_plain
+        for r in range(0 if is_plain else 4):
             for i in range(0, size, step):
                 own = load_register(x, _COLUMNS + (a + r) * STRIDE + i)
                 store(x, r * STRIDE + i, own * load_register(x, _WEIGHTS + i))
@@ -53,10 +60,10 @@ def _add_products(x: np.ndarray, width: int, size: int, out: np.ndarray) -> None
                     load_register(x, at + STRIDE + i),
                     load_register(x, at + 2 * STRIDE + i),
                 )
-                s = _add_three(three, load_register(x, i), s)
-                t = _add_three(three, load_register(x, STRIDE + i), t)
-                u = _add_three(three, load_register(x, 2 * STRIDE + i), u)
-                v = _add_three(three, load_register(x, 3 * STRIDE + i), v)
+                s = _add_three(three, load_register(x, four + i), s)
+                t = _add_three(three, load_register(x, four + STRIDE + i), t)
+                u = _add_three(three, load_register(x, four + 2 * STRIDE + i), u)
+                v = _add_three(three, load_register(x, four + 3 * STRIDE + i), v)
                 i += step
             add_totals(out, b * len(out) + a, (s[0], t[0], u[0], v[0]))
             add_totals(out, (b + 1) * len(out) + a, (s[1], t[1], u[1], v[1]))
@@ -86,8 +93,12 @@ def crossproducts(
         x[n * STRIDE + i] = 1.0
     while start < len(picks):
         stop, tile = tile_end(picks, start), picks[start] // TILE
+        size, is_plain = (
+            picks[stop - 1] - tile * TILE + 1,
+            stop - start == TILE and not weights.size,
+        )
         for j in range(n):
-            read_tile(panel.values, tile, reader_of(columns, j), x, j * STRIDE)
+            read_tile(panel.values, tile, columns[j], x, j * STRIDE)
         for i in range(TILE):
             work[_WEIGHTS + i] = 0.0
         for fit in range(len(sums)):
@@ -97,7 +108,7 @@ def crossproducts(
             for i in range(np.uint64(start), np.uint64(stop * (weights.size > 0 or not fit))):
                 at = np.uint64(_WEIGHTS + (picks[i] & (TILE - 1)))
                 work[at] = weights[k, s, i] if weights.size else 1.0
-            _add_products(work, n + 1, picks[stop - 1] - tile * TILE + 1, sums[fit])
+            _add_products(work, n + 1, size, is_plain, sums[fit])
         start = stop
     for fit in range(len(sums)):
         own = out[fit // n_sets, fit % n_sets]
@@ -123,7 +134,7 @@ def dense(
     while start < len(picks):
         stop, tile = tile_end(picks, start), picks[start] // TILE
         for j in range(len(columns)):
-            read_tile(panel.values, tile, reader_of(columns, j), x, j * STRIDE)
+            read_tile(panel.values, tile, columns[j], x, j * STRIDE)
         _patch(panel, tile, columns, cells, chain, x)
         for j in range(len(columns)):
             source, target = x[j * STRIDE :], out[columns[j].place - 1, first:]

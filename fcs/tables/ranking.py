@@ -3,12 +3,13 @@
 import numpy as np
 
 from fcs.jit import kernel, part
-from fcs.tables.lanes import bits_of, from_bits
+from fcs.tables.lanes import bits_of, from_bits, prefetch
 
 TINY = 1e-290
 
 _BUCKETED = range(1_000, 1_500_000)  # Fewer scores gain nothing, and more leave the cache.
 _SAMPLE = 128
+_AHEAD = 16
 _MOST_NEIGHBOURS = 8
 
 
@@ -84,6 +85,7 @@ def _bucket_sort(scores: np.ndarray, work: np.ndarray, dealt: np.ndarray) -> boo
     if pairs > _MOST_NEIGHBOURS * size:
         return False
     for i in range(size):
+        prefetch(dealt, starts[buckets[min(i + _AHEAD, size - 1)]])
         at = starts[buckets[i]]
         dealt[at], starts[buckets[i]] = scores[i], at + 1
     dealt[size] = dealt[size + 1] = dealt[size + 2] = np.inf

@@ -101,17 +101,26 @@ class Rows:
         self, function: Callable[[Block], Any], active: np.ndarray | slice = slice(None)
     ) -> Iterator[Any]:
         """Apply `function` to every block, for the chains `active`, and yield results in order."""
-        pieces = self.selection.pieces
+        return self._over(self.selection.pieces, function, active)
+
+    def _over(
+        self, pieces: list[Piece], function: Callable[[Block], Any], active: np.ndarray | slice
+    ) -> Iterator[Any]:
         spread = self.chains.spread if len(pieces) > 1 else map
         return spread(lambda piece: function(Block(self, piece, active)), pieces)
 
     def by_chains(self, function: Callable[[slice], Any], cost: float) -> None:
-        """Apply `function` to slices that cover the chains: one each, if a chain's `cost`, in
-        multiplications, repays a thread."""
-        if cost > _SHARED_COST and self.chains.spread is not map:
-            list(self.chains.spread(function, [slice(k, k + 1) for k in range(self.n_chains)]))
-        else:
+        """Apply `function` to slices that cover the chains: one for each thread, if a chain's
+        `cost`, in multiplications, repays that."""
+        if cost <= _SHARED_COST or self.chains.n_threads == 1:
             function(slice(None))
+            return
+        step = -(-self.n_chains // self.chains.n_threads)
+        list(
+            self.chains.spread(
+                function, [slice(k, k + step) for k in range(0, self.n_chains, step)]
+            )
+        )
 
     def total(
         self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)
@@ -123,7 +132,11 @@ class Rows:
         """Xβ: (chains, columns) to (chains, rows)."""
         out = self.backend.xp.empty((self.n_chains, 1, self.n_rows))
         sets = np.ascontiguousarray(coefficients[:, None], dtype=float)
-        list(self.each(lambda b: self.backend.scores(b.source, sets, out, b.span.start)))
+
+        def write(block: Block) -> None:
+            self.backend.scores(block.source, sets, out, block.span.start)
+
+        list(self._over(self.selection.coarse_pieces(self.chains.n_threads), write, slice(None)))
         return out[:, 0]
 
     def project(self, vectors: np.ndarray) -> np.ndarray:

@@ -18,11 +18,13 @@ from fcs.tables.tiles import (
     entry,
     read,
     read_tile,
-    reader_of,
     tile_end,
 )
 
 _EXPONENT = 0x7FF << 52
+_FITS = 5  # Their sums over eight rows, and the operands, fill the vector registers.
+_STRIP = 16  # Columns that are read side by side.
+_NEAR = 64  # So many rows of a strip, or of all lanes' sums, fit in the first cache.
 
 
 @part
@@ -33,23 +35,25 @@ def _arrange(
     by_fit: np.ndarray,
     by_lane: np.ndarray,
 ) -> None:
-    """Write the slopes by fit, and by group of chains and set; the intercept and an anchor last.
+    """Write slopes in the user's units, then the intercept and an anchor: by group of fits, and by
+    group of chains and set.
 
     Sums begin at the anchor, which is so large that every term is rounded to the same grid. They
     are then the same in any order, so identical rows tie, whether observed or imputed.
     """
     n_sets, n = coefficients.shape[1], len(columns)
-    for fit in range(len(by_fit)):
+    for fit in range(len(chains) * n_sets):
         k, s, total = fit // n_sets, fit % n_sets, 0.0
         turn, lane = chains[k] // LANES * n_sets + s, chains[k] % LANES
         for j in range(n + 1):
             value = coefficients[k, s, columns[j].place if j < n else 0]
-            # An odd last bit keeps a term from falling halfway between two points of the grid.
-            by_lane[turn, j, lane] = from_bits(bits_of(value) | (value != 0.0))
-            by_fit[fit, j] = by_lane[turn, j, lane] * (j < n)
             total += abs(value)
-        power = from_bits(bits_of(total) & _EXPONENT)
-        by_lane[turn, n + 1, lane] = by_fit[fit, -1] = 48.0 * power
+            value *= columns[j].factor if j < n else 1.0
+            # An odd last bit keeps a term from falling halfway between two points of the grid.
+            value = from_bits(bits_of(value) | (value != 0.0))
+            by_lane[turn, j, lane] = by_fit[fit // _FITS, j, fit % _FITS] = value
+        anchor = 48.0 * from_bits(bits_of(total) & _EXPONENT)
+        by_lane[turn, n + 1, lane] = by_fit[fit // _FITS, n + 1, fit % _FITS] = anchor
 
 
 @part
@@ -57,22 +61,29 @@ def _score_observed(
     values: np.ndarray, tile: int, columns: np.ndarray, slopes: np.ndarray, sums: np.ndarray
 ) -> None:
     """Write the anchors plus the observed cells' terms to (fits, rows) `sums`."""
-    size = min(TILE, values.shape[1] - tile * TILE)
-    for fit in range(len(slopes)):
+    size, n = min(TILE, values.shape[1] - tile * TILE), len(columns)
+    for fit in range(len(slopes) * _FITS):
         for i in range(0, size, LANES):
-            store(sums, fit * STRIDE + i, splat(slopes[fit, -1]))
-    for j in range(0, len(columns), 4):
-        a, b = reader_of(columns, j), reader_of(columns, j + 1)
-        c, d = reader_of(columns, j + 2), reader_of(columns, j + 3)
-        for row in range(tile * TILE, tile * TILE + size, LANES):
-            u, v = read(values, row, a), read(values, row, b)
-            w, x = read(values, row, c), read(values, row, d)
-            for fit in range(np.uint64(len(slopes))):
-                at = np.int64(fit) * STRIDE + row - tile * TILE
-                total = fma(u, splat(slopes[fit, np.uint64(j)]), load(sums, at))
-                total = fma(v, splat(slopes[fit, np.uint64(j + 1)]), total)
-                total = fma(w, splat(slopes[fit, np.uint64(j + 2)]), total)
-                store(sums, at, fma(x, splat(slopes[fit, np.uint64(j + 3)]), total))
+            store(sums, fit * STRIDE + i, splat(slopes[fit // _FITS, n + 1, fit % _FITS]))
+    for first in range(0, n, _STRIP):
+        for group in range(np.uint64(len(slopes))):
+            for i in range(0, size, LANES):
+                at = np.int64(group) * _FITS * STRIDE + i
+                a, b, c = load(sums, at), load(sums, at + STRIDE), load(sums, at + 2 * STRIDE)
+                d, e = load(sums, at + 3 * STRIDE), load(sums, at + 4 * STRIDE)
+                for j in range(np.uint64(first), np.uint64(min(first + _STRIP, n))):
+                    x = read(values, tile * TILE + i, columns[j], _NEAR)
+                    a, b = (
+                        fma(x, splat(slopes[group, j, 0]), a),
+                        fma(x, splat(slopes[group, j, 1]), b),
+                    )
+                    c, d = (
+                        fma(x, splat(slopes[group, j, 2]), c),
+                        fma(x, splat(slopes[group, j, 3]), d),
+                    )
+                    e = fma(x, splat(slopes[group, j, 4]), e)
+                for fit, total in enumerate((a, b, c, d, e)):
+                    store(sums, at + fit * STRIDE, total)
 
 
 @part
@@ -86,17 +97,22 @@ def _score_holes(
     sums: np.ndarray,
 ) -> None:
     """Write the anchors plus the intercepts and imputed cells' terms to (rows, lanes) `sums`."""
-    (values, hole_start, hole_at), m = panel, cells.shape[1]
-    base = load(slopes, len(columns) * LANES) + load(slopes, (len(columns) + 1) * LANES)
+    (values, hole_start, hole_at), m, n = panel, cells.shape[1], len(columns)
+    base = load(slopes, n * LANES) + load(slopes, (n + 1) * LANES)
     for i in range(min(TILE, values.shape[1] - tile * TILE)):
         store(sums, i * LANES, base)
-    for j in range(len(columns)):
-        (slot, level, centre, factor), own = reader_of(columns, j), load(slopes, j * LANES)
+    for j in range(n):
+        slot, level, centre, own = (
+            columns[j].slot,
+            columns[j].level,
+            columns[j].centre,
+            load(slopes, j * LANES),
+        )
         first, last = np.int64(hole_start[slot, tile]), np.int64(hole_start[slot, tile + 1])
-        ahead = np.int64(hole_start[reader_of(columns, j + 2)[0], tile]) - first
+        ahead = np.int64(hole_start[columns[min(j + 2, n - 1)].slot, tile]) - first
         for h in range(first, last):
             prefetch(cells, (h + ahead) * m + lane)
-            x, at = entry(load(cells, h * m + lane), level, centre, factor), hole_at[np.uint64(h)]
+            x, at = entry(load(cells, h * m + lane), level, centre), hole_at[np.uint64(h)]
             store(sums, at * LANES, fma(x, own, load(sums, at * LANES)))
 
 
@@ -113,25 +129,28 @@ def scores(
 ) -> None:
     """Write Xβ for (chains, sets, design columns) coefficients to `out[:, :, first:]`."""
     n_chains, n_sets, _ = coefficients.shape
-    by_fit = np.zeros((n_chains * n_sets, len(columns) + 4))
+    by_fit = np.zeros((-(-n_chains * n_sets // _FITS), len(columns) + 2, _FITS))
     by_lane = np.zeros((-(-cells.shape[1] // LANES) * n_sets, len(columns) + 2, LANES))
     _arrange(coefficients, chains, columns, by_fit, by_lane)
-    observed, imputed = aligned(len(by_fit) * STRIDE, 0.0), aligned(np.int64(STRIDE * LANES), 0.0)
-    start = np.int64(0)
+    observed = aligned(len(by_fit) * _FITS * STRIDE, 0.0)
+    imputed, start = aligned(np.int64(STRIDE * LANES), 0.0), np.int64(0)
     while start < len(picks):
         stop, tile = tile_end(picks, start), picks[start] // TILE
         _score_observed(panel.values, tile, columns, by_fit, observed)
         for turn in range(len(by_lane)):
             lane, s = turn // n_sets * LANES, turn % n_sets
             _score_holes(panel, tile, columns, cells, lane, by_lane[turn], imputed)
-            for k in range(n_chains):
-                r, fit = chains[k] - lane, k * n_sets + s
-                anchor = by_fit[fit, -1]
-                for i in range(np.uint64(start), np.uint64(stop * (0 <= r < LANES))):
-                    row = picks[i] & (TILE - 1)
-                    known = observed[np.uint64(fit * STRIDE + row)] - anchor
-                    drawn = imputed[np.uint64(row * LANES + r)] - anchor
-                    out[k, s, np.uint64(first) + i] = known + drawn
+            for near in range(start, stop, _NEAR):
+                for k in range(n_chains):
+                    r, fit = chains[k] - lane, k * n_sets + s
+                    anchor = by_fit[fit // _FITS, -1, fit % _FITS]
+                    for i in range(
+                        np.uint64(near), np.uint64(min(near + _NEAR, stop) * (0 <= r < LANES))
+                    ):
+                        row = picks[i] & (TILE - 1)
+                        known = observed[np.uint64(fit * STRIDE + row)] - anchor
+                        drawn = imputed[np.uint64(row * LANES + r)] - anchor
+                        out[k, s, np.uint64(first) + i] = known + drawn
         start = stop
 
 
@@ -153,7 +172,7 @@ def _project_observed(
     size = min(TILE, values.shape[1] - tile * TILE)
     for j in range(0, len(columns), 4):
         for r in range(4):
-            read_tile(values, tile, reader_of(columns, j + r), four, r * STRIDE)
+            read_tile(values, tile, columns[min(j + r, len(columns) - 1)], four, r * STRIDE)
         for fit in range(len(sums)):
             a = b = c = d = splat(0.0)
             for i in range(0, size, LANES):
@@ -177,11 +196,16 @@ def _project_holes(
     """Add the products of imputed cells, then of ones, and (rows, lanes) `vectors` to `sums`."""
     (values, hole_start, hole_at), m = panel, cells.shape[1]
     for j in range(len(columns)):
-        (slot, level, centre, factor), total = reader_of(columns, j), splat(0.0)
+        slot, level, centre, total = (
+            columns[j].slot,
+            columns[j].level,
+            columns[j].centre,
+            splat(0.0),
+        )
         for h in range(np.int64(hole_start[slot, tile]), np.int64(hole_start[slot, tile + 1])):
-            x = entry(load(cells, h * m + lane), level, centre, factor)
+            x = entry(load(cells, h * m + lane), level, centre)
             total = fma(x, load(vectors, hole_at[np.uint64(h)] * LANES), total)
-        _add(sums, j, total)
+        _add(sums, j, total * splat(columns[j].factor))
     total = splat(0.0)
     for i in range(min(TILE, values.shape[1] - tile * TILE)):
         total = total + load(vectors, i * LANES)

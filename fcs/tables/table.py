@@ -17,6 +17,8 @@ from fcs.tables.compiled import COMPILED
 from fcs.tables.design import Design
 from fcs.tables.extremes import sorted_sample, tame_reach
 
+_COARSE_ROWS = 1 << 17
+
 
 @dataclass(frozen=True, eq=False)
 class Field:
@@ -86,6 +88,11 @@ class Piece:
     copy: tuple[Any, np.ndarray, Any] | None = None
 
 
+def _pieces(rows: np.ndarray, count: int) -> list[Piece]:
+    edges = [len(rows) * block // count for block in range(count + 1)]
+    return [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
+
+
 class Selection:
     """Sorted rows of the table, in blocks whose sizes depend on the number of rows alone."""
 
@@ -94,9 +101,7 @@ class Selection:
         self._whole, self._slots, self._backend = table.panel, slots, table.backend
         # Sparse rows are copied together; dense ones are cheaper to read in place.
         self.is_copied = 2 * len(rows) <= table.n_rows and table.n_rows > table.backend.few_rows
-        n_blocks = table.backend.block_count(len(rows), len(slots))
-        edges = [len(rows) * block // n_blocks for block in range(n_blocks + 1)]
-        self.pieces = [Piece(rows[start:stop], start) for start, stop in pairwise(edges)]
+        self.pieces = _pieces(rows, table.backend.block_count(len(rows), len(slots)))
         self.n_bytes = len(rows) * (16 + 14 * len(slots) * self.is_copied)
         self.keeps_copies = self.n_bytes <= table.backend.copy_bytes
 
@@ -112,6 +117,13 @@ class Selection:
         packed.is_copied = True
         packed.pieces = [Piece(piece.rows, piece.first) for piece in self.pieces]
         return packed
+
+    def coarse_pieces(self, n_threads: int) -> list[Piece]:
+        """Fewer blocks, for work whose result does not depend on them."""
+        count = n_threads * -(-len(self.rows) // (n_threads * _COARSE_ROWS))
+        if self.is_copied or count >= len(self.pieces) or not count:
+            return self.pieces
+        return _pieces(self.rows, count)
 
     def gathered(self, piece: Piece) -> tuple[Any, np.ndarray, Any]:
         if piece.copy is not None:

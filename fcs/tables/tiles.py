@@ -21,9 +21,6 @@ TILE = 512
 STRIDE = TILE + LANES  # Keeps a tile's columns from sharing cache sets.
 QUIET_NAN = 0x7FF8 << 48
 
-Reader = tuple[int, int, float, float]
-"""A column's slot, level, centre and factor."""
-
 
 class Panel(NamedTuple):
     """Values by slot and row, NaN in the holes.
@@ -61,32 +58,25 @@ def aligned(size: int | np.int64, like: Any) -> np.ndarray:
 
 
 @part
-def reader_of(columns: np.ndarray, number: int) -> Reader:
-    """Past the last column, that one is read again."""
-    column = columns[min(number, len(columns) - 1)]
-    return column.slot, column.level, column.centre, column.factor
-
-
-@part
-def entry(values: Any, level: int, centre: float, factor: float) -> Any:
-    """What a vector of values gives in a column."""
+def entry(values: Any, level: int, centre: float) -> Any:
+    """What a vector of values gives in a column, short of its factor."""
     if level:
         return where_equal(values, splat(level), splat(1.0))
-    return (values - splat(centre)) * splat(factor)
+    return values - splat(centre)
 
 
 @inlined
-def read(values: np.ndarray, row: int, reader: Reader) -> Any:
-    """A column's vector from `row` on, with 0 in its holes."""
-    at = reader[0] * values.shape[1] + row
-    prefetch(values, at + TILE)
-    return zero_for_nan(entry(load(values, at), reader[1], reader[2], reader[3]))
+def read(values: np.ndarray, row: int, column: Any, ahead: int) -> Any:
+    """Such a vector from `row` on, with 0 in its holes. That `ahead` rows on is read soon."""
+    at = column.slot * values.shape[1] + row
+    prefetch(values, at + ahead)
+    return zero_for_nan(entry(load(values, at), column.level, column.centre))
 
 
 @part
-def read_tile(values: np.ndarray, tile: int, reader: Reader, out: np.ndarray, at: int) -> None:
+def read_tile(values: np.ndarray, tile: int, column: Any, out: np.ndarray, at: int) -> None:
     """Write a column's tile to `out` from `at` on, with 0 in its holes and after its end."""
-    size = min(TILE, values.shape[1] - tile * TILE)
+    size, factor = min(TILE, values.shape[1] - tile * TILE), splat(column.factor)
     for i in range(0, size, LANES):
-        store(out, at + i, read(values, tile * TILE + i, reader))
+        store(out, at + i, read(values, tile * TILE + i, column, TILE) * factor)
     store(out, at + size, splat(0.0))

@@ -190,7 +190,7 @@ class Training(_Visited):
     @functools.cached_property
     def y(self) -> np.ndarray:
         """The target in the user's units, or its codes, (rows,)."""
-        return self.chains.table.panel.values[self._regression.slot][self.positions]
+        return self.chains.table.panel.values[self._regression.slot].take(self.positions)
 
     @functools.cached_property
     def standard_y(self) -> np.ndarray:  # type: ignore[override]
