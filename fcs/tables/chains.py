@@ -1,6 +1,5 @@
 """A batch of chains: their imputed cells, and the cross-products of their completed tables."""
 
-import functools
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -76,7 +75,6 @@ class Chains:
         cells = self.cells[:, (stored.view(np.int64) - QUIET_NAN) * holes]
         return np.where(holes, cells, stored)
 
-    @functools.cached_property
     def _all_rows(self) -> Selection:
         table = self.table
         return table.select("all", lambda: table.backend.xp.arange(table.n_rows), self.tracked)
@@ -84,7 +82,7 @@ class Chains:
     def products_without(self, left_out: Rows, rough: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
         if self._products is None:
-            self._products = Rows(self, self._all_rows, self._design).crossproducts()
+            self._products = Rows(self, self._all_rows(), self._design).crossproducts()
         products = left_out.crossproducts(rough=rough)
         least = self._least_shares[int(rough)]
         trusted = downdate(self._products, self._offset, left_out.design.columns, least, products)
