@@ -47,7 +47,7 @@ def _add_products(x: np.ndarray, width: int, size: int, is_plain: bool, out: np.
     step, zero = REGISTER_BYTES // x.itemsize, zero_register(x)
     for a in range(0, width, 4):
         four = (_COLUMNS + a * STRIDE) * is_plain
-        for r in range(0 if is_plain else 4):
+        for r in range(0 if is_plain else min(4, width - a)):
             for i in range(0, size, step):
                 own = load_register(x, _COLUMNS + (a + r) * STRIDE + i)
                 store(x, r * STRIDE + i, own * load_register(x, _WEIGHTS + i))

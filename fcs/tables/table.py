@@ -102,7 +102,7 @@ class Selection:
         # Sparse rows are copied together; dense ones are cheaper to read in place.
         self.is_copied = 2 * len(rows) <= table.n_rows and table.n_rows > table.backend.few_rows
         self.pieces = _pieces(rows, table.backend.block_count(len(rows), len(slots)))
-        self.n_bytes = len(rows) * (16 + 14 * len(slots) * self.is_copied)
+        self.n_bytes = len(rows) * (8 + (8 + 14 * len(slots)) * self.is_copied)
         self.keeps_copies = self.n_bytes <= table.backend.copy_bytes
 
     def packed(self) -> "Selection":
