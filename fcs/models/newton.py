@@ -19,7 +19,10 @@ _MOST_ROUNDING = 0.01  # As a share of the draws' variance.
 
 
 class Family(Protocol):
-    """A likelihood, as array expressions over a block of rows."""
+    """A likelihood, as array expressions over a block of rows.
+
+    One whose first Newton steps fall short may have a `boldness`, the most they are stretched by.
+    """
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
         """Return the log-likelihood, its gradient and, if `curved`, the information, by chain."""
@@ -89,46 +92,34 @@ class Ascent:
         self.information = np.empty(shape) if information is None else information.copy()
         self._trial, self._accepted = start.copy(), (start if fallback is None else fallback).copy()
         self._best, self._promised = np.full(n_chains, -np.inf), np.full(n_chains, np.inf)
-        self.converged, self.is_unchecked = np.zeros((2, n_chains), dtype=bool)
+        self.converged = np.zeros(n_chains, dtype=bool)
         self.rough = np.zeros(n_chains, dtype=bool) if rough is None else rough.copy()
-        self.first_error = np.zeros(n_chains)
 
     @property
     def parameters(self) -> np.ndarray:
         return np.where(self.converged[:, None], self._trial, self._accepted)
 
-    def climb(self, chains: np.ndarray | None = None, *, hasty: bool = False) -> Self:
-        """Step until the chains stop; `first_error` is then what their first step found.
-
-        A `hasty` chain also stops, `is_unchecked`, after a step that should have been enough.
-        """
-        active = np.arange(len(self._trial)) if chains is None else chains
-        for count in range(_MOST_STEPS):
-            errors = self._step(active, hasty and not self._is_cheap)
-            if not count:
-                self.first_error[active] = errors
+    def climb(self) -> Self:
+        """Step until every chain has stopped."""
+        active = np.arange(len(self._trial))
+        for _ in range(_MOST_STEPS):
+            self._step(active)
             active = active[~self.converged[active]]
             if not len(active):
                 break
         return self
 
-    def _step(self, active: np.ndarray, hasty: bool) -> np.ndarray:
-        """Move the chains once, and return the errors of where they were."""
-        at, fresh, n_rows = self._trial[active], self._stale[active], self.rows.n_rows
+    def _step(self, active: np.ndarray) -> None:
+        at, n_rows = self._trial[active], self.rows.n_rows
         value, gradient, factors, pivots = self._evaluate(active)
         gained = np.isfinite(value) & (value >= self._best[active] - 1e-10 * np.abs(value))
         half = solve_lower(factors, pivots, gradient)
-        shares = half * half
-        error = shares.sum(axis=1)
+        error = (half * half).sum(axis=1)
         slow = error > _SLOW * self._promised[active]
-        # The step that follows mends most of an error, unless one badly curved direction holds it.
-        is_small = error < 10 * self._tolerance
-        is_small |= (error < 50 * self._tolerance) & (shares.max(axis=1) < 5 * self._tolerance)
-        done = gained & np.where(slow, error < self._tolerance, is_small)
-        # With a fresh Hessian, a regular likelihood's next error is near this one's square over n.
+        is_done = np.where(slow, error < self._tolerance, self._is_mendable(error, half))
+        self.converged[active] = gained & is_done
+        # From further off, the next error is large: it is near this one's square over n.
         is_near = error < min(math.sqrt(n_rows / 2), 0.02 * n_rows)
-        unchecked = hasty & gained & fresh & is_near & ~done
-        self.converged[active], self.is_unchecked[active] = done | unchecked, unchecked
         step = solve_upper(factors, half)
         if boldness := getattr(self.family, "boldness", 0):
             step *= 1 + boldness * np.sqrt(np.minimum(error / n_rows, 1) * ~is_near)[:, None]
@@ -138,30 +129,32 @@ class Ascent:
         moved = active[gained]
         self._accepted[moved], self._best[moved] = at[gained], value[gained]
         self._promised[moved] = error[gained]
-        return np.where(gained, error, np.inf)
+
+    def _is_mendable(self, error: np.ndarray, half: np.ndarray) -> np.ndarray:
+        """A last step mends most of an error, unless one badly curved direction holds it."""
+        is_diffuse = (half * half).max(axis=1) < 5 * self._tolerance
+        return error < np.where(is_diffuse, 50, 10) * self._tolerance
 
     def _evaluate(self, active: np.ndarray) -> Sums:
         """Return the value, the gradient and the factorised curvature at the trial points."""
         at, fresh = self._trial[active], self._stale[active]
         rough = fresh & self.rough[active]
         value, gradient, curvature = self.prior.terms(at, active)
-        kinds = fresh.astype(int) + rough
-        for kind in set(kinds.tolist()):
-            part = (kinds == kind).nonzero()[0]
-            sums = _sums(self.rows, self.family, at[part], active[part], kind > 0, kind > 1)
+        for curved, is_rough in set(zip(fresh.tolist(), rough.tolist(), strict=True)):
+            part = ((fresh == curved) & (rough == is_rough)).nonzero()[0]
+            sums = _sums(self.rows, self.family, at[part], active[part], curved, is_rough)
             value[part] += sums[0]
             gradient[part] += sums[1]
-            if kind:
+            if curved:
                 self.information[active[part]] = sums[2]
         is_all = len(active) == len(self.information)
         hessians = (self.information if is_all else self.information[active]) + curvature
         factors, pivots = factorise(hessians)
-        if (
-            rough.any()
-            and (unsafe := rough & ~withstands(hessians, factors, pivots, _MOST_ROUNDING)).any()
-        ):
-            self.rough[active[unsafe]] = False
-            return self._evaluate(active)
+        if rough.any():
+            unsafe = active[rough & ~withstands(hessians, factors, pivots, _MOST_ROUNDING)]
+            if len(unsafe):
+                self.rough[unsafe] = False
+                return self._evaluate(active)
         return value, gradient, factors, pivots
 
 

@@ -43,11 +43,7 @@ def likelihood_parameters(
         warn_of_shrinkage(training, None)
     training.expect_many_passes()
     prior, rough = Cauchy(scales), rough_chains(training) & (uncertainty == "posterior")
-    mode = Ascent(training, family, prior, warm, fallback=start, rough=rough)
-    if uncertainty == "posterior":
-        drawn = draw_posterior(mode, prior, training.rngs)
-    else:
-        drawn = mode.climb().parameters
+    mode = Ascent(training, family, prior, warm, fallback=start, rough=rough).climb()
     stay_exact(training, rough & ~mode.rough)
     for chain, (memory, found) in enumerate(zip(training.memory, mode.parameters, strict=True)):
         memory["mode"] = found
@@ -55,8 +51,11 @@ def likelihood_parameters(
             message = "has a model that did not converge. Choose fewer predictors, or 'pmm'"
             training.log(chain, message, warn=not training.is_scarce)
     if uncertainty == "none":
-        return drawn
-    if uncertainty == "bootstrap" and np.isfinite(scales).any():
+        return mode.parameters
+    drawn = mode.parameters
+    if uncertainty == "posterior":
+        drawn = draw_posterior(mode, prior, training.rngs)
+    elif np.isfinite(scales).any():
         drawn = drawn + _undetermined(mode, scales, training.rngs)
     is_informed = mode.information.diagonal(0, 1, 2) != 0
     if not is_informed.all() and isinstance(family, Multinomial | Ordinal):

@@ -7,6 +7,7 @@ keeps the maximum finite where the likelihood is flat.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,6 @@ from fcs.models.newton import Ascent, Cauchy, diagonal_matrices
 from fcs.tables.rows import Sums
 
 _TETHER = 0.25
-# Errors in squared standard errors: of a draw's start, and of the mode behind it.
-_SURPRISING, _MISPLACED = 0.5, 0.1
 
 
 @dataclass(frozen=True)
@@ -33,37 +32,19 @@ class _Quadratic:
 
 
 def draw_posterior(mode: Ascent, prior: Cauchy, rngs: list[np.random.Generator]) -> np.ndarray:
-    """Take `mode` to its maximum, and draw each chain's parameters around it.
-
-    The draw's first pass over the rows also checks the mode's last step, and so spares it one.
-    """
-    centres = mode.climb(hasty=True).parameters
-    noise = np.array([rng.standard_normal(centres.shape[1]) for rng in rngs])
-    tilted = _tilted(mode, prior, noise).climb()
-    drawn = tilted.parameters
-    if len(doubtful := (mode.is_unchecked & (tilted.first_error > _SURPRISING)).nonzero()[0]):
-        misplaced = doubtful[mode.climb(doubtful).first_error[doubtful] > _MISPLACED]
-        if len(misplaced):
-            drawn[misplaced] = _tilted(mode, prior, noise).climb(misplaced).parameters[misplaced]
-    return drawn
-
-
-def _tilted(mode: Ascent, prior: Cauchy, noise: np.ndarray) -> Ascent:
+    """Draw each chain's parameters around the maximum that `mode` has climbed to."""
     centre = mode.parameters
     precisions = prior.precisions(centre)
     own = diagonal_matrices(precisions)
     hessians = mode.information + own
     factors, pivots = factorise(hessians)
-    noise = noise * (pivots > 0)
+    noise = np.array([rng.standard_normal(centre.shape[1]) for rng in rngs]) * (pivots > 0)
     tilt = (1 + _TETHER) * (factors @ noise[:, :, None])[:, :, 0]
     tilted = _Quadratic(centre, tilt - precisions * centre, own + _TETHER * hessians)
     start = centre + solve_upper(factors, noise)
-    return Ascent(
-        mode.rows,
-        mode.family,
-        tilted,
-        start,
-        information=mode.information,
-        fallback=centre,
-        rough=mode.rough,
-    )
+    known: dict[str, Any] = {
+        "information": mode.information,
+        "fallback": centre,
+        "rough": mode.rough,
+    }
+    return Ascent(mode.rows, mode.family, tilted, start, **known).climb().parameters

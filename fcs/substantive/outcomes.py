@@ -155,12 +155,12 @@ class Cox(Outcome):
         zeros = np.zeros((design.n_chains, design.n_coefficients - 1))
         prior = Cauchy(np.full(zeros.shape[1], LOGIT_PRIOR_SCALE))
         start = np.array([memory.get("mode", zeros[0]) for memory in visit.memory])
-        mode = Ascent(chains, chains, prior, start, fallback=zeros)
-        drawn, offsets = draw_posterior(mode, prior, rngs), []
+        mode = Ascent(chains, chains, prior, start, fallback=zeros).climb()
         for chain, memory in enumerate(visit.memory):
             memory["mode"] = mode.parameters[chain]
             if not mode.converged[chain]:
                 visit.record(int(visit.members[chain]), "it did not converge; simplify it", True)
+        drawn, offsets = draw_posterior(mode, prior, rngs), []
         for x, beta, rng in zip(chains.designs, drawn, rngs, strict=True):
             scores = x @ beta
             events = rng.standard_exponential(self.hazards.n_events)

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from fcs import kit
+from fcs.models import newton
 from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper
 
 
@@ -18,7 +19,7 @@ def design_of(training):
     return sm.add_constant(training.dense(0))
 
 
-@pytest.mark.parametrize("size", [1, 3, 4, 9, 30])
+@pytest.mark.parametrize("size", [1, 3, 4, 9, 12, 30])
 def test_cholesky_and_solves(size):
     rng = np.random.default_rng(size)
     x, v = rng.normal(size=(2, 50, size)), rng.normal(size=(2, size))
@@ -109,6 +110,32 @@ def test_the_multinomial_draw_has_the_mean_and_covariance_of_the_posterior(n):
     assert_allclose(training.memory[0]["mode"], reference.params.T.ravel(), atol=0.05 / n**0.5)
     assert np.abs(standard.mean(axis=0)).max() < 0.15 + 3.5 / len(draws) ** 0.5
     assert standard.var() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("events", [2, 0])
+def test_quick_draws_are_near_those_of_exact_and_converged_fits(events, monkeypatch):
+    rng = np.random.default_rng(events)
+    x = np.column_stack([rng.normal(size=(6000, 19)), np.arange(6000) < 12])
+    y = (x[:, 0] + rng.logistic(size=6000) > 1).astype(int)
+    y[:12] = np.arange(12) < events
+    training, family = training_of(y, x, 2), kit.Multinomial(np.arange(2), 2, 21)
+    scales = np.where(family.is_slope, 2.5, np.inf)
+
+    def draws():
+        for seed in range(40):
+            training.rngs = [np.random.default_rng(seed)]
+            yield kit.likelihood_parameters(training, family, np.zeros(21), scales)[0]
+            # The next fit starts as far off as new imputations would put it.
+            training.memory[0]["mode"] += training.rngs[0].normal(0, 0.03, 21)
+
+    quick = np.array(list(draws()))
+    training.memory[0] = {"is_exact": True}
+    monkeypatch.setattr(newton, "_CHEAP_HESSIAN", np.inf)
+    monkeypatch.setitem(newton.Ascent.__init__.__kwdefaults__, "tolerance", 1e-9)
+    converged = np.array(list(draws()))
+    errors = ((quick - converged) ** 2).mean(axis=0) ** 0.5 / converged.std(axis=0)
+    assert errors[:-1].max() < 0.03
+    assert errors[-1] < 0.3  # Twelve rows inform it, so its curvature changes quickly.
 
 
 def test_a_rare_class_keeps_its_posterior_mean_share():

@@ -6,9 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from fcs.kit import visit_arrays
+from fcs.models.rounding import ROUNDING
 from fcs.tables import draw_kernels
 from fcs.tables.chains import Chains
 from fcs.tables.compiled import COMPILED
+from fcs.tables.ranking import rank
 from fcs.tables.rows import Rows
 from fcs.tables.table import Field, Selection, Table
 
@@ -52,8 +54,13 @@ def test_scores_projections_and_products(n, share):
     rows = Rows(chains, Selection(chains.table, picked, SLOTS), design, weights=weights)
     beta, vectors = rng.normal(size=(3, rows.n_coefficients)), rng.normal(size=(3, 2, len(picked)))
     scores, projected, products = rows.scores(beta), rows.project(vectors), rows.crossproducts()
+    rough = rows.crossproducts(rough=True)
+    plain = Rows(chains, Selection(chains.table, np.arange(n), SLOTS), design).crossproducts()
     for k in range(3):
-        x = dense_design(chains, k)[picked]
+        x = dense_design(chains, k)
+        assert_allclose(plain[k], x.T @ x, atol=1e-9)
+        x, roots = x[picked], np.sqrt(products[k].diagonal())
+        assert (abs(rough[k] - products[k]) <= 5 * ROUNDING * np.outer(roots, roots)).all()
         assert_allclose(rows.dense(k), x[:, 1:], atol=1e-13)
         assert_allclose(scores[k], x @ beta[k], atol=1e-12)
         assert_allclose(projected[k], vectors[k] @ x, atol=1e-10)
@@ -150,6 +157,46 @@ def test_moments():
     assert_allclose(means[:, 3], cells[:, 12:][:, counted[12:]].mean(axis=1))
     assert_allclose(variances[:, 0], cells[:, :10][:, counted[:10]].var(axis=1, ddof=1))
     assert np.isnan(means[:, 1]).all()
+
+
+SCORES = {
+    "normal": lambda rng, n: rng.normal(-3, 2, n),
+    "skewed": lambda rng, n: rng.lognormal(0, 1, n),
+    "wild": lambda rng, n: rng.standard_cauchy(n) ** 9,
+    "a few ties": lambda rng, n: rng.normal(size=n).round(3),
+    "tied": lambda rng, n: rng.integers(-2, 3, n) * 1.0,
+    "zero": lambda rng, n: np.zeros(n),
+    "descending": lambda rng, n: np.linspace(1e-200, -1e-200, n),
+}
+
+
+@pytest.mark.parametrize("kind", SCORES)
+@pytest.mark.parametrize("n", [1, 999, 1000, 30_001])
+def test_ranking_sorts_scores_and_keeps_their_indices(kind, n):
+    scores, mask = SCORES[kind](np.random.default_rng(n), 2 * n).reshape(2, n), 2**15 - 1
+    ranked = scores.copy()
+    rank(ranked, mask)
+    order = ranked.view(np.int64) & mask
+    assert_array_equal(ranked, np.sort(ranked))
+    assert_array_equal(np.sort(order), [np.arange(n)] * 2)
+    assert_allclose(np.take_along_axis(scores, order, 1), ranked, rtol=1e-10, atol=1e-280)
+
+
+def test_copies_that_are_not_kept_give_the_same(monkeypatch):
+    def results():
+        chains, rng = make_chains(3000)
+        own = chains.table.fields[2].rows
+        rows = Rows(chains, Selection(chains.table, own, SLOTS), chains.table.design(SLOTS))
+        chains.products_without(rows, rough=False)
+        chains.write(2, rows.selection, draw(rng, 0, (3, len(own))))
+        return rows.selection.pieces[0].copy, chains.products_without(rows, rough=False)[0]
+
+    kept, expected = results()
+    monkeypatch.setattr(COMPILED, "copy_bytes", 0)
+    dropped, found = results()
+    assert kept is not None
+    assert dropped is None
+    assert_array_equal(found, expected)
 
 
 def matched(donor_scores, scores, size, seed=0, bootstrap=True):
