@@ -64,8 +64,7 @@ class Bench(Batch):
 
     def __init__(self, plan: Plan, keys: np.ndarray, first: Plan) -> None:
         table = Table(plan.fields, len(plan.data), backend=_Uncached())
-        cells = np.broadcast_to(0.0, (len(keys), table.cell_starts[-1]))
-        chains = Chains(table, cells, worth_tracking(plan, table))
+        chains = Chains(table, len(keys), worth_tracking(plan, table))
         super().__init__(plan, chains, 0, keys, [{} for _ in keys], [])
         self.sample_plan = first
         self.steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}

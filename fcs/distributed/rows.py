@@ -104,7 +104,7 @@ class _Fitter(Batch):
 
     def __init__(self, engine: RowEngine, plan: Plan, memory: list[Any]) -> None:
         keys, table = engine.cluster.keys, Table(plan.fields, len(plan.data))
-        chains = Chains(table, np.empty((len(keys), 0)), np.arange(0))
+        chains = Chains(table, len(keys), np.arange(0))
         super().__init__(plan, chains, 0, keys, memory, [])
         self._engine = engine
 
@@ -139,7 +139,7 @@ class _AllChains(Chains):
     """Chains whose cross-products are the partitions', each of which downdates its own."""
 
     def __init__(self, chains: Chains, products: Callable[[], np.ndarray]) -> None:
-        super().__init__(chains.table, chains.cells, chains.tracked)
+        super().__init__(chains.table, len(chains.cells), chains.tracked)
         self._summed = products
 
     def products_without(self, left_out: Rows, rough: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -112,8 +112,7 @@ class _DeviceRun(Run):
         return Table(self.plan.fields, len(self.plan.data))
 
     def batch(self, own: slice) -> Batch:
-        blank = np.broadcast_to(0.0, self.cells[own].shape)
-        return _DeviceBatch(self, own, Chains(self.table, blank, self.tracked))
+        return _DeviceBatch(self, own, Chains(self.table, own.stop - own.start, self.tracked))
 
     def keep(self, cells: np.ndarray, own: slice) -> None:
         list(self.mapped)
@@ -130,9 +129,7 @@ class _DeviceBatch(Batch):
 
     @functools.cached_property
     def _twin(self) -> Batch:
-        chains = Chains(
-            self._run.host_table, np.broadcast_to(0.0, self.chains.cells.shape), np.arange(0)
-        )
+        chains = Chains(self._run.host_table, len(self.keys), np.arange(0))
         twin = Batch(self.plan, chains, self.first, self.keys, self.memory, self.events)
         twin._undrawn = self._undrawn
         return twin

@@ -41,7 +41,7 @@ class Replay(Batch):
         m = len(trained.keys)
         check_capacity(plan, m)
         table = Table(plan.fields, len(plan.data))
-        chains = Chains(table, np.zeros((m, table.cell_starts[-1])), np.arange(0))
+        chains = Chains(table, m, np.arange(0))
         memory: list[Any] = [{} for _ in range(m)]
         super().__init__(plan, chains, 0, chain_keys(seed, range(m), _IMPUTING), memory, [])
         self._user_code = _ByChain(plan, chains)

@@ -119,9 +119,12 @@ class Run:
         self.events: list[Event] = []
 
     def batch(self, own: slice) -> Batch:
-        blank = np.broadcast_to(0.0, self.cells[own].shape)
         chains = Chains(
-            self.table, blank, self.tracked, self.workers.spread, self.workers.n_sharing
+            self.table,
+            own.stop - own.start,
+            self.tracked,
+            self.workers.spread,
+            self.workers.n_sharing,
         )
         return Batch(self.plan, chains, own.start, self.keys[own], self.memory[own], self.events)
 

@@ -37,7 +37,7 @@ class Trained(Batch):
 
     def __init__(self, plan: Plan, known: Known, seed: int, m: int) -> None:
         table = Table(plan.fields, len(plan.data))
-        chains = Chains(table, np.zeros((m, table.cell_starts[-1])), np.arange(0))
+        chains = Chains(table, m, np.arange(0))
         super().__init__(plan, chains, 0, chain_keys(seed, range(m), _FITTING), [], [])
         self.steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
         self._fits: dict[tuple[int, int, int], Fit] = {}

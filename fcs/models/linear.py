@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -11,7 +12,6 @@ from scipy.special import chdtri, ndtri
 
 from fcs.models.matrix_kernels import CONSTANT_SHARE, factorise, factorise_into, solve_upper
 from fcs.models.rounding import rough_chains, stay_exact, withstands
-from fcs.tables.rows import Sums
 from fcs.tables.visit import Training
 
 _LEAST_DF = 3
@@ -99,21 +99,26 @@ def least_squares(
     )
 
 
-def _factorised(training: Training, products: np.ndarray) -> Sums:
+class _Factorised(NamedTuple):
+    products: np.ndarray
+    factors: np.ndarray
+    pivots: np.ndarray
+
+
+def _factorised(training: Training, products: np.ndarray) -> _Factorised:
     factors, pivots = np.empty(products.shape), np.empty(products.shape[:2])
     cost = products.shape[1] ** 3 / 3
     training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), cost)
-    return products, factors, pivots
+    return _Factorised(products, factors, pivots)
 
 
-def _rough_where_safe(training: Training, rough: np.ndarray) -> Sums:
+def _rough_where_safe(training: Training, rough: np.ndarray) -> _Factorised:
     found = _factorised(training, training.joint_crossproducts(rough=True))
     exact = ~(rough & withstands(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
     if np.count_nonzero(exact):
         stay_exact(training, exact)
-        for own, better in zip(
-            found, _factorised(training, training.joint_crossproducts()), strict=True
-        ):
+        again = _factorised(training, training.joint_crossproducts())
+        for own, better in zip(found, again, strict=True):
             own[exact] = better[exact]
     return found
 

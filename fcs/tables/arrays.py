@@ -38,7 +38,7 @@ def visit_arrays(
     for j, own in enumerate(np.concatenate([x.T, x_new.T], axis=1, dtype=float)):
         fields[j] = Field((names[j] if names else f"x{j + 1}",), own, rows[:0], own[:n])
     table, slots = Table(fields, n_rows), np.arange(p + 1)
-    chains = Chains(table, np.zeros((1, len(x_new))), slots[:0])
+    chains = Chains(table, 1, slots[:0])
     visit = Visit(
         chains,
         chains.everyone,

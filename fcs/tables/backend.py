@@ -69,8 +69,8 @@ class Backend(ABC):
     def blank_panel(self, n_slots: int, n_rows: int, n_cells: int) -> Any: ...
 
     @abstractmethod
-    def adopt(self, cells: np.ndarray) -> np.ndarray:
-        """Copy (chains, cells) numbers into the layout that the primitives need."""
+    def blank_cells(self, n_chains: int, n_cells: int) -> np.ndarray:
+        """(chains, cells) zeros, in the layout that the primitives need."""
 
     @abstractmethod
     def fill(self, panel: Any, values: Mapping[int, np.ndarray], spread: Spread) -> None:

@@ -20,22 +20,24 @@ _LEAST_SHARES = [[0.0], [0.2]], [[1e-4], [0.2]]
 class Chains:
     """Chains that advance in lockstep.
 
-    `cells`, (chains, cells), start as a copy of those given. Cross-products of the fields `tracked`
-    are computed on first use and kept current by `write` (Perini and Nikolic, SIGMOD 2024).
-    `spread` shares a step's work among `n_threads`.
+    `start` is their number, or (chains, cells) values for `cells`. Cross-products of the fields
+    `tracked` are computed on first use and kept current by `write` (Perini and Nikolic, SIGMOD
+    2024). `spread` shares a step's work among `n_threads`.
     """
 
     def __init__(
         self,
         table: Table,
-        cells: np.ndarray,
+        start: np.ndarray | int,
         tracked: np.ndarray,
         spread: Spread = map,
         n_threads: int = 1,
     ) -> None:
         self.table, self.tracked, self.spread, self.n_threads = table, tracked, spread, n_threads
-        self.cells = table.backend.adopt(cells)
-        self.everyone = np.arange(len(cells))
+        self.everyone = np.arange(start if isinstance(start, int) else len(start))
+        self.cells = table.backend.blank_cells(len(self.everyone), table.cell_starts[-1])
+        if not isinstance(start, int):
+            self.cells[:] = table.backend.put(start)
         self._design = table.design(tracked)
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]

@@ -31,12 +31,9 @@ class Compiled(Backend):
         starts = np.empty((n_slots, -(-n_rows // TILE) + 1), np.uint64)
         return Panel(_with_spare(n_slots, n_rows), starts, np.empty(n_cells, np.uint16))
 
-    def adopt(self, cells: np.ndarray) -> np.ndarray:
+    def blank_cells(self, n_chains: int, n_cells: int) -> np.ndarray:
         """The chains lie innermost, so that one vector holds a cell of eight."""
-        own = np.zeros(cells.size + LANES)[:-LANES].reshape(cells.shape[::-1]).T
-        if any(cells.strides) or cells[:1, :1].any():  # A blank leaves the pages for the threads.
-            own[:] = cells
-        return own
+        return np.zeros(n_chains * n_cells + LANES)[:-LANES].reshape(n_cells, n_chains).T
 
     def fill(self, panel: Panel, values: Mapping[int, np.ndarray], spread: Spread) -> None:
         def copy(span: slice) -> None:

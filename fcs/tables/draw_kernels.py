@@ -4,7 +4,7 @@ Noise is a hash of a key and the cell's row, so it does not depend on how rows a
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +13,8 @@ from fcs.tables.lanes import LANES, bits_of, count_less, load, splat
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-WINDOW, WEIGHTS, TIES = np.arange(3)
-"""The streams of a match."""
+WINDOW, WEIGHTS, TIES = cast("list[int]", np.arange(3))
+"""The streams of a match. Each plain int would compile `_hash` again."""
 BYTE_WEIGHTS = np.ceil(-4096 * np.log((np.arange(256) + 0.5) / 256))
 """Exponential quantiles, of which a random byte picks a Bayesian bootstrap weight. They are whole,
 so that their sums are exact in any order."""

@@ -78,7 +78,7 @@ def _bucket_sort(scores: np.ndarray, work: np.ndarray, dealt: np.ndarray) -> boo
         starts[i] = 0
     for i in range(size):
         starts[buckets[i]] += 1
-    total = pairs = 0
+    total = pairs = np.int64(0)
     for i in range(size):
         count = np.int64(starts[i])
         starts[i], total, pairs = total, total + count, pairs + count * count

@@ -62,11 +62,8 @@ class Stock(Backend):
     def blank_panel(self, n_slots: int, n_rows: int, n_cells: int) -> Values:
         return Values(self.xp.empty((n_slots, n_rows)))
 
-    def adopt(self, cells: np.ndarray) -> np.ndarray:
-        own = self.xp.zeros(cells.shape)
-        if any(cells.strides) or cells[:1, :1].any():  # A blank need not travel.
-            own[:] = self.put(cells)
-        return own
+    def blank_cells(self, n_chains: int, n_cells: int) -> np.ndarray:
+        return self.xp.zeros((n_chains, n_cells))
 
     def fill(self, panel: Values, values: Mapping[int, np.ndarray], spread: Spread) -> None:
         spans, slots = row_spans(panel.values.shape[1], len(values)), self.put(np.array([*values]))
