@@ -4,7 +4,7 @@ Parameters are (chains, size). `classes` maps the target's codes to the family's
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -13,7 +13,6 @@ from fcs.tables.placement import beside, on_host
 from fcs.tables.rows import Sums
 
 _SAFE_SCORE = 500.0
-_BOLDNESS = 0.3  # A logit flattens as its slopes grow, so Newton's first steps fall short.
 
 
 def weighted(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -29,7 +28,6 @@ def _over_sets(values: np.ndarray) -> np.ndarray:
 class Multinomial:
     """The multinomial logit, logistic for two classes: coefficients for each class but 0."""
 
-    boldness: ClassVar[float] = _BOLDNESS
     classes: np.ndarray
     n_classes: int
     n_coefficients: int
@@ -88,7 +86,6 @@ class Multinomial:
 class Ordinal:
     """Proportional odds, P(class ≤ k) = expit(θₖ − xβ): the slopes β, then the thresholds θ."""
 
-    boldness: ClassVar[float] = _BOLDNESS
     classes: np.ndarray
     n_classes: int
     n_coefficients: int

@@ -113,7 +113,8 @@ def _factorised(training: Training, products: np.ndarray) -> _Factorised:
 
 
 def _rough_where_safe(training: Training, rough: np.ndarray) -> _Factorised:
-    found = _factorised(training, training.joint_crossproducts(rough=True))
+    with np.errstate(invalid="ignore"):
+        found = _factorised(training, training.joint_crossproducts(rough=True))
     exact = ~(rough & withstands(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
     if np.count_nonzero(exact):
         stay_exact(training, exact)

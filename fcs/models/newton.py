@@ -19,10 +19,7 @@ _MOST_ROUNDING = 0.01  # As a share of the draws' variance.
 
 
 class Family(Protocol):
-    """A likelihood, as array expressions over a block of rows.
-
-    One whose first Newton steps fall short may have a `boldness`, the most they are stretched by.
-    """
+    """A likelihood, as array expressions over a block of rows."""
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
         """Return the log-likelihood, its gradient and, if `curved`, the information, by chain."""
@@ -120,11 +117,8 @@ class Ascent:
         self.converged[active] = gained & is_done
         # From further off, the next error is large: it is near this one's square over n.
         is_near = error < min(math.sqrt(n_rows / 2), 0.02 * n_rows)
-        step = solve_upper(factors, half)
-        if boldness := getattr(self.family, "boldness", 0):
-            step *= 1 + boldness * np.sqrt(np.minimum(error / n_rows, 1) * ~is_near)[:, None]
-        retreat = (at + self._accepted[active]) / 2
-        self._trial[active] = np.where(gained[:, None], at + step, retreat)
+        onward, retreat = at + solve_upper(factors, half), (at + self._accepted[active]) / 2
+        self._trial[active] = np.where(gained[:, None], onward, retreat)
         self._stale[active] = self._is_cheap | ~gained | slow | ~is_near
         moved = active[gained]
         self._accepted[moved], self._best[moved] = at[gained], value[gained]
@@ -171,4 +165,5 @@ def _sums(
         with np.errstate(all="ignore"):
             return family.sums(block.made_rough(True) if rough else block, parameters, curved)
 
-    return rows.total(of_block, active)
+    with np.errstate(all="ignore"):
+        return rows.total(of_block, active)

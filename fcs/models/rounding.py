@@ -38,7 +38,8 @@ def withstands(
     """
     solved = solve_upper(factors, _probes(*pivots.shape))
     room = matrices.diagonal(0, 1, 2) * (ROUNDING / tolerance)
-    return np.asarray(((pivots > room) & (room * solved * solved < 1)).all(axis=1))
+    with np.errstate(all="ignore"):  # A wild value overflows single precision.
+        return np.asarray(((pivots > room) & (room * solved * solved < 1)).all(axis=1))
 
 
 @functools.lru_cache(256)

@@ -44,12 +44,13 @@ def write(
         tempfile.TemporaryFile("w+", encoding="ascii", dir=path.parent) as forms,
     ):
         names, slots = _slots(table(0), varying)
+        finest = _finest_times(table, count)
         file.writelines(lines([name] for name in names))
-        for text, _ in _blocks(table(0), ~slots):
+        for text, _ in _blocks(table(0), ~slots, finest):
             forms.writelines(lines(text.T.tolist()))
         for number in range(count):
             forms.seek(0)
-            for text, mask in _blocks(table(number), slots):
+            for text, mask in _blocks(table(number), slots, finest):
                 file.write("".join(itertools.islice(forms, len(text))) % tuple(text[mask].tolist()))
 
 
@@ -62,7 +63,28 @@ def _slots(table: pd.DataFrame, varying: Mapping[str, np.ndarray]) -> tuple[pd.I
     return table.columns, slots
 
 
-def _blocks(table: pd.DataFrame, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _finest_times(table: Callable[[int], pd.DataFrame], count: int) -> dict[int, list[Any]]:
+    """By position, some of a column's times that need the most digits.
+
+    pandas spells times as briefly as their neighbours allow, and R reads a column whose spellings
+    differ as bare dates. So these are every block's neighbours.
+    """
+    dtypes = enumerate(table(0).dtypes)
+    finest: dict[int, list[Any]] = {
+        at: [] for at, one in dtypes if isinstance(one, np.dtype) and one.kind in "mM"
+    }
+    for number in range(count if finest else 0):
+        own = table(number)
+        for at, found in finest.items():
+            times = own.iloc[:, at].dropna().to_numpy()
+            for unit in ("D", "s", "ms", "us"):
+                found.extend(times[times != times.astype(f"{times.dtype.kind}8[{unit}]")][:1])
+    return finest
+
+
+def _blocks(
+    table: pd.DataFrame, wanted: np.ndarray, finest: Mapping[int, list[Any]]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield blocks of text, which hold the `wanted` cells and %s elsewhere, and their masks."""
     arrays = [array_of(series) for _, series in table.items()]
     step = max(_BLOCK_CELLS // len(arrays), 256)
@@ -72,18 +94,19 @@ def _blocks(table: pd.DataFrame, wanted: np.ndarray) -> Iterator[tuple[np.ndarra
         text.fill("%s")
         for at, array in enumerate(arrays):
             rows = np.flatnonzero(mask[:, at])
-            text[rows, at] = _spelled(array.take(start + rows))
+            text[rows, at] = _spelled(array.take(start + rows), finest.get(at))
         yield text, mask
 
 
-def _spelled(array: Any) -> np.ndarray:
+def _spelled(array: Any, finest: list[Any] | None) -> np.ndarray:
     """Return cells as quoted text, in which each number has the fewest digits that keep it."""
     observed = ~np.asarray(pd.isna(array))
     values = array[observed]
     if isinstance(values, pd.Categorical):
         values = values.categories.array.take(values.codes)
-    if values.dtype.kind in "mM":
-        values = pd.Series(values).astype(str)
+    if finest is not None:
+        times = np.append(values, np.array(finest, values.dtype))
+        values = pd.Series(times).astype(str)[: len(values)]
     elif values.dtype.kind == "f" and np.asarray(values).dtype != float:
         values = np.asarray(values).astype(str)
     cells = np.full(len(array), "", object)

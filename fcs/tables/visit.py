@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,7 +58,6 @@ class Visit:
     keys: np.ndarray
     memory: list[dict[str, Any]]
     record: Callable[[int, str, bool], None]
-    streams: Iterator[int] = field(default_factory=lambda: itertools.count(_FIRST_PARAMETERS))
 
 
 class _Visited(Rows):
@@ -179,7 +178,7 @@ class Training(_Visited):
     def __init__(self, visit: Visit, selection: Selection, rest: Selection | None = None) -> None:
         """`rest` is given when it holds all other rows of the table and is worth subtracting."""
         super().__init__(visit, selection)
-        self._rest = rest
+        self._rest, self._streams = rest, itertools.count(_FIRST_PARAMETERS)
         self.memory = visit.memory
         self.sampling_weights: np.ndarray | None = None
         if self._regression.weights is not None:
@@ -216,7 +215,7 @@ class Training(_Visited):
 
     def uniforms(self, count: int) -> np.ndarray:
         """(chains, count) uniform numbers, new at each call, and far cheaper than `rngs`."""
-        keys = draw_kernels.subkeys(self._visit.keys, next(self._visit.streams))
+        keys = draw_kernels.subkeys(self._visit.keys, next(self._streams))
         return draw_kernels.uniforms(keys, np.arange(count))
 
     def level_counts(self) -> np.ndarray:
@@ -245,7 +244,7 @@ class Training(_Visited):
         resampled.weights = weights / beside(
             self.backend.totals(weights)[:, None] / self.n_rows, weights
         )
-        resampled.rngs = self.rngs
+        resampled.rngs, resampled._streams = self.rngs, self._streams
         return resampled
 
     def joint_crossproducts(self, *, rough: bool = False) -> np.ndarray:

@@ -53,6 +53,14 @@ def test_what_rounding_would_spoil_is_summed_exactly(kind):
     assert_array_equal(found.rss, exact.rss)
 
 
+def test_a_value_past_single_precision_does_not_disturb_a_logit():
+    x, y = predictors("one wild value")
+    training = kit.visit_arrays((y > 0) * 1, x, x[:1], np.random.default_rng(0), n_levels=2)[0]
+    slopes = fcs.methods.Logreg().fit(training)["parameters"][0, 1:4]
+    assert training.memory[0]["is_exact"]
+    assert_allclose(abs(slopes), 1.8, atol=0.2)
+
+
 def test_a_dependence_that_no_pivot_shows_is_found():
     low = np.eye(6) * 0.1 + np.eye(6, k=-1)
     matrices = np.array([low @ low.T, np.eye(6)])

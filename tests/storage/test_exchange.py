@@ -118,6 +118,17 @@ def test_csv_keeps_every_number_and_text(where, tmp_path, monkeypatch):
     assert [path.name for path in tmp_path.iterdir()] == ["a.csv"]
 
 
+@pytest.mark.parametrize("step", ["9h", "7ms"])
+def test_csv_spells_all_of_a_column_s_times_alike(step, tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
+    spans = pd.to_timedelta(np.arange(600), "D") + pd.Timedelta(step) * (np.arange(600) > 590)
+    data = pd.DataFrame({"x": [np.nan, *range(599)], "at": pd.Timestamp(2020, 1, 1) + spans})
+    imp = fcs.mice(data.assign(span=spans), 2, "sample", seed=1)
+    imp.export(tmp_path / "a.csv")
+    expected = imp.complete("long", include=True, order="first").to_csv(index=False)
+    assert (tmp_path / "a.csv").read_text("utf-8").splitlines() == expected.splitlines()
+
+
 def test_parquet_is_written_a_table_at_a_time(imp, tmp_path):
     imp.export(tmp_path / "a.parquet")
     assert parquet.read_metadata(tmp_path / "a.parquet").num_row_groups == imp.m + 1

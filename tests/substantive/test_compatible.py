@@ -177,6 +177,17 @@ def test_bounds_hold(formula):
     assert ((cells > 0.05) & (cells < 2.1)).all()
 
 
+@pytest.mark.filterwarnings("ignore::fcs.FcsWarning")
+def test_a_bounded_chain_does_not_depend_on_its_place_in_a_batch():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(24, 12)), columns=[*"abcdefghijxy"])
+    data.loc[:6, "x"] = np.nan
+    model = fcs.lm("y ~ x + b + c + d + e + f + g + h + i + j")
+    options = {"substantive": model, "bounds": {"x": (-9, 9)}, "maxit": 1, "seed": 1, "n_jobs": 1}
+    few, many = (fcs.mice(data, m, **options).imp["x"].to_numpy() for m in (20, 34))
+    assert (few == many[:, :20]).all()
+
+
 def test_a_value_that_makes_a_term_undefined_is_never_drawn():
     data = small().assign(x=lambda d: d.x.abs())
     assert impute(data, fcs.lm("y ~ sqrt(x) * z")).imp["x"].min(axis=None) >= 0
