@@ -5,11 +5,12 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+import fcs
 from benchmarks import exchange, report
 from benchmarks.run import Run
 from benchmarks.scores import accuracy, brier, crps
 from benchmarks.simulated import simulate
-from benchmarks.suites import agreement, tables
+from benchmarks.suites import agreement, methods, tables
 
 MIXED = tables.DESIGNS[3]
 
@@ -72,6 +73,11 @@ def test_ratios_carry_the_marks_of_their_times():
     assert tables.relative_speed(exact, bound) == "> 250×"
     assert tables.relative_speed(bound, exact) == "< 0.00400×"
     assert tables.relative_speed(bound, dict(bound)) == tables.relative_speed(exact, {}) == "–"
+
+
+def test_every_method_is_timed():
+    titles = {case.title for case in methods.cases()}
+    assert {f"`{name}`" for name in fcs.list_methods().index} <= titles
 
 
 def test_difference_is_welchs_statistic():

@@ -1,7 +1,9 @@
-"""Each further method beside R's of the same name, and lightgbm beside miceforest."""
+"""Every method on a small and a large table, beside R's of the same name or miceforest."""
 
+import math
+import sys
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,152 +17,190 @@ from benchmarks.simulated import Design, simulate
 from benchmarks.suites.tables import relative_speed
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]
-HEADER = ["Method", "Table", "m × maxit", "fcs", "Peer", "Speed-up", "Score, fcs", "Score, peer"]
-NOTES = """\
-The same whole call in both tools, on one core, after a warm-up. The peer is R mice, or miceforest \
-for lightgbm; mice has no lrd or 2l.pmm. > marks a peer that was stopped. The score is the fair \
-CRPS, or the Brier score for categorical targets; lower is better, and from so few imputations it \
-is uncertain by a few percent. In brandsma, a fifth of the \
-target is removed from the complete rows."""
+SMALL, LARGE = 300, 10_000
+_LIMIT = -0.84  # A fifth of a standard normal column lies below it.
+HEADER = [
+    *["Method", "Small table", "Against the peer", "Large table", "Against the peer"],
+    *["Score, fcs", "Score, peer"],
+]
+NOTES = f"""\
+The same whole call in both tools, on one core, after a warm-up; the best of as many calls as \
+start within a second, 10 at most. The least lead comes first. The peer is R mice, or miceforest \
+for lightgbm; a dash means that there is none. The small table is {SMALL} × 10, with m = 5 and \
+maxit = 5. The large one is {LARGE:,} × 20, with m = 2 and maxit = 2; midastouch has 3,000 rows, \
+and lightgbm m = 8. In both, 4 columns of the method's kind are 20% missing; for the default \
+methods they are one of each kind. The multilevel methods have one incomplete column of 5, in 30 \
+clusters of 10 rows and in 400 of 50. The score, on the large table, is the fair CRPS, or the \
+Brier score where all targets are categorical; lower is better, and from so few imputations it is \
+uncertain by a few percent."""
 
 
 class Case(NamedTuple):
-    """`python` and `r` are further arguments, as code."""
+    """`table` takes a number of rows, and `python` and `r` are the arguments, as code.
 
-    method: str
+    `rows` and `m` are those of the large table.
+    """
+
     title: str
-    table: Callable[[Run], Tables]
-    m: int = 2
-    maxit: int = 2
-    python: str = ""
-    r: str = ""
+    table: Callable[[int], Tables]
+    python: str
+    r: str
     peer: str = "R"
+    rows: int = LARGE
+    m: int = 2
 
 
-def _simulated(design: Design, n_incomplete: int, run: Run, together: bool = False) -> Tables:
-    """Gaps in the last `n_incomplete` columns only; `together`, in the same rows."""
-    data, truth = simulate(design._replace(rows=400) if run.quick else design)
-    gaps = data.isna()
-    gaps.iloc[:, :-n_incomplete] = False
-    if together:
-        gaps.iloc[:, -n_incomplete:] = gaps.iloc[:, [-1] * n_incomplete].to_numpy()
-    return truth.mask(gaps), truth
+def _simulated(rows: int, **kinds: int) -> Tables:
+    """Gaps in the last four columns only."""
+    data, truth = simulate(Design(rows, 10 if rows <= SMALL else 20, 0.2, **kinds))
+    return truth.assign(**data.iloc[:, -4:]), truth
 
 
-def _bent(run: Run) -> Tables:
-    """Products and curves, which are what trees are for."""
-    data, truth = simulate(Design(400 if run.quick else 5_000, 10, 0.2))
-    truth["x2"] = truth.x0 * truth.x1 + 0.4 * truth.x2
-    truth["x4"] = np.sin(2 * truth.x3) + truth.x5.abs() + 0.4 * truth.x4
+def _together(rows: int) -> Tables:
+    data, truth = _simulated(rows)
+    data.loc[:, data.columns[-4:]] = truth.iloc[:, -4:].mask(data.iloc[:, -1].isna())
+    return data, truth
+
+
+def _censored(rows: int) -> Tables:
+    truth = _simulated(rows)[1]
+    return truth.assign(**truth.iloc[:, -4:].where(lambda last: last > _LIMIT)), truth
+
+
+def _counts(rows: int, dispersed: bool, inflated: bool) -> Tables:
+    (data, truth), rng = _simulated(rows), np.random.default_rng(1)
+    for name in truth.columns[-4:]:
+        rates = np.exp(1 + 0.5 * truth[name]) * (rng.gamma(2, 0.5, rows) if dispersed else 1)
+        truth[name] = rng.poisson(rates) * (rng.random(rows) > 0.3 * inflated) * 1.0
     return truth.mask(data.isna()), truth
 
 
-def _brandsma(run: Run) -> pd.DataFrame:
-    names = {"sch": "g", "lpo": "y", "iqv": "x", "ses": "z", "ssi": "w"}
-    return tools.r_table("brandsma", run.folder)[list(names)].dropna().rename(columns=names)
+def _mixed(rows: int) -> Tables:
+    """One column of each kind has gaps. The numeric one, y, is 0 if x0 < -1; x1 is a group."""
+    data, truth = _simulated(rows, binary=1, unordered=1, ordered=1)
+    name = truth.columns[-4]
+    truth[name] = np.exp(truth[name] / 2).mask(truth.x0 < -1, 0)
+    truth["x1"] = (truth.x1 > 0) * 1.0
+    truth = truth.rename(columns={name: "y"})
+    return truth.mask(data.isna().to_numpy()), truth
 
 
-def _clusters(run: Run) -> pd.DataFrame:
-    rng, n_clusters = np.random.default_rng(2011), 40 if run.quick else 2_000
-    g = np.repeat(np.arange(n_clusters), 50)
-    (x, z, noise), (u, v, e) = rng.normal(size=(3, len(g))), rng.normal(size=(3, n_clusters))
-    w = (u + e)[g]
+def _two_level(method: str, rows: int) -> Tables:
+    rng, size = np.random.default_rng(2011), 10 if rows <= SMALL else 50
+    g = np.arange(rows) // size
+    (x, z, noise), (u, v, e) = rng.normal(size=(3, rows)), rng.normal(size=(3, g[-1] + 1))
     y = u[g] + (1 + 0.3 * v[g]) * x + 0.5 * z + noise
-    return pd.DataFrame({"g": g + 1.0, "y": y, "x": x, "z": z, "w": w})
-
-
-def _two_level(source: Callable[[Run], pd.DataFrame], method: str, run: Run) -> Tables:
-    truth, rng = source(run).reset_index(drop=True), np.random.default_rng(1)
+    truth = pd.DataFrame({"g": g + 1.0, "y": y, "x": x, "z": z, "w": (u + e)[g]})
     if method == "2l.bin":
-        truth["y"] = pd.Categorical(np.where(truth.y > truth.y.median(), "b", "a"))
-    gaps = rng.random(len(truth)) < 0.2
-    if method in ("2lonly.norm", "2lonly.pmm"):
-        gaps = truth.g % 5 == 0
+        truth["y"] = pd.Categorical(np.where(y > 0, "b", "a"))
+    gaps = g % 5 == 0 if method in ("2lonly.norm", "2lonly.pmm") else rng.random(rows) < 0.2
     target = "w" if method.startswith("2lonly") else "y"
     return truth.assign(**{target: truth[target].mask(gaps)}), truth
 
 
-def _multilevel(method: str, title: str, source: Callable[[Run], pd.DataFrame]) -> Case:
+def _method(name: str, table: Callable[[int], Tables], python: str = "", r: str = "") -> Case:
+    python, r = (", ".join(filter(None, [f"method={name!r}", own])) for own in (python, r))
+    return Case(f"`{name}`", table, python, r)
+
+
+def _multilevel(name: str) -> Case:
     # mice's 2l.norm disregards every predictor that has no random slope.
-    codes = [-2, 0, 2, 2, 0] if method == "2l.norm" else [-2, 0, 2, 1, 1]
+    codes = [-2, 0, 2, 2, 0] if name == "2l.norm" else [-2, 0, 2, 1, 1]
     matrix = np.zeros((5, 5), dtype=int)
     matrix[1], matrix[4] = codes, [-2, 1, 1, 1, 0]
     flat = ", ".join(map(str, matrix.ravel()))
-    is_slow = method.startswith("2l.") and (source is _clusters or method != "2l.pan")
-    return Case(
-        method,
-        title,
-        partial(_two_level, source, method),
-        *((2, 2) if is_slow else (5, 5)),
-        python=f"predictor_matrix={matrix.tolist()}",
-        r=f"predictorMatrix=matrix(c({flat}), 5, byrow=TRUE, dimnames=rep(list(names(data)), 2))",
-        peer="" if method == "2l.pmm" else "R",
-    )
+    return _method(
+        name,
+        partial(_two_level, name),
+        f"predictor_matrix={matrix.tolist()}",
+        f"predictorMatrix=matrix(c({flat}), 5, byrow=TRUE, dimnames=rep(list(names(data)), 2))",
+    )._replace(rows=20_000, peer="" if name == "2l.pmm" else "R")
 
 
-def _cases() -> Iterator[Case]:
-    design = Design(10_000, 20, 0.2)
-    every = "10,000 × 20, 19 incomplete", partial(_simulated, design, 19)
-    numbers = "10,000 × 20, 4 incomplete", partial(_simulated, design, 4)
-    binary = "10,000 × 20, 4 binary", partial(_simulated, design._replace(binary=4), 4)
-    yield from (Case(method, *every) for method in ("rf", "cart"))
-    yield Case("lightgbm", *numbers, m=8, peer="miceforest")
-    yield Case("lightgbm", "5,000 × 10, curved", _bent, m=8, peer="miceforest")
-    yield from (Case(method, *numbers) for method in ("lasso.norm", "lasso.select.norm", "ri"))
-    yield from (Case(method, *binary) for method in ("lasso.logreg", "lasso.select.logreg", "lda"))
-    yield Case("mnar.norm", *numbers, python="ums='0.1'", r="ums='0.1'")
-    yield Case("mnar.logreg", *binary, python="ums='0.1'", r="ums='0.1'")
-    yield Case("quadratic", *numbers, python="quad_outcome='x0'", r="quad.outcome='x0'")
-    yield Case(
-        "midastouch", "3,000 × 20, 4 incomplete", partial(_simulated, Design(3_000, 20, 0.2), 4)
-    )
-    block = "'x16', 'x17', 'x18', 'x19'"
-    together = partial(_simulated, design, 4, together=True)
-    yield Case(
-        "mpmm", numbers[0], together, 5, 5, f"blocks=[[{block}]]", f"blocks=list(c({block}))"
-    )
-    yield Case("lrd", *numbers, peer="")
-    for title, source in (("brandsma", _brandsma), ("100,000 rows, 2,000 clusters", _clusters)):
-        for family in ("2l.pan", "2l.lmer", "2l.norm", "2l.bin", "2l.pmm"):
-            yield _multilevel(family, title, source)
-        for family in ("2lonly.mean", "2lonly.norm", "2lonly.pmm"):
-            yield _multilevel(family, title, source)
+def _single_level() -> Iterator[Case]:
+    numbers, binary = partial(_simulated), partial(_simulated, binary=4)
+    for table, names in [
+        (numbers, "pmm norm norm.boot norm.nob norm.predict mean sample cart rf"),
+        (numbers, "lasso.norm lasso.select.norm ri"),
+        (binary, "logreg logreg.boot lasso.logreg lasso.select.logreg"),
+        (partial(_simulated, unordered=4), "polyreg lda"),
+        (partial(_simulated, ordered=4), "polr"),
+    ]:
+        yield from (_method(name, table) for name in names.split())
+    yield _method("mnar.norm", numbers, "ums='0.1'", "ums='0.1'")
+    yield _method("mnar.logreg", binary, "ums='0.1'", "ums='0.1'")
+    yield _method("quadratic", numbers, "quad_outcome='x0'", "quad.outcome='x0'")
+    yield _method("midastouch", numbers)._replace(rows=3_000)
+    blocks = "blocks=[list(data)[-4:]]", "blocks=list(tail(names(data), 4))"
+    yield _method("mpmm", _together, *blocks)
+    yield _method("lightgbm", numbers)._replace(peer="miceforest", m=8)
+    yield _method("lrd", numbers)._replace(peer="")
+    yield _method("censored", _censored, f"below={_LIMIT}")._replace(peer="")
+    for name in ("poisson", "negbin", "zip", "zinb"):
+        counts = partial(_counts, dispersed=name in ("negbin", "zinb"), inflated=name[0] == "z")
+        yield _method(name, counts)._replace(peer="")
 
 
-def _measure(
-    run: Run, case: Case, tool: str, tables: Callable[[], Tables], session: Session
-) -> Result:
-    data, truth = tables()
-    extra = {"fcs": case.python, "R": case.r}.get(tool, "")
+def cases() -> Iterator[Case]:
+    yield from _single_level()
+    yield from map(_multilevel, ["2l.pan", "2l.lmer", "2l.norm", "2l.bin", "2l.pmm"])
+    yield from map(_multilevel, ["2lonly.mean", "2lonly.norm", "2lonly.pmm"])
+    yield Case("Default methods", _mixed, "", "")
+    yield Case("Defaults with `ignore`", _mixed, "ignore=data.x2 > 1", "ignore=data$x2 > 1")
+    for name, value in {
+        "weights": "1 + data.x2.abs()",
+        "by": "'x1'",
+        "bounds": "{'y': (0, 3)}",
+        "only_if": "{'y': ('x0 >= -1', 0)}",
+    }.items():
+        yield Case(f"Defaults with `{name}`", _mixed, f"{name}={value}", "", peer="")
 
-    def call(m: int, maxit: int) -> str:
-        return tools.impute(m, maxit, extra, method=case.method)
 
-    tools.load(session, data if tool == "fcs" else data[:500], run.folder)
-    session.run(call(1, 1))
+def _time(run: Run, case: Case, tool: str, session: Session, is_large: bool) -> Result:
+    rows, m, maxit = (case.rows, case.m, 2) if is_large else (SMALL, 5, 5)
+    if run.quick:
+        rows, m, maxit = min(rows, 500), 2, 1
+    data, truth = case.table(rows)
+    arguments = case.r if tool == "R" else case.python
+    call = tools.impute(m, maxit, arguments)
     tools.load(session, data, run.folder)
-    seconds = session.run_within(call(case.m, case.maxit), run.sweep_limit)
-    if seconds is None:
-        return {"seconds": run.sweep_limit, "mark": ">"}
-    if seconds < 2:
-        seconds = min(seconds, session.best(call(case.m, case.maxit), once=run.quick))
-    (score,) = cell_scores(list(tools.completed(session, data, run.folder)), data, truth).values()
-    return {"seconds": seconds, "mark": "", "score": score}
+    # fcs compiles for the table in hand; a peer has loaded its libraries on the small one.
+    if tool == "fcs" or not is_large:
+        session.run(call if tool == "fcs" else tools.impute(1, 1, arguments))
+    times = [session.run(call)]
+    while not run.quick and sum(times) < 1 and len(times) < 10:
+        times.append(session.run(call))
+    scores = cell_scores(list(tools.completed(session, data, run.folder)), data, truth)
+    return {"seconds": min(times), "mark": "", "score": next(iter(scores.values()))}
 
 
-def _row(run: Run, case: Case) -> list[str]:
-    key, tables = f"{case.method}, {case.title}", cache(partial(case.table, run))
-    ours, theirs = (
-        run.result(tool, key, partial(_measure, run, case, tool, tables)) if tool else {}
-        for tool in ("fcs", case.peer)
-    )
-    times = [
-        f"{r.get('mark', '')} {report.duration(r.get('seconds'))}".strip() for r in (ours, theirs)
-    ]
-    scores = [f"{r['score']:.4f}" if "score" in r else report.ABSENT for r in (ours, theirs)]
-    size = f"{case.m} × {case.maxit}"
-    return [f"`{case.method}`", case.title, size, *times, relative_speed(ours, theirs), *scores]
+def _measure(run: Run, tool: str, session: Session) -> Result:
+    results = {}
+    for case in cases():
+        if tool in ("fcs", case.peer):
+            print(f"  {case.title}", file=sys.stderr, flush=True)
+            results[case.title] = [_time(run, case, tool, session, one) for one in (False, True)]
+    return results
 
 
 def suite(run: Run) -> str:
-    return f"{report.table(HEADER, [_row(run, case) for case in _cases()])}\n\n{NOTES}"
+    ours, r, miceforest = (
+        run.result(tool, "every method", partial(_measure, run, tool))
+        for tool in ("fcs", "R", "miceforest")
+    )
+    theirs = r | miceforest
+
+    def pairs(title: str) -> list[tuple[Result, Result]]:
+        return list(zip(ours[title], theirs.get(title, [{}, {}]), strict=True))
+
+    def least_lead(title: str) -> float:
+        return min(peer.get("seconds", math.inf) / own["seconds"] for own, peer in pairs(title))
+
+    def cells(title: str) -> Iterator[str]:
+        yield title
+        for own, peer in pairs(title):
+            yield from (report.duration(own["seconds"]), relative_speed(own, peer))
+        yield from (f"{one['score']:.4f}" if one else report.ABSENT for one in pairs(title)[1])
+
+    rows = [list(cells(title)) for title in sorted(ours, key=least_lead)]
+    return f"{report.table(HEADER, rows)}\n\n{NOTES}"
