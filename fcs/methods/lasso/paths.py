@@ -106,6 +106,9 @@ class LogisticPath(Path):
         self.coefficients[:, 0] = np.log(self.mean / (1 - self.mean))
         self._curvatures = np.empty((*self.coefficients.shape, len(self.design)))
         self._chances, self._losses = np.empty((2, *self._weights.shape))
+        # On a short table, the rows' outer products give all the curvatures in one product.
+        is_cheap = self.design.size * len(self.design) < _CHEAP_CURVATURE
+        self._outers = self.design[:, None] * self.design if is_cheap else None
         self._evaluate()
         self._bend(np.arange(len(self.totals)))
 
@@ -119,9 +122,14 @@ class LogisticPath(Path):
         self._gradients = -((self._chances * self._weights) @ self._signed.T)
 
     def _bend(self, fits: np.ndarray) -> None:
-        for k in fits:
-            variances = np.maximum(self._chances[k] * (1 - self._chances[k]), 1e-9)
-            scaled = self.design * np.sqrt(variances * self._weights[k])
+        chances = self._chances[fits]
+        variances = np.maximum(chances * (1 - chances), 1e-9) * self._weights[fits]
+        if self._outers is not None:
+            flat = variances @ self._outers.reshape(-1, len(self.y)).T
+            self._curvatures[fits] = flat.reshape(-1, *self._curvatures.shape[1:])
+            return
+        for k, own in zip(fits, variances, strict=True):
+            scaled = self.design * np.sqrt(own)
             self._curvatures[k] = scaled @ scaled.T
 
     def _objectives(self, penalties: np.ndarray) -> np.ndarray:
@@ -140,7 +148,6 @@ class LogisticPath(Path):
 
     def advance(self, penalty: float) -> float:
         penalties = penalty * self.totals
-        is_cheap = self.design.size * len(self.design) < _CHEAP_CURVATURE
         for attempt in range(_MOST_STEPS):
             start = self.coefficients
             steps = descend(self._curvatures, self._gradients, start, penalties, 1e-6) - start
@@ -148,7 +155,7 @@ class LogisticPath(Path):
             if attempt and not moving.any():
                 break
             self._step(steps, penalties)
-            if attempt > 1 or is_cheap:
+            if attempt > 1 or self._outers is not None:
                 self._bend(np.flatnonzero(moving))
         pairs = zip(self._losses, self.folds, strict=False)
         return 2 * sum(losses[fold] @ self.weights[fold] for losses, fold in pairs)
