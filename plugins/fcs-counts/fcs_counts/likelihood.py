@@ -7,6 +7,7 @@ of an extra zero. Arrays are (chains, scores, rows), and curvatures (chains, sco
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 from scipy.special import digamma, expit, gammaln, log_expit, polygamma
 
 from fcs.kit import Block, weighted
@@ -100,11 +101,14 @@ class Counts:
         full[:, a, b] = full[:, b, a] = products
         square, free = full.swapaxes(2, 3).reshape(n_chains, n_scores * q, -1), self.free.ravel()
         information = square.compress(free, axis=1).compress(free, axis=2)
-        return information if n_scores == 1 else _positive(information)
+        return information if n_scores == 1 else np.array([_positive(one) for one in information])
 
 
 def _positive(information: np.ndarray) -> np.ndarray:
     """Flip negative curvatures, which occur away from the maximum, so that Newton's steps climb."""
     finite = np.nan_to_num(information, nan=0.0, posinf=0.0, neginf=0.0)
+    # Most are positive already, which takes a small part of the time to find out.
+    if not dpotrf(finite)[1]:
+        return finite
     values, vectors = np.linalg.eigh(finite)
-    return (vectors * np.abs(values)[:, None]) @ vectors.swapaxes(1, 2)
+    return (vectors * np.abs(values)) @ vectors.T
