@@ -20,6 +20,7 @@ from fcs.models.linear import (
 from fcs.models.matrix_kernels import CONSTANT_SHARE
 from fcs.models.newton import Family
 from fcs.models.posterior import LOGIT_PRIOR_SCALE, Uncertainty, likelihood_parameters
+from fcs.models.repeated import RepeatedLogit
 from fcs.models.truncated import TruncatedNormal, truncated_normal
 from fcs.tables.arrays import visit_arrays
 from fcs.tables.placement import beside, on_host
@@ -42,6 +43,7 @@ __all__ = [
     "Multinomial",
     "Ordinal",
     "Recipients",
+    "RepeatedLogit",
     "Training",
     "TruncatedNormal",
     "Uncertainty",

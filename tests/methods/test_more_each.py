@@ -10,9 +10,11 @@ import pytest
 from scipy.special import expit, softmax
 
 import fcs
-from fcs.kit import least_squares, visit_arrays
+from fcs.kit import RepeatedLogit, least_squares, visit_arrays
+from fcs.methods.dense import draw_logistic
 from fcs.methods.discriminant import discriminants
 from fcs.methods.lasso.paths import LinearPath, LogisticPath
+from fcs.methods.special import indicator
 from fcs.methods.special.midastouch import draw_donors, influences
 
 R = json.loads((Path(__file__).parents[1] / "fixtures/methods_more/reference.json").read_text())
@@ -144,6 +146,27 @@ def test_ri_warns_and_is_unbiased_where_values_are_missing_at_random(rng):
     with pytest.warns(fcs.FcsWarning, match="hardly determine"):
         values = imputed(frame, "ri", m=8, ri_maxit=3)["y"]
     assert values.mean().mean() == pytest.approx(y[gone].mean(), abs=0.15)
+
+
+@pytest.mark.parametrize("n_rows", [60, 2500])
+def test_the_response_model_of_ri_is_that_of_logreg(n_rows, rng):
+    n, m = 2 * n_rows // 3, 150
+    responded, counted = np.arange(n_rows) < n, np.arange(n_rows) < n_rows - 10
+    x = (rng.normal(size=(3, n_rows)) + responded) * [[1], [50], [0.1]] + 7
+    model = RepeatedLogit(responded, np.tile(x[:2], (m, 1, 1)), counted)
+    ours, converged = model.draw(np.tile(x[2], (m, 1)), rng.spawn(m))
+    drawn = np.array([draw_logistic(responded[counted], x.T[counted], rng) for _ in range(m)])
+    theirs = drawn[:, :1] + drawn[:, 1:] @ x
+    assert converged.all()
+    assert np.abs((ours - theirs).mean(axis=0) / theirs.std(axis=0)).max() < 0.5
+    np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore:.*hardly determine:fcs.FcsWarning")
+def test_ri_draws_the_same_however_its_chains_are_grouped(monkeypatch):
+    together = imputed(GAPPY, "ri", ri_maxit=2, n_jobs=1)["y"]
+    monkeypatch.setattr(indicator, "_GROUP_CELLS", 2 * GAPPY.size)
+    assert imputed(GAPPY, "ri", ri_maxit=2, n_jobs=1)["y"].equals(together)
 
 
 def test_the_offset_is_exact_and_in_the_users_units():

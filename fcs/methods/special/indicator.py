@@ -9,14 +9,17 @@ from fcs.kit import (
     Method,
     Model,
     Recipients,
+    RepeatedLogit,
     Training,
     check_count,
     draw_regression,
     least_squares,
     visit_arrays,
 )
-from fcs.methods.dense import draw_logistic, unseen_effects
+from fcs.methods.dense import unseen_effects
 
+# Chains share their rounds, which saves calls, while their designs have this many cells in all.
+_GROUP_CELLS = 1 << 19
 _CAUTION = (
     "is shifted by an offset that the data hardly determine, so 'ri' may not remove the bias of "
     "values missing not at random. Try a range of stated offsets with 'mnar.norm'"
@@ -56,29 +59,40 @@ class RandomIndicator(Method):
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         values = recipients.scores(model["coefficients"])
         values += model["sigma"][:, None] * recipients.normal_noise()
-        for chain, x in enumerate(model["x"]):
-            values[chain] = self._rounds(model["y"], x, values[chain], recipients, chain)
+        y, everyone = model["y"], range(recipients.n_chains)
+        size = max(_GROUP_CELLS // ((len(y) + recipients.n_rows) * recipients.n_coefficients), 1)
+        for first in everyone[::size]:
+            chains = everyone[first : first + size]
+            values[chains] = self._rounds(y, model["x"], values[chains], recipients, chains)
         values += recipients.scores(model["unseen"])
         return recipients.centre + recipients.scale * values
 
     def _rounds(
-        self, y: np.ndarray, x: np.ndarray, start: np.ndarray, recipients: Recipients, chain: int
+        self,
+        y: np.ndarray,
+        x: list[np.ndarray],
+        start: np.ndarray,
+        recipients: Recipients,
+        chains: range,
     ) -> np.ndarray:
-        """One chain's imputations. Recipients that are observed stay out of the response model."""
-        n, rng = len(y), recipients.rngs[chain]
+        """Return the imputations of some `chains`, from their (chains, rows) `start`."""
+        n, rngs = len(y), [recipients.rngs[k] for k in chains]
         is_missing = recipients.column.missing[recipients.positions]
-        design = np.vstack([np.hstack([x.T, recipients.dense(chain).T]), np.append(y, start)]).T
-        outcome = _OutcomeModel(y, design[:, :-1], rng)
-        counted = slice(None) if is_missing.all() else np.append(np.ones(n, bool), is_missing)
-        responded = (np.arange(len(design)) < n)[counted]
-        # Whatever troubles the response model is covered by the standing caution.
-        options = {"memory": {}, "log": lambda message, warn: recipients.log(chain, message)}
+        completed = np.hstack([np.tile(y, (len(chains), 1)), start])
+        design = np.array([np.hstack([x[k].T, recipients.dense(k).T]) for k in chains])
+        outcomes = [_OutcomeModel(y, own.T, rng) for own, rng in zip(design, rngs, strict=True)]
+        # Recipients that are observed stay out of the response model.
+        responded = np.arange(completed.shape[1]) < n
+        response = RepeatedLogit(responded, design, np.append(responded[:n], is_missing))
         for _ in range(self.ri_maxit):
-            psi = draw_logistic(responded, design[counted], rng, **options)
-            indicator = rng.random(len(design)) < expit(psi[0] + design @ psi[1:])
-            values, delta = outcome.draw(indicator[:n])
-            design[n:, -1] = values + delta * (indicator[n:] - 1.0 * is_missing)
-        return design[n:, -1]
+            log_odds, converged = response.draw(completed, rngs)
+            for k, chances in enumerate(expit(log_odds)):
+                if not converged[k]:  # The standing caution is warning enough.
+                    recipients.log(chains[k], "has a response model that did not converge")
+                indicator = rngs[k].random(len(chances)) < chances
+                values, delta = outcomes[k].draw(indicator[:n])
+                completed[k, n:] = values + delta * (indicator[n:] - 1.0 * is_missing)
+        return completed[:, n:]
 
 
 class _OutcomeModel:
