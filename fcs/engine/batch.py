@@ -69,10 +69,27 @@ class Batch:
         for slot, own in zip(step.slots, values, strict=True):
             self.chains.write(slot, cells, own)
 
-    def _cells(self, key: Hashable, slot: int, slots: np.ndarray) -> Selection:
+    def look_ahead(self, step: Step) -> None:
+        """Have idle threads find and gather the rows of a later step, which no chain affects."""
+        regression, chores = step.regression, self.chains.chores
+        cells = self._cells(step.stream, regression.slot, regression.slots, early=True)
+        chores.clear()
+        if cells.is_copied and cells.keeps_copies and not step.groups and not step.gate:
+            chores.append(functools.partial(self._training, step, early=True))
+            chores.extend(functools.partial(cells.gathered, piece) for piece in cells.pieces)
+
+    def _cells(self, key: Hashable, slot: int, slots: np.ndarray, early: bool = False) -> Selection:
         """Select the rows of a field's cells, with all that a write or a model reads."""
         slots = self.chains.tracked if len(self.chains.tracked) else slots
-        return self.table.select((key, "cells"), lambda: self.table.cell_rows[slot], slots)
+        return self.table.select(
+            (key, "cells"), lambda: self.table.cell_rows[slot], slots, early=early
+        )
+
+    def _training(self, step: Step, early: bool = False) -> Selection:
+        slot, slots = step.regression.slot, step.regression.slots
+        return self.table.select(
+            (step.stream, "training"), lambda: self.training_rows(slot), slots, early=early
+        )
 
     def training_rows(self, slot: int) -> np.ndarray:
         usable = ~np.isnan(self.table.panel.values[slot])
@@ -100,12 +117,7 @@ class Batch:
         return values
 
     def _whole(self, step: Step, cells: Selection) -> _Part:
-        regression = step.regression
-        training = self.table.select(
-            (step.stream, "training"),
-            lambda: self.training_rows(regression.slot),
-            regression.slots,
-        )
+        regression, training = step.regression, self._training(step)
         n_training, n_cells = len(training.rows), len(cells.rows)
         is_rest = n_cells == regression.column.n_missing == self.table.n_rows - n_training
         subtracts = is_rest and n_cells <= n_training and len(self.chains.tracked)

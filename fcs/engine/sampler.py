@@ -4,6 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -141,8 +142,13 @@ class Run:
         chains, cells = batch.chains, batch.chains.cells
         list(self.workers.spread(functools.partial(_start, batch, start, own), plan.fields))
 
+        steps = [step for step in plan.sweep if isinstance(step, Step) and chains.n_threads > 1]
+        following: dict[Step | Derivation, Step] = dict(pairwise(steps + steps[:1]))
+
         def run(step: Step | Derivation, iteration: int) -> None:
             self.workers.check()
+            if step in following:
+                batch.look_ahead(following[step])
             batch.run(step, iteration)
             self.progress.advance(len(cells) * (iteration > 0))
 
@@ -153,6 +159,7 @@ class Run:
             self.moments[:, sweep, own] = moments
             if sweep + 1 < self.n_sweeps:
                 yield
+        chains.chores.clear()
         self.keep(cells, own)
 
     def outcome(self) -> Outcome:

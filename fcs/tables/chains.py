@@ -1,5 +1,8 @@
 """A batch of chains: their imputed cells, and the cross-products of their completed tables."""
 
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,7 +25,8 @@ class Chains:
 
     `start` is their number, or (chains, cells) values for `cells`. Cross-products of the fields
     `tracked` are computed on first use and kept current by `write` (Perini and Nikolic, SIGMOD
-    2024). `spread` shares a step's work among `n_threads`.
+    2024). `spread` shares a step's work among `n_threads`; those that would wait for another do
+    `chores`, which only spare work later.
     """
 
     def __init__(
@@ -38,6 +42,7 @@ class Chains:
         self.cells = table.backend.blank_cells(len(self.everyone), table.cell_starts[-1])
         if not isinstance(start, int):
             self.cells[:] = table.backend.put(start)
+        self.chores: deque[Callable[[], Any]] = deque()
         self._design = table.design(tracked)
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]
@@ -55,6 +60,23 @@ class Chains:
             if selection.keeps_copies:
                 self._taken[piece] = cells
         return panel, picks, cells
+
+    def share(self, function: Callable[[Any], Any], items: list[Any]) -> None:
+        """Apply `function` to a few long `items`, and do chores in the threads left over."""
+        unfinished = list(items)
+
+        def work(item: Any) -> None:
+            if item is None:
+                with suppress(IndexError):  # No chore is left.
+                    while unfinished:
+                        self.chores.popleft()()
+                return
+            try:
+                function(item)
+            finally:
+                unfinished.remove(item)
+
+        list(self.spread(work, [*items, *[None] * (self.n_threads - 1) * bool(self.chores)]))
 
     def refresh(self) -> None:
         """Drop the running cross-products, and with them any drift."""

@@ -53,7 +53,8 @@ class Compiled(Backend):
         copy = self.blank_panel(len(panel.values), len(rows), capacity)
         cells = np.empty(capacity, np.uint32)
         whole, bits = panel.values.view(np.int64), copy.values.view(np.int64)
-        return copy, cells[: gather_kernels.gather(whole, slots, rows, bits, *copy[1:], cells)]
+        count = gather_kernels.gather(whole, slots, rows, bits, *copy[1:], cells)
+        return copy._replace(hole_at=copy.hole_at[:count].copy()), cells[:count].copy()
 
     def take_cells(self, cells: np.ndarray, holes: Any) -> np.ndarray:
         taken = np.empty((len(holes) + LANES, len(cells)))

@@ -116,11 +116,7 @@ class Rows:
             function(slice(None))
             return
         step = -(-self.n_chains // self.chains.n_threads)
-        list(
-            self.chains.spread(
-                function, [slice(k, k + step) for k in range(0, self.n_chains, step)]
-            )
-        )
+        self.chains.share(function, [slice(k, k + step) for k in range(0, self.n_chains, step)])
 
     def total(
         self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)

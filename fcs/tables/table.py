@@ -165,6 +165,7 @@ class Table:
         for slot, field in fields.items():
             self.centres[slot], self.scales[slot] = field.centre_and_scale
         self._selections: dict[Hashable, Selection] = {}
+        self._early: dict[Hashable, Selection] = {}
         self._cached_bytes = 0
         self._designs: dict[bytes, Design] = {}
 
@@ -180,13 +181,23 @@ class Table:
         return self._designs[key]
 
     def select(
-        self, key: Hashable, find_rows: Callable[[], np.ndarray], slots: np.ndarray
+        self,
+        key: Hashable,
+        find_rows: Callable[[], np.ndarray],
+        slots: np.ndarray,
+        *,
+        early: bool = False,
     ) -> Selection:
-        """Select rows, with the fields `slots`; small selections are kept under `key`."""
+        """Select rows, with the fields `slots`.
+
+        Small selections are kept under `key`, and any `early` one until it is next asked for.
+        """
         if key in self._selections:
             return self._selections[key]
-        selection = Selection(self, find_rows(), slots)
+        selection = self._early.pop(key, None) or Selection(self, find_rows(), slots)
         if self._cached_bytes + selection.n_bytes <= self.backend.cache_bytes:
             self._cached_bytes += selection.n_bytes
             self._selections[key] = selection
+        elif early:
+            self._early[key] = selection
         return selection

@@ -268,6 +268,8 @@ class Training(_Visited):
         """Rank these rows by their (chains, rows) `scores`, which are overwritten, for matching."""
         mask = (1 << (self.chains.table.n_rows - 1).bit_length()) - 1
         weights = _NO_WEIGHTS if self.sampling_weights is None else self.sampling_weights
+        if self.chains.chores:
+            self.chains.chores.appendleft(lambda: self.y)
         return donor_pool(self.backend.rank(scores, mask, self.by_chains), mask, self.y, weights)
 
 

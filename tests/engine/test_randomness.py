@@ -10,6 +10,8 @@ from cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
 from fcs.engine import workers
+from fcs.engine.batch import Batch
+from fcs.tables.compiled import Compiled
 
 
 def hot_deck(y, x, x_new, rng):
@@ -114,3 +116,17 @@ def test_events_that_concern_every_chain_do_not_depend_on_the_batches(monkeypatc
     for n_jobs in (1, 2):
         events = quiet(data, m=4, maxit=1, method={"count": "norm"}, n_jobs=n_jobs).logged_events
         assert events.im[events.dep == "count"].tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("m", [1, 3])
+def test_rows_that_idle_threads_gather_early_change_nothing(m, monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(40_000, 4)) + rng.normal(size=(40_000, 1)))
+    data = data.mask(rng.random(data.shape) < 0.2)
+    monkeypatch.setattr(Compiled, "cache_bytes", 0)
+    expected = fcs.mice(data, m, maxit=2, seed=1, n_jobs=1).complete("long")
+    early, look_ahead = [], Batch.look_ahead
+    monkeypatch.setattr(Batch, "look_ahead", lambda *given: early.append(look_ahead(*given)))
+    found = fcs.mice(data, m, maxit=2, seed=1, n_jobs=2).complete("long")
+    assert len(early) == 8
+    assert found.equals(expected)
