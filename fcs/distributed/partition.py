@@ -87,10 +87,10 @@ class Bench(Batch):
         products, events = self.chains._products, tuple(dict.fromkeys(self.events))
         return State(dict(self._held), products, frozenset(self._undrawn), events, gaps)
 
-    def _cells(self, key: Hashable, slot: int, slots: np.ndarray) -> Selection:
+    def _cells(self, key: Hashable, slot: int, slots: np.ndarray, early: bool = False) -> Selection:
         # The tasks of one step follow each other, so its gathered rows are kept for them.
         if self._latest is None or self._latest[0] != (key, slot, len(slots)):
-            self._latest = (key, slot, len(slots)), super()._cells(key, slot, slots)
+            self._latest = (key, slot, len(slots)), super()._cells(key, slot, slots, early)
         return self._latest[1]
 
     def start(self) -> None:
