@@ -5,6 +5,7 @@ from collections.abc import Callable
 from benchmarks.run import Run
 from benchmarks.suites import (
     agreement,
+    kernels,
     likelihood,
     methods,
     new_rows,
@@ -20,6 +21,7 @@ SUITES: dict[str, Callable[[Run], str]] = {
     "tables": tables.Comparison(tables.DESIGNS, {}, ["R", *tables.PYTHON_PEERS]),
     "shapes": shapes.suite,
     "scale": scale.suite,
+    "kernels": kernels.suite,
     "cores": scale.cores,
     "small": small.suite,
     "agreement": agreement.suite,

@@ -14,6 +14,7 @@ from benchmarks.simulated import Design
 
 LONG = Design(10_000_000, 30, 0.1)
 WIDE = Design(1_000_000, 50, 0.2)
+_REPEATED_SECONDS = 30
 _SIMULATE = """
 from benchmarks.simulated import Design, simulate
 from benchmarks.suites.scale import *
@@ -53,6 +54,8 @@ def _measure(design: Design, m: int, maxit: int, n_jobs: int, session: Session) 
     session.run(_SIMULATE.format(design=design))
     seconds = session.run(tools.impute(m, maxit, n_jobs=n_jobs))
     memory = session.value("resident_bytes('VmHWM') - before")
+    if seconds < _REPEATED_SECONDS:
+        seconds = min(seconds, session.run(tools.impute(m, maxit, n_jobs=n_jobs)))
     return {"seconds": seconds, "memory": memory, "rates": session.value("ceilings()")}
 
 
@@ -74,7 +77,8 @@ def _tabulate(run: Run, cases: list[tuple[Design, int, int]], maxit: int) -> str
         rows.append([design.title, str(m), str(n_jobs), *times, gain, share])
     header = ["Table, missing", "m", "Cores", "Time", "Floor", "Against one core", "Memory"]
     notes = (
-        f"One whole call each, with maxit = {maxit}. Memory is the peak beyond the caller's frame, "
+        f"Whole calls with maxit = {maxit}; the better of two, or one past {_REPEATED_SECONDS} s. "
+        "Memory is the peak beyond the caller's frame, "
         "also as a multiple of it. The floor counts, for each step, one reading of the table and "
         "its imputed cells, and the recipients' cross-products, but no sorting or matching. "
         f"A core does {rates['flops'] / 1e9:.0f} GFlop/s and reads {rates['bytes'] / 1e9:.0f} GB/s."
