@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,9 +14,8 @@ from fcs.tables.rows import Block, Rows, Sums
 from fcs.tables.table import Piece, Selection, Table
 from fcs.tables.tiles import QUIET_NAN
 
-# Subtraction loses as many digits as a sum of squares shrinks. These shares of it must remain: of
-# a category's and of a number's, in exact and in rough sums.
-_LEAST_SHARES = [[0.0], [0.2]], [[1e-4], [0.2]]
+# Subtraction loses as many digits as a sum of squares shrinks, so this share of it must remain.
+_LEAST_REMAINDER, _LEAST_ROUGH_REMAINDER = 1e-4, 0.2
 
 
 class Chains:
@@ -47,7 +45,10 @@ class Chains:
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]
         self._products: np.ndarray | None = None
-        self._least_shares = np.where(table.is_categorical, *_LEAST_SHARES)
+        self._least_remainders = {
+            False: _LEAST_REMAINDER * ~table.is_categorical,  # Exact counts lose nothing.
+            True: np.full(len(table.widths), _LEAST_ROUGH_REMAINDER),
+        }
         self._taken: WeakKeyDictionary[Piece, np.ndarray] = WeakKeyDictionary()
 
     def source(self, selection: Selection, piece: Piece) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -67,16 +68,22 @@ class Chains:
 
         def work(item: Any) -> None:
             if item is None:
-                with suppress(IndexError):  # No chore is left.
-                    while unfinished:
-                        self.chores.popleft()()
+                while unfinished and (chore := self._next_chore()):
+                    chore()
                 return
             try:
                 function(item)
             finally:
                 unfinished.remove(item)
 
-        list(self.spread(work, [*items, *[None] * (self.n_threads - 1) * bool(self.chores)]))
+        idlers = [None] * (self.n_threads - 1) if self.chores else []
+        list(self.spread(work, [*items, *idlers]))
+
+    def _next_chore(self) -> Callable[[], Any] | None:
+        try:
+            return self.chores.popleft()
+        except IndexError:
+            return None
 
     def refresh(self) -> None:
         """Drop the running cross-products, and with them any drift."""
@@ -108,7 +115,7 @@ class Chains:
         if self._products is None:
             self._products = Rows(self, self._all_rows(), self._design).crossproducts()
         products = left_out.crossproducts(rough=rough)
-        least = self._least_shares[int(rough)]
+        least = self._least_remainders[rough]
         trusted = downdate(self._products, self._offset, left_out.design.columns, least, products)
         return products, trusted
 

@@ -19,12 +19,8 @@ def _patch(
     """Overwrite the holes of a tile, (columns, rows), with one chain's cells."""
     _, hole_start, hole_at = panel
     for j in range(len(columns)):
-        slot, level, centre, factor = (
-            columns[j].slot,
-            columns[j].level,
-            columns[j].centre,
-            columns[j].factor,
-        )
+        slot, level = columns[j].slot, columns[j].level
+        centre, factor = columns[j].centre, columns[j].factor
         for h in range(hole_start[slot, tile], hole_start[slot, tile + 1]):
             value = cells[h, np.uint64(chain)]
             value = np.float64(value == level) if level else (value - centre) * factor

@@ -1,6 +1,6 @@
 """Kernels for Xβ and Xᵀv. See `tiles`.
 
-Observed cells are taken along the rows, for one fit (a chain and a set) at a time. Imputed cells
+Observed cells are taken along the rows, for several fits (a chain and a set) at once. Imputed cells
 are scattered, so they are taken one by one, with a chain in each lane.
 """
 
@@ -10,16 +10,7 @@ import numpy as np
 
 from fcs.jit import inlined, kernel, part
 from fcs.tables.lanes import LANES, bits_of, fma, from_bits, load, prefetch, splat, store
-from fcs.tables.tiles import (
-    STRIDE,
-    TILE,
-    Panel,
-    aligned,
-    entry,
-    read,
-    read_tile,
-    tile_end,
-)
+from fcs.tables.tiles import STRIDE, TILE, Panel, aligned, entry, read, read_tile, tile_end
 
 _EXPONENT = 0x7FF << 52
 _FITS = 5  # Their sums over eight rows, and the operands, fill the vector registers.
@@ -73,14 +64,10 @@ def _score_observed(
                 d, e = load(sums, at + 3 * STRIDE), load(sums, at + 4 * STRIDE)
                 for j in range(np.uint64(first), np.uint64(min(first + _STRIP, n))):
                     x = read(values, tile * TILE + i, columns[j], _NEAR)
-                    a, b = (
-                        fma(x, splat(slopes[group, j, 0]), a),
-                        fma(x, splat(slopes[group, j, 1]), b),
-                    )
-                    c, d = (
-                        fma(x, splat(slopes[group, j, 2]), c),
-                        fma(x, splat(slopes[group, j, 3]), d),
-                    )
+                    a = fma(x, splat(slopes[group, j, 0]), a)
+                    b = fma(x, splat(slopes[group, j, 1]), b)
+                    c = fma(x, splat(slopes[group, j, 2]), c)
+                    d = fma(x, splat(slopes[group, j, 3]), d)
                     e = fma(x, splat(slopes[group, j, 4]), e)
                 for fit, total in enumerate((a, b, c, d, e)):
                     store(sums, at + fit * STRIDE, total)
@@ -102,12 +89,8 @@ def _score_holes(
     for i in range(min(TILE, values.shape[1] - tile * TILE)):
         store(sums, i * LANES, base)
     for j in range(n):
-        slot, level, centre, own = (
-            columns[j].slot,
-            columns[j].level,
-            columns[j].centre,
-            load(slopes, j * LANES),
-        )
+        slot, level, centre = columns[j].slot, columns[j].level, columns[j].centre
+        own = load(slopes, j * LANES)
         first, last = np.int64(hole_start[slot, tile]), np.int64(hole_start[slot, tile + 1])
         ahead = np.int64(hole_start[columns[min(j + 2, n - 1)].slot, tile]) - first
         for h in range(first, last):
@@ -144,9 +127,8 @@ def scores(
                 for k in range(n_chains):
                     r, fit = chains[k] - lane, k * n_sets + s
                     anchor = by_fit[fit // _FITS, -1, fit % _FITS]
-                    for i in range(
-                        np.uint64(near), np.uint64(min(near + _NEAR, stop) * (0 <= r < LANES))
-                    ):
+                    end = min(near + _NEAR, stop) * (0 <= r < LANES)
+                    for i in range(np.uint64(near), np.uint64(end)):
                         row = picks[i] & (TILE - 1)
                         known = observed[np.uint64(fit * STRIDE + row)] - anchor
                         drawn = imputed[np.uint64(row * LANES + r)] - anchor
@@ -196,12 +178,8 @@ def _project_holes(
     """Add the products of imputed cells, then of ones, and (rows, lanes) `vectors` to `sums`."""
     (values, hole_start, hole_at), m = panel, cells.shape[1]
     for j in range(len(columns)):
-        slot, level, centre, total = (
-            columns[j].slot,
-            columns[j].level,
-            columns[j].centre,
-            splat(0.0),
-        )
+        slot, level, centre = columns[j].slot, columns[j].level, columns[j].centre
+        total = splat(0.0)
         for h in range(np.int64(hole_start[slot, tile]), np.int64(hole_start[slot, tile + 1])):
             x = entry(load(cells, h * m + lane), level, centre)
             total = fma(x, load(vectors, hole_at[np.uint64(h)] * LANES), total)
