@@ -239,7 +239,7 @@ class TimeColumn(WholeColumn):
 
     def from_days(self, days: np.ndarray) -> Any:
         """Return the times, to a millisecond, that an expression gives as days since 1970."""
-        spans = pd.to_timedelta(np.rint(np.where(np.isinf(days), np.nan, days) * 864e5), "ms")
+        spans = durations(np.rint(days * 864e5), "ms")
         if self._is_duration:
             return spans
         return spans + pd.Timestamp(0, tz="UTC" if getattr(self.clock, "tz", None) else None)
@@ -326,7 +326,7 @@ class LevelColumn(Column):
 
     def codes_of(self, given: Any) -> np.ndarray:
         """Like `encode`, but NaN for a value that is no level."""
-        codes, distinct = pd.factorize(pd.Series(given))
+        codes, distinct = factorised(pd.Series(given))
         # A dict finds True under 1.0, as R's comparisons do.
         lookup = {level: code for code, level in enumerate(self._index)}
         return np.array([*(lookup.get(value, np.nan) for value in distinct), np.nan])[codes]
@@ -349,6 +349,21 @@ class LevelColumn(Column):
         if isinstance(self._categories, np.ndarray) and self._categories.dtype == bool:
             return np.append(self._categories, np.nan)[codes]
         return pd.api.extensions.take(self._categories, codes, allow_fill=True)
+
+
+def durations(counts: np.ndarray, unit: Literal["s", "ms"]) -> pd.TimedeltaIndex:
+    """Counts that are not finite give NaT. For a NaN, pandas would round uninitialised memory."""
+    is_finite = np.isfinite(counts)
+    return pd.to_timedelta(np.where(is_finite, counts, 0), unit).where(is_finite)
+
+
+def factorised(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """`pd.factorize`, which on its own compares text only up to a NUL unless a value is missing."""
+    if series.dtype != object and not isinstance(series.dtype, pd.StringDtype):
+        return pd.factorize(series)
+    with_gap = series.array.take(np.append(np.arange(len(series)), -1), allow_fill=True)
+    codes, distinct = pd.factorize(pd.Series(with_gap, dtype=series.dtype, copy=False))
+    return codes[:-1], distinct
 
 
 def row_spans(n_rows: int, n_columns: int) -> list[slice]:

@@ -19,6 +19,7 @@ from fcs.data.column import (
     LevelColumn,
     TimeColumn,
     WholeColumn,
+    factorised,
     scan,
 )
 from fcs.data.foreign import to_pandas
@@ -160,7 +161,7 @@ def read_levels(label: Hashable, series: pd.Series, *, declared: bool = False) -
         levels = pd.Categorical.from_codes(np.flatnonzero(seen), dtype=dtype)
         values = np.append(np.cumsum(seen) - 1.0, np.nan)[codes]
     else:
-        codes, distinct = pd.factorize(series)
+        codes, distinct = factorised(series)
         order = np.arange(len(distinct))
         with suppress(TypeError):  # Mixed types stay in order of appearance.
             order = distinct.argsort()

@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fcs.data.column import durations
 from fcs.errors import FcsValueError
 
 _SYMBOL, _PAIRS, _TEXT, _LOGICAL, _INTEGER, _REAL, _STRINGS, _LIST = 1, 2, 9, 10, 13, 14, 16, 19
@@ -242,5 +243,5 @@ def _as_series(vector: _Vector) -> pd.Series:
         )
         return moments.dt.tz_convert(given.get("tzone", [""])[0] or "UTC")
     if "difftime" in classes:
-        return pd.to_timedelta(numbers * _SECONDS[given["units"][0]], unit="s")
+        return pd.Series(durations(numbers.to_numpy() * _SECONDS[given["units"][0]], "s"))
     return numbers.astype({_LOGICAL: "boolean", _INTEGER: "Int64", _REAL: float}[kind])

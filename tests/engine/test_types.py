@@ -10,6 +10,7 @@ import pytest
 from cases import assert_faithful, assert_same_chains, base, punch, quiet
 
 import fcs
+from fcs.data.columns import read_column
 
 DATA, TRUTH = base()
 WHOLE = (TRUTH * 10 + 60).round().astype("int64")
@@ -230,3 +231,10 @@ def test_a_long_frame_that_lies_row_by_row_gives_the_same_result():
     values[65_000, 2] = -np.inf
     with pytest.raises(fcs.FcsValueError, match="Column 2 is infinite in row 65000"):
         fcs.mice(pd.DataFrame(values, copy=False))
+
+
+@pytest.mark.parametrize("dtype", [object, "string[python]", "str"])
+def test_text_that_differs_only_after_a_nul_keeps_its_levels(dtype):
+    texts = pd.Series(["a", "a\0b", "a\0c", "a"], dtype=dtype)
+    column = read_column("t", texts)
+    assert column.values.tolist() == column.codes_of(texts).tolist() == [0, 1, 2, 0]

@@ -199,7 +199,7 @@ def test_few_rows_give_draws_on_the_targets_scale(method, n_observed, width):
     order = np.argsort(full.y.to_numpy())
     gaps = ~np.isin(np.arange(30), order[np.linspace(0, 29, n_observed).astype(int)])
     with pytest.warns(fcs.FcsWarning):
-        values = draws(full, gaps, method, {"x": 2}, m=10)
+        values = draws(full, gaps, method, {"x": 2}, m=30)
     assert 0.1 < np.median(values.std(axis=0)) / full.y.std() < 6
 
 

@@ -45,8 +45,8 @@ def test_trees_recover_an_interaction_that_pmm_loses():
     data["y"] = product + 0.5 * rng.normal(size=3000)
     product = product[np.arange(3000) % 10 < 3]
     slopes = {
-        method: np.polyfit(product, hidden(data, method)[0].mean(axis=1), 1)[0]
-        for method in ("pmm", "cart", "rf")
+        method: np.polyfit(product, hidden(data, method, m=m)[0].mean(axis=1), 1)[0]
+        for method, m in {"pmm": 60, "cart": 5, "rf": 5}.items()
     }
     assert abs(slopes["pmm"]) < 0.25
     assert min(slopes["cart"], slopes["rf"]) > 0.75

@@ -121,7 +121,7 @@ def test_csv_keeps_every_number_and_text(where, tmp_path, monkeypatch):
 @pytest.mark.parametrize("step", ["9h", "7ms"])
 def test_csv_spells_all_of_a_column_s_times_alike(step, tmp_path, monkeypatch):
     monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
-    spans = pd.to_timedelta(np.arange(600), "D") + pd.Timedelta(step) * (np.arange(600) > 590)
+    spans = pd.to_timedelta(np.arange(600), "D") + pd.Timedelta(step) * (np.arange(600) // 590)
     data = pd.DataFrame({"x": [np.nan, *range(599)], "at": pd.Timestamp(2020, 1, 1) + spans})
     imp = fcs.mice(data.assign(span=spans), 2, "sample", seed=1)
     imp.export(tmp_path / "a.csv")
