@@ -1,7 +1,7 @@
 import pytest
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def client():
     distributed = pytest.importorskip("distributed")
     how = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}

@@ -13,7 +13,7 @@ import fcs
 from fcs.results.completing import Completer
 from fcs.storage import delimited
 
-ROWS, M = 4000, 12
+ROWS, M = 8000, 12
 COLUMN = 8 * ROWS
 MODELS = [
     fcs.lm("x0 ~ x1 + factor(level)"),
