@@ -28,6 +28,7 @@ MODELS = [
 def imputed(rows, m):
     rng = np.random.default_rng(1)
     data = pd.DataFrame(rng.normal(size=(rows, 16))).add_prefix("x")
+    data["x0"] += np.arange(rows) % 9 / 9  # A mixed model needs groups that differ.
     data["level"] = pd.Categorical(rng.choice(list("abc"), rows), ordered=True)
     data = data.mask(rng.random(data.shape) < 0.05).assign(
         time=rng.exponential(size=rows), event=rng.integers(0, 2, rows), group=np.arange(rows) % 9
