@@ -1,6 +1,5 @@
 """A logistic model of plain arrays that is refitted many times, for several chains at once."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ from fcs.models.families import Multinomial
 from fcs.models.newton import Ascent, Cauchy
 from fcs.models.posterior import LOGIT_PRIOR_SCALE
 from fcs.models.tilting import draw_posterior
-from fcs.tables.rows import Sums
+from fcs.tables.rows import Sums, summed
 from fcs.tables.table import Field
 
 _BLOCK_ROWS = 2048
@@ -67,8 +66,7 @@ class RepeatedLogit:
             own = None if weights is None else weights[:, rows]
             return _Block(self._design[chains, :, rows], self._events[rows], own)
 
-        parts = map(function, map(block, range(0, self.n_rows, _BLOCK_ROWS)))
-        return functools.reduce(lambda sums, more: tuple(map(np.add, sums, more)), parts)
+        return summed(map(function, map(block, range(0, self.n_rows, _BLOCK_ROWS))))
 
     def draw(
         self, last: np.ndarray, rngs: list[np.random.Generator]

@@ -7,7 +7,6 @@ keeps the maximum finite where the likelihood is flat.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -42,9 +41,13 @@ def draw_posterior(mode: Ascent, prior: Cauchy, rngs: list[np.random.Generator])
     tilt = (1 + _TETHER) * (factors @ noise[:, :, None])[:, :, 0]
     tilted = _Quadratic(centre, tilt - precisions * centre, own + _TETHER * hessians)
     start = centre + solve_upper(factors, noise)
-    known: dict[str, Any] = {
-        "information": mode.information,
-        "fallback": centre,
-        "rough": mode.rough,
-    }
-    return Ascent(mode.rows, mode.family, tilted, start, **known).climb().parameters
+    ascent = Ascent(
+        mode.rows,
+        mode.family,
+        tilted,
+        start,
+        information=mode.information,
+        fallback=centre,
+        rough=mode.rough,
+    )
+    return ascent.climb().parameters

@@ -1,7 +1,7 @@
 """A design matrix over some rows, for a batch of chains, reached through sums and scores."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 Sums = tuple[np.ndarray, ...]
 
 _SHARED_COST = 500_000
+
+
+def summed(parts: Iterable[Sums]) -> Sums:
+    """Add up the blocks' arrays, in order."""
+    return functools.reduce(lambda a, b: tuple(map(np.add, a, b)), parts)
 
 
 class Block:
@@ -122,7 +127,7 @@ class Rows:
         self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)
     ) -> Sums:
         """Sum the arrays that `function` returns over the blocks, in a fixed order."""
-        return functools.reduce(lambda a, b: tuple(map(np.add, a, b)), self.each(function, active))
+        return summed(self.each(function, active))
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
         """Xβ: (chains, columns) to (chains, rows)."""
