@@ -1,7 +1,9 @@
 """The errors and warnings of fcs, and the phrases that their messages share."""
 
 import difflib
+import operator
 import sys
+import unicodedata
 import warnings
 from collections.abc import Hashable, Iterable
 from numbers import Integral
@@ -10,6 +12,8 @@ from types import FrameType
 from typing import Any
 
 _PACKAGE = str(Path(__file__).parent / "_")[:-1]
+_MOST_CHOICES = 12
+_KEYS = "qwertyuiop asdfghjkl zxcvbnm"
 
 
 class FcsError(Exception):
@@ -45,12 +49,62 @@ def listed(items: Iterable[object], most: int = 8) -> str:
 
 
 def suggestion(given: object, known: Iterable[Hashable]) -> str:
-    """Return a sentence that offers the nearest known name, or else the choices."""
-    by_text = {str(name).lower(): name for name in known}
-    nearest = difflib.get_close_matches(str(given).lower(), by_text, n=1, cutoff=0.5)
-    if nearest:
-        return f"Did you mean {by_text[nearest[0]]!r}?"
-    return f"The choices are {listed(by_text.values())}." if by_text else "There are none."
+    """Return a sentence that offers the name that `given` misspells, or else the choices."""
+    names = list(dict.fromkeys(known))
+    if meant := misspelt(given, names):
+        return f"Did you mean {' or '.join(map(repr, meant))}?"
+    if len(names) > _MOST_CHOICES:  # The list is cut short, so the likeliest must come first.
+        names.sort(key=lambda name: -_likeness(_bare(given), _bare(name)))
+    return f"The choices are {listed(names, _MOST_CHOICES)}." if names else "There are none."
+
+
+def misspelt(given: object, known: Iterable[Hashable]) -> list[Hashable]:
+    """Return the few names that `given` spells but for case, punctuation, its end or a typo.
+
+    A name that is merely similar, as "quasibinomial" is to "negative.binomial", means something
+    else, and a user who took the advice would get a wrong result.
+    """
+    text, bare = _bare(given), {name: _bare(name) for name in known}
+    for fits in (operator.eq, _is_typo, _abbreviates):
+        if text and (found := [name for name, own in bare.items() if fits(text, own)]):
+            return found if len(found) <= 2 else []
+    return []
+
+
+def _bare(name: object) -> str:
+    """A name's letters and digits, in lower case and without accents."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", str(name)).casefold()))
+
+
+def _likeness(one: str, other: str) -> float:
+    return difflib.SequenceMatcher(None, one[:100], other[:100]).ratio()
+
+
+def _abbreviates(text: str, name: str) -> bool:
+    return len(text) >= 3 and name.startswith(text) and not name[len(text) :][:1].isdigit()
+
+
+def _shared(one: str, other: str) -> int:
+    """The length of their common beginning."""
+    return [*map(operator.eq, one, other), False].index(False)
+
+
+def _is_typo(text: str, name: str) -> bool:
+    """Whether one letter is added, lost, changed or swapped; in a long name, two."""
+    start = _shared(text, name)
+    end = _shared(text[start:][::-1], name[start:][::-1])
+    typed, right = text[start : len(text) - end], name[start : len(name) - end]
+    if any(map(str.isdigit, typed + right)):  # wave1 is not wave2.
+        return False
+    if len(typed) == 2 and typed == right[::-1]:
+        return True
+    if not start:  # Nor is dnorm pnorm, or unordered ordered.
+        return False
+    if len(name) < 4 and len(typed) == len(right) == 1:  # Nor is lag log.
+        return len(name) == 3 and (typed + right in _KEYS or right + typed in _KEYS)
+    if max(len(typed), len(right)) == 1:
+        return max(len(text), len(name)) > 2 or typed == text[start - 1]
+    return len(name) >= 8 and _likeness(text, name) > 0.82
 
 
 def unknown_column(label: object, columns: Iterable[Hashable], argument: str) -> FcsValueError:

@@ -9,10 +9,10 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fcs.errors import FcsError, FcsValueError, listed, suggestion, unknown_column
+from fcs.errors import FcsError, FcsValueError, listed, unknown_column
 from fcs.expressions import bases, elementwise, factors, summaries  # noqa: F401  They register.
 from fcs.expressions.operators import INFIX, PREFIX
-from fcs.expressions.registry import FUNCTIONS, Call, NothingLeftToLearn
+from fcs.expressions.registry import FUNCTIONS, Call, NothingLeftToLearn, unknown_function
 from fcs.expressions.syntax import Node, abbreviated, name_node, parse
 from fcs.expressions.values import FALSE, NA, TRUE, Value, from_column, numeric, string
 
@@ -105,10 +105,7 @@ class Expression:
                 raise unknown_column(node.value, labels.columns, "It")
         elif node.kind == "call":
             if node.value not in FUNCTIONS:
-                raise FcsValueError(
-                    f"There is no function {node.value}(). {suggestion(node.value, FUNCTIONS)} "
-                    "Anything else can be computed as a column, or by a Python function."
-                )
+                raise unknown_function(node.value)
             self._arguments[node.text] = FUNCTIONS[node.value].match(node)
         elif node.kind == "infix" and (wrong := set(node.value) - set(INFIX)):
             operator = min(wrong)

@@ -81,7 +81,9 @@ def _as_factor(x: Value, *, call: Call) -> Value:
 def _relevel(x: Value, ref: Value, *, call: Call) -> Value:
     """Text is taken too, since pandas often holds as text what R would hold as a factor."""
     if x.kind not in ("factor", "text"):
-        raise FcsTypeError("relevel() needs an unordered category. Write relevel(factor(x), ...).")
+        own = call.argument("x").text
+        cure = f"factor({own}, ordered = FALSE)" if x.kind == "ordered" else f"factor({own})"
+        raise FcsTypeError(f"relevel() needs an unordered category. Write relevel({cure}, ...).")
 
     def reordered() -> Value:
         if not ref.coded:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from fcs.errors import FcsValueError, listed
+from fcs.errors import FcsValueError, listed, misspelt
 from fcs.expressions.syntax import Node
 from fcs.expressions.values import Value
 
@@ -30,6 +30,10 @@ class Call:
     rows: int
     copies: int
     only_learns: bool = False
+
+    def argument(self, name: str) -> Node:
+        """Return what was written for a parameter."""
+        return FUNCTIONS[self.node.value].match(self.node)[1][name]
 
     def copies_in(self, value: Value) -> int:
         """Return what to divide a sum over `value` by, to make it that of one table."""
@@ -108,3 +112,28 @@ def r_function(*names: str, scope: str = "row") -> Callable[[F], F]:
         return body
 
     return register
+
+
+# What to write for the functions of other packages and languages.
+_INSTEAD = {
+    "rcs": "A restricted cubic spline with k knots is ns(x, k - 1); ns also takes knots=.",
+    **dict.fromkeys(["s", "pspline", "cr"], "For a spline without a penalty use ns(x, df)."),
+    "pol": "Write poly(x, 2, raw = TRUE).",
+    "C": "Write factor(x), or relevel(factor(x), ref) to choose the reference.",
+    "Q": "Put the column's name in backticks.",
+    "ln": "Write log(x).",
+    "logit": "Write qlogis(x).",
+    "expit": "Write plogis(x).",
+    "case_when": "Nest ifelse().",
+    "is.nan": "Write is.na(x).",
+}
+
+
+def unknown_function(name: str) -> FcsValueError:
+    """Build the error for a call of a function that is not offered."""
+    meant = [f"Did you mean {one!r}?" for one in misspelt(name, FUNCTIONS)[:1]]
+    cure = _INSTEAD.get(name) or "".join(meant) or "The manual's page on formulas lists them all."
+    return FcsValueError(
+        f"There is no function {name}(). {cure} "
+        "Anything else can be computed as a column, or by a Python function."
+    )
