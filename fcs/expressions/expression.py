@@ -164,6 +164,15 @@ class Expression:
             self._run(table, fixed._learnt, copies)
         return fixed
 
+    def part(self, node: Node) -> "Expression":
+        """Return the expression of one of its nodes."""
+        return Expression(node, Labels(self.columns))
+
+    def constant(self) -> Value:
+        """Return the values, however many, of an expression that reads no column."""
+        with blaming(self.text), np.errstate(all="ignore"):
+            return self._evaluate(self.node, {}, Call(self.node, {}, 1, 1))
+
     def value(self, table: Table) -> Value:
         """Return the result with R's type, a row for each of the table's."""
         return self._run(table, dict(self._learnt), 1)

@@ -9,6 +9,7 @@ from fcs.errors import FcsValueError
 from fcs.expressions.design import Design
 from fcs.expressions.expression import Expression, Labels, Table, blaming
 from fcs.expressions.fixing import fix_variables
+from fcs.expressions.levels import checking_levels
 from fcs.expressions.syntax import Node, abbreviated, name_node, parse
 from fcs.expressions.terms import Expansion, Term, columns_of
 
@@ -65,8 +66,13 @@ class Formula:
     @property
     def columns(self) -> tuple[Hashable, ...]:
         """Every label that is used, those on the left first."""
+        return columns_of(self.expressions)
+
+    @property
+    def expressions(self) -> list[Expression]:
+        """Every expression that is evaluated, the response first."""
         groups = [variable for one in self.random for variable in one.group.variables]
-        return columns_of([*self._measured(), *self.strata, *self.clusters, *groups])
+        return [*self._measured(), *self.strata, *self.clusters, *groups]
 
     def _measured(self) -> list[Expression]:
         terms = [*self.terms, *(term for one in self.random for term in one.terms)]
@@ -77,9 +83,11 @@ class Formula:
         """Fix the terms' levels and data-dependent bases over `tables`, which are read once.
 
         Only the terms' columns are needed, and they may have gaps. Levels that no table uses are
-        dropped. Bases are learnt from the tables stacked, scaled as for one table.
+        dropped. Bases are learnt from the tables stacked, scaled as for one table. Naming a level
+        that no table has is an error.
         """
         variables = [variable for term in self.terms for variable in term.variables]
+        tables = checking_levels(self.expressions, tables)
         return Design(self.terms, self.intercept, fix_variables(variables, tables))
 
     def fix_for_fitting(

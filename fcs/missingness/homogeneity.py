@@ -52,7 +52,7 @@ class McarTest:
         ]
         if self.hawk_chisq is not None and self.hawk_p is not None:
             lines.append(
-                f"Hawkins (MCAR and normality): median χ²({self.hawk_df}) = "
+                f"Hawkins (MCAR and normality): median chi-squared({self.hawk_df}) = "
                 f"{np.median(self.hawk_chisq):.4g}, {self._verdict(self.hawk_p)}"
             )
         if self.ad_value is not None and self.ad_p is not None:

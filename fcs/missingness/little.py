@@ -23,8 +23,8 @@ class LittleTest(NamedTuple):
 
     def __repr__(self) -> str:
         return (
-            f"Little's MCAR test: χ²({self.df}) = {self.statistic:.4g}, p = {self.p_value:.3g}, "
-            f"{self.patterns} patterns"
+            f"Little's MCAR test: chi-squared({self.df}) = {self.statistic:.4g}, "
+            f"p = {self.p_value:.3g}, {self.patterns} patterns"
         )
 
 

@@ -127,5 +127,5 @@ def squeeze(lower: Any = None, upper: Any = None) -> Callable[[Any], Any]:
     if np.ndim(lower) or np.ndim(upper):
         raise FcsTypeError("squeeze takes two limits: post={'x': fcs.squeeze(1, 25)}.")
     if lower is not None and upper is not None and lower > upper:
-        raise FcsValueError(f"squeeze needs lower ≤ upper, but got {lower} and {upper}.")
+        raise FcsValueError(f"squeeze needs lower <= upper, but got {lower} and {upper}.")
     return _Squeeze(lower, upper)

@@ -13,6 +13,7 @@ from fcs.data.columns import read_levels
 from fcs.data.frames import concatenated
 from fcs.errors import FcsValueError
 from fcs.expressions import Design, Formula, Term
+from fcs.expressions.fixing import fix_variables
 from fcs.expressions.values import level_text
 from fcs.plan.draft import Draft, Target
 from fcs.plan.rules import Rule, blaming
@@ -137,7 +138,8 @@ class Fields:
         labels = [label for term in derived for label in term.columns]
         terms = tuple(t for t in formula.terms if t in derived or t.column in labels)
         table = self.reference(dict.fromkeys(self._draft.labels.positions(labels, "formulas")))
-        design = dataclasses.replace(formula, terms=terms, intercept=True).fix([table])
+        variables = fix_variables([one for term in terms for one in term.variables], [table])
+        design = Design(terms, True, variables)
         return {term: self._add_term(design, term) for term in derived}
 
     def add_complete(self, column: Column) -> int:

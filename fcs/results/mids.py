@@ -20,6 +20,7 @@ from fcs.plan.rules import is_passive
 from fcs.plan.steps import Event
 from fcs.results.absent import check_present
 from fcs.results.completing import Completer
+from fcs.results.lost_edits import copy_only, lost_edit, refuse_edit
 from fcs.results.record import Imputed, Record
 from fcs.results.running import resumed
 from fcs.results.stopping import check_maxit
@@ -28,17 +29,31 @@ from fcs.signatures import names_keywords
 if TYPE_CHECKING:
     from fcs.pooling import Mira
 
+_NAME_IT = "Give the copy a name first: {name} = imp.{name}."
+_PASS_BACK = "Write {name} = imp.{name}, edit that, and call fcs.mice(data, {name}={name})."
+_EDIT_VALUES = (
+    "Use imp.assign, or edit imp.complete('long', include=True) and pass it to fcs.as_mids."
+)
+
 
 class Mids:
     """The result of `mice`: the data, `m` imputations of its gaps, and how they were made.
 
-    It never changes. Its attributes are copies, and iterating over it gives the completed tables.
+    It never changes. Its attributes are copies: name one before you edit it, because an edit in
+    place is an error. Iterating over it gives the completed tables.
     """
 
     def __init__(self, record: Record) -> None:
         self._record = record
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            cure = _EDIT_VALUES if name in ("data", "imp") else "Pass the setting to fcs.mice."
+            raise AttributeError(*lost_edit(name, cure).args)
+        super().__setattr__(name, value)
+
     @property
+    @copy_only(_EDIT_VALUES)
     def data(self) -> pd.DataFrame:
         """The incomplete data, as a pandas frame."""
         return private_copy(self._record.data)
@@ -59,65 +74,78 @@ class Mids:
         return self._record.seed
 
     @property
+    @copy_only(_NAME_IT)
     def nmis(self) -> pd.Series:
         """The number of missing values in each column."""
         return self._record.data.isna().sum()
 
     @property
+    @copy_only(_EDIT_VALUES)
     def imp(self) -> Mapping[Hashable, pd.DataFrame]:
         """By column, a frame of its imputed rows against the imputations 1 to m."""
         return _ImputedFrames(self._record, self.m)
 
     @property
+    @copy_only(_PASS_BACK)
     def method(self) -> pd.Series:
         """Each block's method; empty where nothing is imputed."""
         methods = self._record.outline.method
         return pd.Series(list(methods.values()), label_index(methods), dtype=object)
 
     @property
+    @copy_only(_PASS_BACK)
     def predictor_matrix(self) -> pd.DataFrame:
         """The predictor codes in force, with the targets in rows."""
         outline, columns = self._record.outline, self._record.data.columns
         return pd.DataFrame(outline.predictor_matrix.copy(), label_index(outline.blocks), columns)
 
     @property
+    @copy_only(_PASS_BACK)
     def visit_sequence(self) -> list[Hashable]:
         return list(self._record.outline.visit_sequence)
 
     @property
+    @copy_only(_PASS_BACK)
     def blocks(self) -> dict[Hashable, list[Hashable]]:
         return {name: list(members) for name, members in self._record.outline.blocks.items()}
 
     @property
+    @copy_only(_PASS_BACK)
     def formulas(self) -> dict[Hashable, str]:
         """The formulas of the blocks that have one."""
         return dict(self._record.outline.formulas)
 
     @property
+    @copy_only(_PASS_BACK)
     def blots(self) -> dict[Hashable, Any]:
         return {name: dict(own) for name, own in items(self._record.settings.blots, "blots")}
 
     @property
+    @copy_only(_PASS_BACK)
     def post(self) -> dict[Hashable, Any]:
         return dict(items(self._record.settings.post, "post"))
 
     @property
+    @copy_only(_PASS_BACK)
     def where(self) -> pd.DataFrame:
         """The mask of cells that were asked for."""
         return make_where(self._record.data, self._record.settings.where)
 
     @property
+    @copy_only(_PASS_BACK)
     def ignore(self) -> pd.Series:
         """The mask of rows that train no model."""
         data = self._record.data
         return pd.Series(ignored_rows(data, self._record.settings.ignore), data.index, copy=True)
 
     @property
+    @copy_only(_NAME_IT)
     def chain_mean(self) -> pd.DataFrame:
         """The mean of each column's imputed cells by iteration and chain; levels count from 1."""
         return self._trace(0)
 
     @property
+    @copy_only(_NAME_IT)
     def chain_var(self) -> pd.DataFrame:
         """The sample variance of each column's imputed cells by iteration and chain."""
         return self._trace(1)
@@ -131,6 +159,7 @@ class Mids:
         return frame_of(arrays, index, label_index(moments))
 
     @property
+    @copy_only(_NAME_IT)
     def logged_events(self) -> pd.DataFrame:
         """What fcs changed or noticed: iteration, imputation, column, method and message."""
         return pd.DataFrame([event[:5] for event in self._record.events], columns=Event._fields[:5])
@@ -290,6 +319,7 @@ class _ImputedFrames(Mapping[Hashable, pd.DataFrame]):
         self._record, self._m = record, m
 
     def __getitem__(self, label: Hashable) -> pd.DataFrame:
+        refuse_edit("imp", _EDIT_VALUES)
         series = self._record.data[label]
         nothing = Imputed(np.arange(0), [series.array[:0]] * self._m)
         cells = self._record.imputed.get(label, nothing)

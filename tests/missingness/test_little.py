@@ -62,7 +62,7 @@ def test_statistic_equals_its_definition():
     )
     test = fcs.little_test(data)
     assert test == pytest.approx((expected, 14, stats.chi2.sf(expected, 14), 4))
-    assert repr(test) == "Little's MCAR test: χ²(14) = 35.11, p = 0.00142, 4 patterns"
+    assert repr(test) == "Little's MCAR test: chi-squared(14) = 35.11, p = 0.00142, 4 patterns"
     rescaled = data * [1e-8, 1e12, -1, 1, 1, 1] + [0, 0, 0, 1e9, 0, 0]
     assert fcs.little_test(rescaled.reindex(range(160))) == pytest.approx(test)
 
