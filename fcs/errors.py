@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 _PACKAGE = str(Path(__file__).parent / "_")[:-1]
-_MOST_CHOICES = 12
+_MOST_CHOICES, _MOST_PROBLEMS = 12, 100
 _KEYS = "qwertyuiop asdfghjkl zxcvbnm"
 
 
@@ -30,6 +30,34 @@ class FcsTypeError(FcsError, TypeError):
 
 class FcsWarning(UserWarning):
     """Base of every warning that fcs gives."""
+
+
+class Problems:
+    """Gathers the errors raised in ``with problems:`` blocks, so that one error can name all."""
+
+    def __init__(self) -> None:
+        self.errors: list[FcsError] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, FcsError):
+            self.errors.append(error)
+        return isinstance(error, FcsError)
+
+    def as_one(self) -> FcsError:
+        """Return an error of the first one's type, with a line for each."""
+        if len(self.errors) == 1:
+            return self.errors[0]
+        lines = list(dict.fromkeys(map(str, self.errors)))
+        if len(lines) > _MOST_PROBLEMS:
+            lines[_MOST_PROBLEMS:] = [f"And {len(lines) - _MOST_PROBLEMS} more."]
+        return type(self.errors[0])("\n".join(lines))
+
+    def raise_all(self) -> None:
+        if self.errors:
+            raise self.as_one()
 
 
 def warn(message: str) -> None:

@@ -1,5 +1,6 @@
 """What errors advise, and what results print."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -69,3 +70,39 @@ def test_the_advice_on_relevel_of_an_ordered_category_works():
         parse_expression("relevel(f, 'b')", ["f"]).evaluate(table)
     advised = str(caught.value).split("Write ")[1].replace("...).", "'b')")
     assert list(parse_expression(advised, ["f"]).evaluate(table).categories) == ["b", "a"]
+
+
+def test_one_error_names_every_column_that_cannot_be_imputed():
+    data = fcs.datasets.load("nhanes2").assign(a=np.nan, b=np.nan, spared=np.nan)
+    method = {"hyp": "norm", "chl": "logreg", "spared": ""}
+    with pytest.raises(fcs.FcsError) as caught:
+        fcs.mice(data, method=method)
+    starts = ["Column 'hyp' has 2 levels", "Column 'chl' is numeric", "Columns 'a', 'b' have no"]
+    for line, start in zip(str(caught.value).splitlines(), starts, strict=True):
+        assert line.startswith(start)
+    with pytest.raises(fcs.FcsError, match=r"(?s)'far' is infinite.*Columns 'a', 'b' have no"):
+        fcs.mice(data.assign(far=np.inf), method={"spared": ""})
+
+
+def test_one_error_names_every_faulty_constraint():
+    data = fcs.datasets.load("nhanes2")
+    with pytest.raises(fcs.FcsError, match=r"(?s)'chl' must be a pair.*'hyp'.*'bmi' leave no"):
+        fcs.mice(data, only_if={"chl": "bmi > 1"}, bounds={"hyp": (0, 1), "bmi": (2, 1)})
+
+
+@pytest.mark.filterwarnings("ignore::fcs.FcsWarning")
+def test_results_print_on_a_windows_console():
+    air = fcs.datasets.load("airquality")[["Ozone", "Solar.R", "Wind", "Temp"]]
+    imp = fcs.mice(air, m=2, maxit=4, seed=1)
+    full, small = (imp.with_(fcs.lm(f"Ozone ~ {right}")) for right in ("Wind + Temp", "Wind"))
+    pooled = full.pool()
+    results = [
+        *(imp, imp.imp, imp.logged_events, full, full[0], pooled, pooled.summary("all")),
+        *(test(full, small) for test in (fcs.D1, fcs.D2, fcs.D3, fcs.anova)),
+        *(fcs.pool_scalar([1, 2], [1, 1]), fcs.pool_r_squared(full), fcs.convergence(imp)),
+        *(fcs.md_pattern(air), fcs.md_pairs(air), fcs.flux(air), fcs.little_test(air)),
+        *(fcs.mcar(imp), fcs.ampute(air.dropna(), seed=1), fcs.list_methods()),
+        fcs.overimpute(imp, "Ozone", seed=1),
+    ]
+    for result in results:
+        assert f"{result}{result!r}".encode("cp1252")

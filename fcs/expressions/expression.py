@@ -177,13 +177,18 @@ class Expression:
         """Return the result with R's type, a row for each of the table's."""
         return self._run(table, dict(self._learnt), 1)
 
-    def evaluate(self, table: Table) -> np.ndarray | pd.Categorical:
+    def evaluate(
+        self, table: Table, intervals: Iterable[object] = ()
+    ) -> np.ndarray | pd.Categorical:
         """Return one value for each row of a DataFrame, or of a mapping from label to column.
 
         Numbers come as floats with NaN for NA; truth values as booleans, or as floats 0, 1 and
         NaN if any is NA; text and categories as a Categorical. The result is the caller's own.
+        Where cut() makes one of pandas' `intervals`, that is the level.
         """
         value = self.value(table)
+        if value.intervals:
+            value = factors.with_pandas_intervals(value, intervals)
         if value.data.ndim > 1:
             raise FcsValueError(
                 f"{abbreviated(self.text)} gives {value.data.shape[1]} columns; one is needed."

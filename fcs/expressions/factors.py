@@ -1,8 +1,12 @@
 """R's functions that make and rearrange categories."""
 
 import math
+import re
+from collections.abc import Iterable
+from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 from fcs.errors import FcsTypeError, FcsValueError, suggestion
 from fcs.expressions.operators import MAX_SEQUENCE
@@ -20,6 +24,8 @@ from fcs.expressions.values import (
 )
 
 _THREE, _DOT = numeric(3), string(".")
+_END = r"(-?(?:inf|\d+\.?\d*(?:e[+-]\d+)?))"
+_INTERVAL = re.compile(rf"([(\[]){_END}, {_END}[)\]]")
 
 
 def _elements(value: Value) -> list[object]:
@@ -173,10 +179,44 @@ def _cut(
     kind = "ordered" if ordered_result.number("ordered_result") else "factor"
     if labels is None:
         digits = dig_lab.whole("dig.lab", 1, 17)
-        return coded(kind, codes, _interval_labels(ends, to_right, closed, digits))
+        intervals = pd.IntervalIndex.from_breaks(ends, "right" if to_right else "left")
+        names = _interval_labels(ends, to_right, closed, digits)
+        return Value(kind, codes, tuple(names), intervals=tuple(intervals))
     if labels.kind == "logical" and labels.data.tolist() == [0]:
         return numeric(np.where(codes < 0, np.nan, codes + 1))
     return _relabelled(kind, codes, count, labels)
+
+
+def with_pandas_intervals(value: Value, levels: Iterable[object]) -> Value:
+    """Give the result of cut() those of `levels` that pd.cut would make from the same breaks.
+
+    pandas rounds breaks to three decimals, and may move the outer ones by 0.1% of the range.
+    """
+    known = {level: one for level in levels if (one := _as_interval(level)) is not None}
+    if not (value.intervals and known):
+        return value
+    ends = np.array([value.intervals[0].left, *(one.right for one in value.intervals)])
+    slack = np.full(len(ends), min(5.1e-4, np.diff(ends).min() / 10))
+    slack[[0, -1]] = 1.1e-3 * max(
+        1, np.ptp(finite) if len(finite := ends[np.isfinite(ends)]) else 0
+    )
+    renamed = list(value.levels)
+    for level, theirs in known.items():
+        lefts = np.isclose(ends[:-1], theirs.left, rtol=0, atol=slack[:-1])
+        rights = np.isclose(ends[1:], theirs.right, rtol=0, atol=slack[1:])
+        if theirs.closed == value.intervals[0].closed and (same := lefts & rights).any():
+            renamed[same.argmax()] = level
+    return Value(value.kind, value.data, tuple(renamed))
+
+
+def _as_interval(level: object) -> pd.Interval | None:
+    """An interval of numbers; also from the text that pandas writes for one."""
+    if isinstance(level, str) and (found := _INTERVAL.fullmatch(level)):
+        left, right = float(found[2]), float(found[3])
+        closed = found[1] == "("
+        return pd.Interval(left, right, "right" if closed else "left") if left < right else None
+    is_interval = isinstance(level, pd.Interval) and isinstance(level.left, Real)
+    return level if is_interval else None
 
 
 @r_function("findInterval")

@@ -42,6 +42,8 @@ class Value:
     data: np.ndarray
     levels: tuple[Any, ...] = ()
     names: tuple[str, ...] = ()
+    # The levels of cut(), whose labels round the breaks.
+    intervals: tuple[pd.Interval, ...] = ()
 
     @property
     def coded(self) -> bool:
@@ -64,7 +66,7 @@ class Value:
 
     def holding(self, data: np.ndarray) -> "Value":
         """Return a value like this one with other `data`."""
-        return Value(self.kind, data, self.levels, self.names)
+        return Value(self.kind, data, self.levels, self.names, self.intervals)
 
     def numbers(self) -> np.ndarray:
         """Return `data`, which must be numeric or logical."""

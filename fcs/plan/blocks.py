@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable, is_list_like
 
-from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.errors import FcsTypeError, FcsValueError, suggestion
 from fcs.expressions import Formula, parse_formula
 from fcs.expressions.syntax import name_node
 from fcs.plan.labels import Labels, check_distinct, unknown_block
@@ -111,7 +111,10 @@ def all_predictors(blocks: Blocks, n_columns: int) -> np.ndarray:
 
 
 class PredictorCodes:
-    """A predictor matrix whose rows are found by block, or else by column."""
+    """A predictor matrix whose rows are found by block, or else by column.
+
+    It may cover only some of the columns. The others predict nothing.
+    """
 
     def __init__(self, given: Any, blocks: Blocks, labels: Labels) -> None:
         self._labels = labels
@@ -123,9 +126,6 @@ class PredictorCodes:
             if name not in blocks and name not in labels:
                 raise unknown_block(name, blocks, "predictor_matrix")
         positions = [labels.position(label, "predictor_matrix") for label in given.columns]
-        if absent := set(range(len(labels.names))) - set(positions):
-            names = listed(labels.names[position] for position in sorted(absent))
-            raise FcsValueError(f"predictor_matrix lacks the columns {names}; add them, as 0 or 1.")
         values = given.to_numpy()
         legal = np.isin(np.where(pd.isna(values), -1, values), _CODES)
         if not legal.all():
@@ -134,7 +134,9 @@ class PredictorCodes:
                 f"predictor_matrix holds {values[row, column]} for target {given.index[row]!r} and "
                 f"predictor {given.columns[column]!r}; the codes are 0, 1, 2, 3, 4 and -2."
             )
-        matrix = values.astype(np.int64)[:, np.argsort(positions)]
+        matrix = np.zeros((len(given), len(labels.names)), dtype=np.int64)
+        matrix[:, positions] = values.astype(np.int64)
+        self._predictors = set(positions)
         self._rows = dict(zip(given.index, matrix, strict=True))
 
     def _labelled(self, array: np.ndarray, blocks: Blocks) -> pd.DataFrame:
@@ -149,6 +151,10 @@ class PredictorCodes:
     def find(self, block: Hashable, position: int) -> np.ndarray | None:
         row = self._rows.get(block)
         return self._rows.get(self._labels.names[position]) if row is None else row
+
+    def leaves_out(self, block: Hashable, position: int) -> bool:
+        """Whether a column is in the matrix neither as a target nor as a predictor."""
+        return position not in self._predictors and self.find(block, position) is None
 
 
 def label_index(names: Any) -> pd.Index:

@@ -1,15 +1,16 @@
 """The first half of planning: every argument read, and matched to the columns."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fcs.data.column import LevelColumn, TimeColumn
-from fcs.data.columns import read_columns, read_levels
-from fcs.errors import FcsValueError, listed
+from fcs.data.column import Column, LevelColumn
+from fcs.data.columns import check_frame, read_columns, read_levels
+from fcs.errors import FcsError, FcsValueError, Problems, listed
 from fcs.expressions import Term
 from fcs.plan import blocks as blocking
 from fcs.plan import constraints, rows
@@ -35,12 +36,43 @@ class Target:
     companions: tuple[int, ...] = ()
 
 
+def _without_rows(column: Column) -> Column:
+    """A column's type alone, since a rule is sent to workers."""
+    return replace(column, series=column.series.iloc[:0].copy(), values=np.empty(0))
+
+
+def _nothing_observed(labels: list[Hashable]) -> FcsValueError:
+    names = listed(labels, len(labels))
+    subject, it = (
+        (f"Column {names} has", "it") if len(labels) == 1 else (f"Columns {names} have", "each")
+    )
+    return FcsValueError(
+        f"{subject} no observed value to learn from. Drop {it}, give it the empty method '', or "
+        "derive it passively."
+    )
+
+
+def _read_columns(data: pd.DataFrame, settings: Settings) -> list[Column]:
+    """If a column cannot be read, the error also names the empty ones, which would be next."""
+    problems = Problems()
+    with problems:
+        return read_columns(data)
+    with suppress(FcsError):
+        labels = Labels(check_frame(data))
+        blocks = blocking.resolve_blocks(labels, settings)[0]
+        given, is_empty = given_methods(settings.method, blocks, labels), data.isna().all().array
+        modelled = [n for n in blocks if given.get(n) != "" and not is_passive(given.get(n))]
+        if empty := [labels.names[at] for name in modelled for at in blocks[name] if is_empty[at]]:
+            problems.errors.append(_nothing_observed(empty))
+    raise problems.as_one()
+
+
 class Draft:
     """The arguments of a run by column position, checked one by one."""
 
     def __init__(self, data: pd.DataFrame, settings: Settings) -> None:
         self.data, self.settings = data, settings
-        self.columns = read_columns(data)
+        self.columns = _read_columns(data, settings)
         self.labels = labels = Labels(data)
         self.events: list[Event] = []
         self.chooser = Chooser(settings)
@@ -60,6 +92,7 @@ class Draft:
         self.passives: dict[int, Rule] = {}
         self.targets: dict[Hashable, list[Target]] = {}
         self.filled: set[int] = set()
+        self._empty: list[Hashable] = []
         self._read_methods()
         self._read_constraints()
 
@@ -109,36 +142,58 @@ class Draft:
         for name in blots:
             if name not in self.blocks and name not in self.labels:
                 raise unknown_block(name, self.blocks, "blots")
-        visited = set(self.order)
+        visited, problems = set(self.order), Problems()
         for name, members in self.blocks.items():
             method = given.get(name)
             if not is_passive(method) and method not in (None, ""):
                 with blaming(f"Choosing the method of {name!r}"):
                     self.chooser.find(method)  # A misspelt name is an error even where unused.
             wanted = [at for at in members if self._wanted[at] and name in visited]
-            self.method[name] = ""
-            if is_passive(method):
-                self._read_passive(name, method, wanted)
-            elif method != "" and (wanted := self._imputable(wanted)):
-                self.method[name] = method = method or self._default(name, wanted)
-                if method != "":
-                    targets = [self._target(name, at, method, blots) for at in wanted]
-                    self.targets[name] = self._joined(targets)
-                    self.filled.update(wanted)
+            with problems:
+                self._read_method(name, method, wanted, blots)
+        if self._empty:
+            problems.errors.append(_nothing_observed(self._empty))
+        problems.raise_all()
         self.chooser.check_options()
         for option in dict.fromkeys(self.chooser.needless):
             self.log(None, "option", f"{option} has no effect, because fcs does not need it")
         self._report_unfilled(given)
 
-    def _imputable(self, positions: list[int]) -> list[int]:
+    def _read_method(
+        self, block: Hashable, method: Any, wanted: list[int], blots: dict[Any, Any]
+    ) -> None:
+        self.method[block] = ""
+        if is_passive(method):
+            self._read_passive(block, method, wanted)
+            return
+        if method != "" and (wanted := self._imputable(block, wanted)):
+            self.method[block] = method = method or self._default(block, wanted)
+            if method != "":
+                problems, targets = Problems(), []
+                for position in wanted:
+                    with problems:
+                        targets.append(self._target(block, position, method, blots))
+                problems.raise_all()
+                self.targets[block] = self._joined(targets)
+                self.filled.update(wanted)
+
+    def _is_left_out(self, block: Hashable, position: int) -> bool:
+        """Whether the predictor matrix is over other columns, and no formula makes up for it."""
+        if self._codes is None or block in self.formulas:
+            return False
+        return self._codes.leaves_out(block, position)
+
+    def _imputable(self, block: Hashable, positions: list[int]) -> list[int]:
+        imputable = []
         for position in positions:
             column = self.columns[position]
+            if self._is_left_out(block, position):
+                continue
             if column.n_missing == len(self.data):
-                raise FcsValueError(
-                    f"Column {column.label!r} has no observed value to learn from. Drop it, give "
-                    "it the empty method '', or derive it passively."
-                )
-        return [position for position in positions if self.columns[position].usable]
+                self._empty.append(column.label)
+            elif column.usable:
+                imputable.append(position)
+        return imputable
 
     def _default(self, block: Hashable, members: list[int]) -> Any:
         codes, terms = self.model_of(block, members[0])
@@ -158,7 +213,10 @@ class Draft:
         self.columns[position] = suited(self.columns[position], choice)
         codes, terms = self.model_of(block, position)
         if codes is None:
-            raise FcsValueError(f"predictor_matrix has no row for {block!r}, which is imputed.")
+            raise FcsValueError(
+                f"predictor_matrix has no row for {block!r}, which is imputed. Add one, or give "
+                "it the empty method ''."
+            )
         return Target(block, position, choice, codes, terms)
 
     def _joined(self, targets: list[Target]) -> list[Target]:
@@ -185,19 +243,17 @@ class Draft:
             raise FcsValueError(f"Block {block!r} is passive, so it must have one column.")
         (position,) = self.blocks[block]
         column = self.columns[position]
-        rule = read_rule(method, self.data, self.labels, f"The method of column {column.label!r}")
-        if isinstance(method, str) and isinstance(column, TimeColumn):
-            in_days = rule.evaluate
-            rule = Rule(rule.sources, rule.rowwise, lambda table: column.from_days(in_days(table)))
+        if isinstance(column, LevelColumn):
+            column = read_levels(column.label, column.series, declared=True)
+        title = f"The method of column {column.label!r}"
+        rule = read_rule(method, self.data, self.labels, title, _without_rows(column))
         if not (wanted or column.n_missing):
             if gappy := [
                 self.labels.names[at] for at in rule.sources if self.columns[at].n_missing
             ]:
                 self.log_stale(position, f"has no gaps, so it cannot follow {listed(gappy)}")
         else:
-            self.passives[position] = rule
-            if isinstance(column, LevelColumn):
-                self.columns[position] = read_levels(column.label, column.series, declared=True)
+            self.passives[position], self.columns[position] = rule, column
         if wanted:
             self.method[block] = method
             self.filled.add(position)
@@ -213,7 +269,11 @@ class Draft:
             block = block_of.get(position, column.label)
             if not column.usable and column.n_missing < len(self.data):
                 why = f"it {column.unusable}"
-            elif block in declined or (block in visited and position in block_of):
+            elif block in declined:
+                continue
+            elif self._is_left_out(block, position):
+                why = "predictor_matrix leaves it out"
+            elif block in visited and position in block_of:
                 continue
             elif position in block_of:
                 why = "visit_sequence leaves it out"
@@ -224,14 +284,17 @@ class Draft:
     def _read_constraints(self) -> None:
         labels, settings, columns = self.labels, self.settings, self.columns
         self.gates: dict[int, Gate] = {}
+        self.limits: dict[int, constraints.Limits] = {}
+        problems = Problems()
         for at, given in labels.keyed(settings.only_if, "only_if").items():
-            self.gates[at], columns[at] = constraints.read_gate(
-                given, columns[at], self.data, labels
-            )
-        self.limits = {
-            at: constraints.read_limits(given, columns[at], columns, labels)
-            for at, given in labels.keyed(settings.bounds, "bounds").items()
-        }
+            with problems:
+                self.gates[at], columns[at] = constraints.read_gate(
+                    given, columns[at], self.data, labels
+                )
+        for at, given in labels.keyed(settings.bounds, "bounds").items():
+            with problems:
+                self.limits[at] = constraints.read_limits(given, columns[at], columns, labels)
+        problems.raise_all()
         self.posts = {
             at: post
             for at, given in labels.keyed(settings.post, "post").items()

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.data.column import Column, TimeColumn
+from fcs.data.column import Column
 from fcs.errors import FcsError
 from fcs.expressions import parse_expression
 from fcs.plan.blocks import label_index
 from fcs.plan.labels import Labels
-from fcs.plan.rules import Passive, Rule, blaming, read_rule
+from fcs.plan.rules import Passive, Rule, blaming, in_terms_of, read_rule
 
 Completed = Callable[[int, int], np.ndarray]
 """The numbers of a slot in all rows of the first frame, as a chain has completed them."""
@@ -84,7 +84,4 @@ class RowRule:
         return Rule(self._sources, True, self._evaluate)
 
     def _evaluate(self, table: Mapping[Hashable, Any]) -> Any:
-        computed = self._fixed[getattr(table, "chain", 0)].evaluate(table)
-        if isinstance(self._target, TimeColumn):
-            return self._target.from_days(np.asarray(computed))
-        return computed
+        return in_terms_of(self._target, self._fixed[getattr(table, "chain", 0)], table)

@@ -1,5 +1,6 @@
 """Columns that follow from others: passive ones, and those behind a condition."""
 
+import functools
 import graphlib
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.errors import FcsError, FcsTypeError, FcsValueError, listed
-from fcs.expressions import parse_expression
+from fcs.expressions import Expression, parse_expression
 from fcs.expressions.arithmetic import Arithmetic, as_arithmetic
 from fcs.plan.labels import Labels
 
@@ -52,13 +54,28 @@ class Rule:
     arithmetic: Arithmetic | None = None
 
 
-def read_rule(given: str | Passive, data: pd.DataFrame, labels: Labels, argument: str) -> Rule:
+def in_terms_of(
+    target: Column | None, expression: Expression, table: Mapping[Hashable, Any]
+) -> Any:
+    """Evaluate an expression for the column `target`, which may hold times or pandas' intervals."""
+    if isinstance(target, TimeColumn):
+        return target.from_days(np.asarray(expression.evaluate(table)))
+    return expression.evaluate(table, target.levels if isinstance(target, LevelColumn) else ())
+
+
+def read_rule(
+    given: str | Passive,
+    data: pd.DataFrame,
+    labels: Labels,
+    argument: str,
+    target: Column | None = None,
+) -> Rule:
     if isinstance(given, str):
         expression = parse_expression(given, labels.names)
         sources = labels.positions(list(expression.columns), argument)
-        rule = Rule(
-            tuple(sources), expression.rowwise, expression.evaluate, as_arithmetic(expression)
-        )
+        evaluate = functools.partial(in_terms_of, target, expression)
+        arithmetic = None if isinstance(target, TimeColumn) else as_arithmetic(expression)
+        rule = Rule(tuple(sources), expression.rowwise, evaluate, arithmetic)
     elif isinstance(given, Passive):
         function, sources = given.function, labels.positions(given.uses, argument)
         rule = Rule(tuple(sources), False, lambda table: _called(function, table, data.index))

@@ -1,17 +1,23 @@
 """Two columns against each other, a panel for each imputation."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
 from pandas.api.types import is_list_like
 
+from fcs.data.column import LevelColumn
+from fcs.data.columns import read_column
+from fcs.data.frames import stacked
 from fcs.diagnostics.scales import Scale, scale_of
 from fcs.errors import FcsValueError, check_count
-from fcs.expressions import parse_formula
+from fcs.expressions import Expression, parse_expression
+from fcs.expressions.levels import checking_levels
+from fcs.expressions.syntax import parse
 from fcs.plan.labels import Labels
 from fcs.plots import canvas
 from fcs.results.imputing import check_mids
@@ -22,21 +28,29 @@ _MOST_POINTS = 1500
 _MOST_TICKS = 10
 
 
+class _Variable(NamedTuple):
+    """What an axis shows: a column, or an `expression` of the columns `sources`."""
+
+    label: Hashable
+    sources: tuple[Hashable, ...]
+    expression: Expression | None = None
+
+
 @names_keywords
 def xyplot(
     imp: Mids, x: Any, y: Any = None, *, imputations: Any = None, figure: FigureBase | None = None
 ) -> FigureBase:
     """Draw column `y` against `x` in each of `imputations`, by default the first six.
 
-    ``xyplot(imp, "y ~ x")`` is the same. A row is red if y was imputed, and orange if only x was.
-    Where a colour has more than 1,500 rows, all panels show the same random sample of them.
+    ``xyplot(imp, "y ~ x")`` is the same, and so is ``"y ~ x | .imp"``. Either side may be an
+    expression, as in ``"log(y) ~ I(x / 100)"``. A row is red if y was imputed, and orange if only
+    x was. Where a colour has more than 1,500 rows, all panels show the same random sample of them.
     """
     record = check_mids(imp, "xyplot")._record
-    labels, numbers = _pair(Labels(record.data), x, y), _numbers(imputations, imp.m)
-    scales = [scale_of(imp, label) for label in labels]
+    pair, numbers = _pair(Labels(record.data), x, y), _numbers(imputations, imp.m)
     state = np.zeros(len(record.data), dtype=np.int8)
-    for code, label in enumerate(labels, 1):
-        if label in record.imputed:
+    for code, variable in enumerate(pair, 1):
+        for label in record.imputed.keys() & variable.sources:
             state[record.imputed[label].rows] = code
     rng = np.random.default_rng(0)
     groups = [np.flatnonzero(state == code) for code in range(3)]
@@ -44,11 +58,11 @@ def xyplot(
     rows = rng.permutation(np.concatenate(samples))
     colours = [canvas.OBSERVED, canvas.ACCENT, canvas.IMPUTED]
     size, alpha = (16, 0.8) if len(rows) < 200 else (6, 0.6)
+    shown = [_shown(imp, variable, rows, numbers) for variable in pair]
     figure, panels = canvas.panels(figure, len(numbers))
     bottom = [axes.xaxis for axes in canvas.keep_outer(panels, "x")]
     left = [axes.yaxis for axes in canvas.keep_outer(panels, "y")]
-    across = _placed(bottom, scales[0], _completed(imp, scales[0], rows, numbers))
-    up = _placed(left, scales[1], _completed(imp, scales[1], rows, numbers))
+    across, up = _placed(bottom, *shown[0]), _placed(left, *shown[1])
     shades = to_rgba_array(colours, alpha)[state[rows]]
     for axes, number, xs, ys in zip(panels, numbers, across, up, strict=True):
         axes.scatter(xs, ys, size, shades, linewidths=0)
@@ -60,22 +74,46 @@ def xyplot(
         if axes.yaxis is not left[0]:
             axes.sharey(left[0].axes)
     panels[0].autoscale_view()
-    names = ["observed", *(f"{canvas.short(label, 20)} imputed" for label in labels)]
+    names = ["observed", *(f"{canvas.short(one.label, 20)} imputed" for one in pair)]
     for code, (group, sample) in enumerate(zip(groups, samples, strict=True)):
         names[code] += f"\n({len(sample):,} of {len(group):,})" * (len(sample) < len(group))
     canvas.add_legend(figure, {names[code]: colours[code] for code in np.unique(state[rows])})
     return figure
 
 
-def _pair(labels: Labels, x: Any, y: Any) -> list[Hashable]:
+def _pair(labels: Labels, x: Any, y: Any) -> list[_Variable]:
     if y is None:
-        formula = parse_formula(x, labels.names) if isinstance(x, str) and "~" in x else None
-        right = [term.column for term in formula.terms] if formula else []
-        left = formula and formula.response
-        if not (formula and left and left.node.kind == "name") or len(right) != 1 or None in right:
-            raise FcsValueError("xyplot needs two columns: xyplot(imp, 'x', 'y') or 'y ~ x'.")
-        x, y = right[0], formula.response_columns[0]
-    return [labels.names[labels.position(label, name)] for label, name in ((x, "x"), (y, "y"))]
+        x, y = _sides(x, labels)
+    pair = []
+    for given, name in ((x, "x"), (y, "y")):
+        if not isinstance(given, Expression):
+            pair.append(_Variable(label := labels.names[labels.position(given, name)], (label,)))
+        elif given.column is not None:
+            pair.append(_Variable(given.column, given.columns))
+        else:
+            pair.append(_Variable(given.text, given.columns, given))
+    return pair
+
+
+def _sides(text: Any, labels: Labels) -> tuple[Expression, Expression]:
+    """The right and the left of ``y ~ x`` or ``y ~ x | .imp``."""
+    usage = FcsValueError("xyplot needs two columns: xyplot(imp, 'x', 'y') or 'y ~ x'.")
+    tree = parse(text) if isinstance(text, str) and "~" in text else None
+    if tree is None or not tree.is_infix("~") or len(tree.args) != 2:
+        raise usage
+    left, right = tree.args
+    if right.is_infix("|"):
+        right, *panels = right.args
+        if {node.value for one in panels for node in one.walk() if node.kind == "name"} != {".imp"}:
+            raise FcsValueError(
+                "xyplot draws a panel for each imputation, so only .imp may follow the '|'. "
+                "To see one group, use imp.filter."
+            )
+    sides = [parse_expression(side.text, labels.names) for side in (right, left)]
+    # To lattice, a + b means two variables and not their sum.
+    if not all(side.columns and not side.node.is_infix("+") for side in sides):
+        raise usage
+    return sides[0], sides[1]
 
 
 def _numbers(given: Any, m: int) -> list[int]:
@@ -87,6 +125,23 @@ def _numbers(given: Any, m: int) -> list[int]:
         if number > m:
             raise FcsValueError(f"There is no imputation {number}: they run from 1 to {m}.")
     return numbers
+
+
+def _shown(
+    imp: Mids, variable: _Variable, rows: np.ndarray, numbers: list[int]
+) -> tuple[Scale, np.ndarray]:
+    """Return a variable's scale, and its `rows` in the imputations `numbers`."""
+    if variable.expression is None:
+        scale = scale_of(imp, variable.label)
+        return scale, _completed(imp, scale, rows, numbers)
+    tables = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
+    tables = checking_levels([variable.expression], tables)
+    values = stacked([pd.Series(variable.expression.evaluate(table)[rows]) for table in tables])
+    column = read_column(variable.label, values.mask(values.isin([-np.inf, np.inf])))
+    scale = Scale(column, "number")
+    if isinstance(column, LevelColumn):
+        scale = Scale(column, "category", pd.Index(list(column.levels), tupleize_cols=False))
+    return scale, column.values.reshape(len(numbers), -1)
 
 
 def _completed(imp: Mids, scale: Scale, rows: np.ndarray, numbers: list[int]) -> np.ndarray:

@@ -259,7 +259,6 @@ MATRIX = fcs.make_predictor_matrix(mixed())
         ({"method": {"y": lambda y, x, new, rng: 1 / 0}}, "'y' raised ZeroDivisionError"),
         ({"method": {"kind": lambda y, x, new, rng: new[:, 0]}}, "'kind' needs level codes 0 to 3"),
         ({"default_method": "pmm"}, "four methods"),
-        ({"predictor_matrix": MATRIX.drop(columns="x")}, "lacks the columns 'x'"),
         ({"predictor_matrix": MATRIX.drop(index="y")}, "no row for 'y'"),
         ({"predictor_matrix": MATRIX.rename(columns={"kind": "kin"})}, "Did you mean 'kind'"),
         ({"predictor_matrix": MATRIX * 7}, "holds 7 for target 'x' and predictor 'y'"),
