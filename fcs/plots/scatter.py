@@ -134,8 +134,8 @@ def _shown(
     if variable.expression is None:
         scale = scale_of(imp, variable.label)
         return scale, _completed(imp, scale, rows, numbers)
-    tables = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
-    tables = checking_levels([variable.expression], tables)
+    completed = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
+    tables = checking_levels([variable.expression], completed)
     values = stacked([pd.Series(variable.expression.evaluate(table)[rows]) for table in tables])
     column = read_column(variable.label, values.mask(values.isin([-np.inf, np.inf])))
     scale = Scale(column, "number")
