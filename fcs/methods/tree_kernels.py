@@ -27,7 +27,8 @@ class Rules(NamedTuple):
     """How a tree grows. Sizes are sums of weights.
 
     A node tries `mtry` predictors that vary in it: the `n_favoured` first, then others at random.
-    A split must pay for itself with the share `cp` of the root's impurity.
+    A split must pay for itself with the share `cp` of the root's impurity, or under `local_cp`
+    of the impurity that the root would have if it varied as much as the split's node.
     """
 
     mtry: int
@@ -35,6 +36,7 @@ class Rules(NamedTuple):
     least_parent: float
     cp: float = 0.0
     n_favoured: int = 0
+    local_cp: bool = False
 
 
 @kernel
@@ -268,7 +270,7 @@ def grow(
     numbering = np.zeros(n_classes, np.int32)
     # A waiting node is its range of rows, its parent, and its side there.
     waiting = [(0, n, 0, LEFT)]
-    n_splits, price = 0, 0.0
+    n_splits, root_weight, root_impurity, shares = 0, 0.0, 0.0, np.empty(n)
     while waiting:
         start, stop, parent, side = waiting.pop()
         own, width = rows[start:stop], 0
@@ -277,9 +279,10 @@ def grow(
         else:
             impurity = _load_numbers(y, weights, own, terms, totals)
         if not n_splits:
-            price = rules.cp * impurity
+            root_weight, root_impurity = totals[0], impurity
+        whole = impurity * (root_weight / totals[0]) if rules.local_cp else root_impurity
         is_small = totals[0] < max(rules.least_parent, 2 * rules.least_leaf)
-        if is_small or impurity <= price or not len(candidates):
+        if is_small or impurity <= rules.cp * whole or not len(candidates):
             continue
         gain, j, cut = _best_cut(
             ranks, own, candidates, rules, rng, keys, terms, totals, bins, width
@@ -291,13 +294,13 @@ def grow(
             continue
         halfway, middle = 0.5 * x[j, below] + 0.5 * x[j, above], start + n_left
         thresholds[n_splits] = halfway if halfway < x[j, above] else x[j, below]
-        splits[parent, side], gains[n_splits] = n_splits, gain
+        splits[parent, side], gains[n_splits], shares[n_splits] = n_splits, gain, gain / whole
         splits[n_splits, PREDICTOR], splits[n_splits, MIDDLE] = j, middle
         splits[n_splits, LEFT] = splits[n_splits, RIGHT] = LEAF
         waiting.append((middle, stop, n_splits, RIGHT))
         waiting.append((start, middle, n_splits, LEFT))
         n_splits += 1
-    n_splits = _prune(splits, gains, n_splits, price)
+    n_splits = _prune(splits, shares, n_splits, rules.cp)
     return splits[:n_splits], thresholds[:n_splits], gains[:n_splits]
 
 

@@ -23,8 +23,8 @@ def variables(rows: Training | Recipients, chain: int, orders: Orders) -> np.nda
     return x
 
 
-def level_orders(training: Training, chain: int) -> Orders:
-    """Order the levels of each categorical predictor by the target, if it differs between them.
+def level_orders(training: Training, y: np.ndarray, chain: int) -> Orders:
+    """Order the levels of each categorical predictor by the target `y`, if it differs between them.
 
     An order that is fitted to noise would draw splits away from the real predictors.
     """
@@ -35,7 +35,7 @@ def level_orders(training: Training, chain: int) -> Orders:
         codes = training.predictor(position, chain).astype(np.intp)
         counts = np.bincount(codes, minlength=n_levels)
         seen = np.flatnonzero(counts)
-        effects, spread = _level_effects(training, codes, counts)
+        effects, spread = _level_effects(training, y, codes, counts)
         df = (len(seen) - 1) * max(effects.shape[1] - 1, 1)
         chi_square = counts @ np.square(effects).sum(axis=1) / spread if spread else 0.0
         if len(seen) < 2 or chi_square <= df + 2 * math.sqrt(2 * df):
@@ -47,10 +47,10 @@ def level_orders(training: Training, chain: int) -> Orders:
 
 
 def _level_effects(
-    training: Training, codes: np.ndarray, counts: np.ndarray
+    training: Training, y: np.ndarray, codes: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Return how each level's mean or class shares deviate, (levels, k), and one row's variance."""
-    y, n_classes, sizes = training.standard_y, training.column.n_levels, np.maximum(counts, 1)
+    n_classes, sizes = training.column.n_levels, np.maximum(counts, 1)
     if not n_classes:
         return (np.bincount(codes, y - y.mean(), len(counts)) / sizes)[:, None], float(y.var())
     table = np.bincount(codes * n_classes + y, minlength=len(counts) * n_classes)

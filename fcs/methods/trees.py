@@ -44,16 +44,16 @@ class TreeMethod(Method):
         """Grow one chain's trees, given the (rows,) `weights` of its bootstrap."""
 
     def fit(self, training: Training) -> Model:
-        from fcs.methods.tree_growing import Grower
+        from fcs.methods.tree_growing import Grower, robust_target
 
         if training.n_rows <= (n_predictors := len(training.predictor_levels)):
             training.log_scarcity(None, f"chance decides among its {n_predictors} predictors")
         weights = training.bootstrapped().weights
         assert weights is not None
-        chances = _chances(training.sampling_weights)
+        robust_y, chances = robust_target(training), _chances(training.sampling_weights)
 
         def forest(chain: int) -> Model:
-            grower = Grower(training, chain)
+            grower = Grower(training, robust_y, chain)
             own = (
                 weights[chain] if chances is None else _thinned(weights[chain], chances, grower.rng)
             )
@@ -90,8 +90,10 @@ class Cart(TreeMethod):
     """One tree (Breiman et al. 1984) on all predictors, by squared error or Gini's index.
 
     A leaf weighs at least `minbucket` rows, and a node that is split three times that. Branches
-    that gain less than the share `cp` of the root's impurity for each split are pruned. For
-    categories that impurity is Gini's too, so a split may change chances without changing the mode.
+    that gain less than `cp` for each split are pruned. For categories the gain is a share of the
+    root's Gini index, so a split may change chances without changing the mode. For numbers it is
+    the share of the node's own sum of squares, times the node's share of the rows: unlike in
+    rpart, a long tail elsewhere cannot prune a node.
     """
 
     minbucket: int = 5

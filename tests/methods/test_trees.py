@@ -207,3 +207,31 @@ def test_rf_package_is_logged_and_changes_nothing():
 def test_bad_options_are_named(method, name, value):
     with pytest.raises(fcs.FcsError, match=name):
         hidden(base(), method, **{name: value})
+
+
+@both
+@pytest.mark.parametrize("outlier", [1e4, -1e9, 1e200])
+@pytest.mark.filterwarnings("ignore::fcs.FcsWarning")
+def test_one_outlier_in_the_target_leaves_the_other_rows_well_imputed(method, outlier):
+    data = base(600, p=20)
+    data.loc[5, "y"] = outlier
+    drawn, truth = hidden(data, method)
+    assert np.mean(drawn == outlier) < 0.01
+    assert correlation(drawn.clip(-5, 5), truth) > 0.72
+
+
+def test_an_outlier_does_not_hide_the_order_of_a_predictors_levels():
+    rng = np.random.default_rng(0)
+    codes, effects = rng.integers(60, size=600), rng.normal(size=60)
+    data = pd.DataFrame({"g": pd.Categorical(codes), "y": effects[codes] + rng.normal(0, 0.2, 600)})
+    data.loc[5, "y"] = 1e6
+    with pytest.warns(fcs.FcsWarning):
+        drawn, truth = hidden(data, "cart")
+    assert correlation(drawn.clip(-4, 4), truth) > 0.8
+
+
+def test_a_long_tail_does_not_prune_the_small_values():
+    data = base(2000, noise=0.1)
+    drawn, truth = hidden(data.assign(y=np.exp(3 * data.y)), "cart")
+    is_small = truth[:, 0] < 1
+    assert correlation(np.log(drawn[is_small]), np.log(truth[is_small])) > 0.85

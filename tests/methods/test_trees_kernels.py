@@ -35,26 +35,29 @@ def impurity(targets, weights):
 
 def reference(x, targets, weights, rules, rows):
     """Return the cost of the best pruned tree on `rows`, and its leaves."""
-    price = rules.cp * impurity(targets, weights)
-    as_leaf = impurity(targets[rows], weights[rows]), [rows.tolist()]
+    own_impurity, as_leaf = impurity(targets[rows], weights[rows]), (0.0, [rows.tolist()])
     sides = [(rows[own <= cut], rows[own > cut]) for own in x[:, rows] for cut in np.unique(own)]
     sides = [two for two in sides if min(weights[one].sum() for one in two) >= rules.least_leaf]
-    if not sides or weights[rows].sum() < rules.least_parent or as_leaf[0] < 1e-9:
+    if not sides or weights[rows].sum() < rules.least_parent or own_impurity < 1e-9:
         return as_leaf
     best = min(sides, key=lambda two: sum(impurity(targets[one], weights[one]) for one in two))
     left, right = (reference(x, targets, weights, rules, one) for one in best)
-    return min(as_leaf, (left[0] + right[0] + price, sorted(left[1] + right[1])))
+    gain = own_impurity - sum(impurity(targets[one], weights[one]) for one in best)
+    share = gain / impurity(targets, weights)
+    if rules.local_cp:
+        share = gain / own_impurity * weights[rows].sum() / weights.sum()
+    return min(as_leaf, (left[0] + right[0] + rules.cp - share, sorted(left[1] + right[1])))
 
 
-@pytest.mark.parametrize("n_classes", [0, 4])
+@pytest.mark.parametrize(("n_classes", "local_cp"), [(0, False), (0, True), (4, False)])
 @pytest.mark.parametrize("cp", [0.0, 0.005, 0.9])
-def test_tree_is_exact_when_every_value_has_a_bin(n_classes, cp):
+def test_tree_is_exact_when_every_value_has_a_bin(n_classes, local_cp, cp):
     rng = np.random.default_rng(1)
     x, weights = rng.integers(7, size=(3, 300)).astype(float), rng.exponential(size=300)
     y = (x[0] - 3) * (x[1] - 3) + x[2] + rng.normal(size=300)
     y = np.digitize(y + rng.normal(size=300), [0, 3, 6]) if n_classes else y
     targets = np.eye(n_classes)[y] if n_classes else y[:, None]
-    rules = Rules(3, 5.0, 15.0, cp)
+    rules = Rules(3, 5.0, 15.0, cp, local_cp=local_cp)
     rows, splits, _, _ = grown(x, y, n_classes, weights, rules)
     expected = reference(x, targets, weights, rules, np.arange(300))[1]
     assert leaves(splits, rows) == expected
@@ -78,7 +81,8 @@ def test_binning_loses_little_against_every_cut():
     rules = Rules(2, 5.0, 15.0)
     rows, splits, _, _ = grown(x, y[:, 0], 0, weights, rules)
     left = sum(impurity(y[leaf], weights[leaf]) for leaf in leaves(splits, rows))
-    assert left < 1.1 * reference(x, y, weights, rules, np.arange(250))[0]
+    best = reference(x, y, weights, rules, np.arange(250))[1]
+    assert left < 1.1 * sum(impurity(y[leaf], weights[leaf]) for leaf in best)
 
 
 def test_donors_come_from_the_leaf_by_weight():
