@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from itertools import cycle
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -97,6 +98,13 @@ def _remotely(shared: bytes, job: bytes) -> bytes:
         return packed((task(given), heard))
 
 
+def _recomputable(client: Any, function: Callable[..., Any], *arguments: Any, **how: Any) -> Any:
+    """Submit a task that carries its data. Scattered data needs a worker, and is lost with it."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        return client.submit(function, *arguments, pure=False, **how)
+
+
 class Crew:
     """The workers of `executor`, to each of which what their jobs share is sent once."""
 
@@ -110,18 +118,34 @@ class Crew:
         self._sent: tuple[Any, Any] = None, None
 
     def shares(self, m: int) -> list[slice]:
-        """Divide `m` imputations into one run of them for each worker."""
+        """Divide `m` imputations into one run of them for each worker.
+
+        A cluster that has no worker yet gets them singly, so that it can scale up to them.
+        """
         if is_client(self._executor):
-            size = sum(self._executor.nthreads().values())
+            size = len(self._threads()) or m
         else:
             size = getattr(self._executor, "_max_workers", None) or thread_count(None)
         return even_batches(m, min(m, max(size, 1)))
+
+    def _threads(self) -> list[str]:
+        """A client's workers, each once for each of its threads, taking turns."""
+        counts = self._executor.nthreads()
+        turns = range(max(counts.values(), default=0))
+        return [worker for turn in turns for worker, count in counts.items() if turn < count]
+
+    def _submit(self, parcel: Any, job: bytes, worker: str | None) -> Any:
+        if not is_client(self._executor):
+            return self._executor.submit(_remotely, parcel, job)
+        # Left to itself, Dask would queue all jobs on the worker that holds the parcel.
+        wish = {"workers": [worker], "allow_other_workers": True} if worker else {}
+        return _recomputable(self._executor, _remotely, parcel, job, **wish)
 
     def _parcel(self, shared: Any) -> Any:
         if self._sent[0] is not shared:
             parcel = packed(shared)
             if is_client(self._executor):
-                parcel = self._executor.scatter(parcel, broadcast=True, hash=False)
+                parcel = _recomputable(self._executor, bytes, parcel)
             self._sent = shared, parcel
         return self._sent[1]
 
@@ -131,8 +155,9 @@ class Crew:
         if in_process := isinstance(executor, ThreadPoolExecutor):
             futures = [executor.submit(job, shared) for job in jobs]
         else:
-            parcel, how = self._parcel(shared), {"pure": False} if is_client(executor) else {}
-            futures = [executor.submit(_remotely, parcel, packed(job), **how) for job in jobs]
+            parcel = self._parcel(shared)
+            workers = cycle((is_client(executor) and self._threads()) or [None])
+            futures = [self._submit(parcel, packed(job), next(workers)) for job in jobs]
         shown: dict[Any, Any] = {}
         try:
             for future in futures:

@@ -1,5 +1,6 @@
 """Chains and analyses on an executor give exactly what they give locally."""
 
+import os
 import threading
 import warnings
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
@@ -11,7 +12,7 @@ import pytest
 
 import fcs
 
-pytest.importorskip("cloudpickle")
+Crew = pytest.importorskip("fcs.distributed.executors").Crew
 
 
 @pytest.fixture(scope="module")
@@ -119,13 +120,44 @@ def test_a_plugin_that_only_the_client_knows(data, client):
 def test_the_data_is_sent_once_and_without_copies(client, monkeypatch):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(20_000, 3))).mask(rng.random((20_000, 3)) < 0.02)
-    sent, scatter = [], client.scatter
-    monkeypatch.setattr(
-        client, "scatter", lambda x, **how: sent.append(len(x)) or scatter(x, **how)
-    )
+    sent, submit = [], client.submit
+
+    def counted(function, first, *rest, **how):
+        sent.extend([len(first)] if isinstance(first, bytes) else [])
+        return submit(function, first, *rest, **how)
+
+    monkeypatch.setattr(client, "submit", counted)
     fcs.mice(frame, m=4, method="norm", maxit="auto", seed=1, executor=client)
     assert len(sent) == 1
     assert sent[0] < 1.4 * frame.to_numpy().nbytes
+
+
+def test_large_data_gives_no_warning_and_reaches_every_worker(client):
+    crew = Crew(client)
+    jobs = [lambda _: os.getpid() for _ in crew.shares(4)]
+    workers, given = heard(lambda: set(crew.run(bytes(20_000_000), jobs)))
+    assert (len(workers), given) == (2, [])
+
+
+def test_a_cluster_scaled_to_zero_and_a_lone_worker_that_restarts(data, tmp_path, local_options):
+    distributed = pytest.importorskip("distributed")
+    here, marker = os.getpid(), tmp_path / "has_crashed"
+
+    def crash_once(values):
+        if os.getpid() != here and not marker.exists():
+            marker.touch()
+            os._exit(1)
+        return values
+
+    how = {"m": 2, "maxit": 1, "seed": 1, "post": {"a": crash_once}, "print_flag": False}
+    with (
+        distributed.LocalCluster(n_workers=0, threads_per_worker=1, **local_options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=600)
+        remote = fcs.mice(data[[*"abc"]], executor=client, **how)
+    assert marker.exists()
+    assert_same(fcs.mice(data[[*"abc"]], **how), remote)
 
 
 def test_errors_and_warnings_come_back(data, client):
