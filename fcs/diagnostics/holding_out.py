@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsWarning
-from fcs.plan.draft import Draft
+from fcs.plan.draft import Draft, Target
 from fcs.plan.predictors import CLUSTER
 from fcs.results.imputing import mice
 from fcs.results.mids import Mids
 
 Rows = dict[int, np.ndarray]
 """Sorted row positions, by column position."""
+
+# Two columns go missing together if they share this many gaps, and this share of all theirs.
+_FEWEST_SHARED, _ALIKE = 3, 0.8
 
 
 def checkable_rows(draft: Draft, position: int) -> np.ndarray:
@@ -33,25 +36,60 @@ def split_rows(
 ) -> list[Rows]:
     """Deal up to `most` cells of each column to runs, none of which loses over one of `folds`."""
     chosen, n_runs = {}, 1
-    for target in (one for targets in draft.targets.values() for one in targets):
-        members = (target.position, *target.companions)
+    for units, members in _deleted_together(draft):
         if not set(members).isdisjoint(positions):
-            rows = checkable_rows(draft, target.position)
-            # The other rows of a cluster would give away a value that the cluster shares.
-            is_shared = target.choice.name.startswith("2lonly")
-            units = draft.columns[np.argmax(target.codes == CLUSTER)].values if is_shared else None
-            numbers = pd.factorize(rows if units is None else units[rows])[0]
-            count = int(numbers.max(initial=0)) + 1
-            chosen[members] = rows, rng.permutation(count)[numbers]
-            n_runs = max(n_runs, math.ceil(folds * min(most, count) / count))
+            rows = {at: checkable_rows(draft, at) for at in members}
+            present = np.unique(np.concatenate([units[own] for own in rows.values()]))
+            turns = np.zeros(int(units.max()) + 1, np.intp)
+            turns[present] = rng.permutation(len(present))
+            chosen |= {at: (own, turns[units[own]]) for at, own in rows.items()}
+            count = max(len(present), 1)
+            n_runs = max(n_runs, math.ceil(min(folds, count) * min(most, count) / count))
     return [
-        {
-            at: rows[(turns < most) & (turns % n_runs == run)]
-            for members, (rows, turns) in chosen.items()
-            for at in members
-        }
+        {at: rows[(turns < most) & (turns % n_runs == run)] for at, (rows, turns) in chosen.items()}
         for run in range(n_runs)
     ]
+
+
+def _deleted_together(draft: Draft) -> Iterator[tuple[np.ndarray, list[int]]]:
+    """Yield sets of columns, each with the number of the row or cluster that it is deleted by.
+
+    Columns that go missing together never predict each other's gaps from observed values, so they
+    must not do so for a deleted cell.
+    """
+    each_row = np.arange(len(draft.data))
+    sets: list[tuple[np.ndarray, int | None, list[int]]] = []
+    for target in (one for targets in draft.targets.values() for one in targets):
+        gaps, cluster = draft.columns[target.position].missing, _shared_within(draft, target)
+        alike = (own for first, by, own in sets if by == cluster and _are_alike(gaps, first))
+        if (members := next(alike, None)) is None:
+            sets.append((gaps, cluster, members := []))
+        members += [target.position, *target.companions]
+    for _, cluster, members in sets:
+        units = each_row if cluster is None else pd.factorize(draft.columns[cluster].values)[0]
+        yield units, members
+
+
+def _are_alike(gaps: np.ndarray, others: np.ndarray) -> bool:
+    shared = np.count_nonzero(gaps & others)
+    return shared >= _FEWEST_SHARED and shared >= _ALIKE * np.count_nonzero(gaps | others)
+
+
+def _shared_within(draft: Draft, target: Target) -> int | None:
+    """The cluster column, if a cluster's other rows would give away the target's deleted value.
+
+    A multilevel method that does not say so is judged by its column's values.
+    """
+    abilities = target.choice.method.abilities
+    if "multilevel" not in abilities:
+        return None
+    cluster = int(np.argmax(target.codes == CLUSTER))
+    if "cluster level" in abilities:
+        return cluster
+    by_cluster = pd.Series(draft.columns[target.position].values).groupby(
+        draft.columns[cluster].values
+    )
+    return cluster if by_cluster.nunique().max() == 1 else None
 
 
 def reimputed(

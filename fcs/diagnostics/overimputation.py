@@ -118,8 +118,9 @@ def overimpute(
     """Delete observed cells, impute them `m` times as `imp` would, and compare with the truth.
 
     Up to `cells` of each column are checked, over as many runs as it takes for none to lose more
-    than one in `folds`. A deleted cell trains no model and is no donor, and what is derived from
-    it is deleted too. By default `columns` are all that have a model and 10 observed values.
+    than one in `folds`. A deleted cell trains no model and is no donor. What is derived from it,
+    goes missing with it or is its cluster's same value is deleted too. By default `columns` are
+    all that have a model and 10 observed values.
     The idea is from Honaker, King and Blackwell (2011), Journal of Statistical Software 45(7).
     """
     record = check_mids(imp, "overimpute")._record

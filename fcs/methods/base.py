@@ -18,7 +18,9 @@ from fcs.tables.visit import Recipients, Training
 Model = dict[str, Any]
 """What `fit` hands to `impute`: arrays, numbers and strings, or lists and dicts of them."""
 
-Ability = Literal["proper", "multivariate", "multilevel", "weights", "bounds", "new rows"]
+Ability = Literal[
+    "proper", "multivariate", "multilevel", "cluster level", "weights", "bounds", "new rows"
+]
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """A check for each ability that a method may declare."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 
@@ -63,11 +65,17 @@ def multivariate(trial: Trial) -> None:
     )
 
 
+def cluster_level(trial: Trial) -> None:
+    require(trial.is_multilevel, "It must also declare 'multilevel', or it gets no clusters.")
+    trial = dataclasses.replace(trial, per_cluster=True)
+    drawn = trial.drawn(trial.run(trial.table(80), 50, 2))
+    same = np.array_equal(drawn[:, :, ::2], drawn[:, :, 1::2])
+    require(same, "Rows of one cluster got different values.")
+
+
 def multilevel(trial: Trial) -> None:
     if trial.per_cluster:
-        drawn = trial.drawn(trial.run(trial.table(80), 50, 2))
-        same = np.array_equal(drawn[:, :, ::2], drawn[:, :, 1::2])
-        require(same, "Rows of one cluster got different values.")
+        cluster_level(trial)
         return
     is_high = np.arange(500) % N_CLUSTERS % 2 == 1
     table = trial.table(500, shift=np.where(is_high, 1.0, -1.0))

@@ -26,7 +26,7 @@ _BASICS = _FOR_EVERY_KIND | _by_name(
     *(basics.edge_counts, basics.units, basics.predictors, basics.copies),
 )
 _ABILITIES = _by_name(
-    *(abilities.proper, abilities.multivariate, abilities.multilevel),
+    *(abilities.proper, abilities.multivariate, abilities.multilevel, abilities.cluster_level),
     *(abilities.weights, abilities.bounds, abilities.new_rows),
 )
 CHECKS = (*_BASICS, *_ABILITIES)
@@ -71,7 +71,8 @@ def check_method(
         What a numeric target holds: "normal", "count", or what a function ``(signal, rng)``
         returns, which should rise with the signal. Only a normal target has its units changed.
     per_cluster
-        Whether the method imputes columns that are constant within each cluster.
+        Whether the method imputes columns that are constant within each cluster: by default, if
+        it declares the ability "cluster level".
     checks
         Some of `CHECKS`, in place of the general ones and those of the declared abilities.
     seed
@@ -85,10 +86,12 @@ def check_method(
     check_count("seed", seed, least=0)
     found = Registry().find(method)[0] if isinstance(method, str) else as_method(method)
     declared = getattr(found, "trial", {})
+    if per_cluster is None:
+        per_cluster = declared.get("per_cluster", "cluster level" in found.abilities)
     needs = (
         {**declared.get("options", {}), **(options or {})},
         _target(target or declared.get("target", "normal")),
-        declared.get("per_cluster", False) if per_cluster is None else per_cluster,
+        per_cluster,
     )
     chosen, failures = _chosen(found, checks), {}
     for name in chosen:

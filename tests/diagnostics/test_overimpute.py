@@ -4,6 +4,7 @@ import pytest
 from cases import base, mixed, punch, quiet
 
 import fcs
+from fcs.methods.multilevel import ClusterNorm
 
 
 def check(imp, *arguments, **options):
@@ -59,7 +60,12 @@ def test_skipped_questions_are_not_counted_as_successes():
     assert cells.index.equals(data.index[(data["z"] > 0) & data["y"].notna()])
 
 
-def test_a_cluster_level_value_is_held_out_in_its_whole_cluster():
+class Undeclared(ClusterNorm):
+    abilities = frozenset({"multilevel"})
+
+
+@pytest.mark.parametrize("method", ["2lonly.norm", ClusterNorm(), Undeclared()])
+def test_a_cluster_level_value_is_held_out_in_its_whole_cluster(method):
     cluster = np.repeat(np.arange(40), 4)
     rng = np.random.default_rng(0)
     data = pd.DataFrame(
@@ -68,8 +74,19 @@ def test_a_cluster_level_value_is_held_out_in_its_whole_cluster():
     data["y"] = data["y"].mask(cluster < 5)
     codes = fcs.make_predictor_matrix(data)
     codes["g"] = -2
-    imp = quiet(data, maxit=1, method={"y": "2lonly.norm"}, predictor_matrix=codes)
+    imp = quiet(data, maxit=1, method={"y": method}, predictor_matrix=codes)
     assert check(imp).table.loc["y", "rmse"] > 0.7
+
+
+def test_a_column_that_goes_missing_with_the_target_is_held_out_with_it():
+    data, _ = base(300)
+    imp = quiet(data.assign(lb=(2.2 * data["y"]).round(1)), maxit=1)
+    assert check(imp, "y").table.loc["y", "rmse"] > 0.45  # The noise has SD 0.5.
+
+
+def test_more_folds_than_cells_hold_out_one_cell_at_a_time():
+    data, _ = base(20)
+    assert len(check(quiet(data, maxit=1), folds=10**9).cells("y")) == data["y"].count()
 
 
 def test_a_large_table_takes_one_run_and_a_seed_repeats_it():

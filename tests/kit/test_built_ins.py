@@ -12,7 +12,6 @@ NEEDS = {
     "quadratic": {"options": {"quad_outcome": "x"}},
     "mnar.norm": {"options": {"ums": "0"}},
     "mnar.logreg": {"options": {"ums": "0"}},
-    **{f"2lonly.{name}": {"per_cluster": True} for name in ("mean", "norm", "pmm")},
 }
 FOLDER = Path(fcs.__file__).parent / "methods"
 # These define and find methods, but are none.

@@ -156,6 +156,7 @@ BROKEN = [
     ("proper", Noiseless(), "residual variance"),
     ("multivariate", Joint(together=False), "correlate"),
     ("multilevel", declaring("multilevel"), "between clusters"),
+    ("cluster level", declaring("cluster level"), "also declare 'multilevel'"),
     ("weights", as_function(regression, "weights"), "weights select"),
     ("bounds", declaring("bounds", NormPredict), "outside their bounds"),
     ("new rows", as_function(restandardising, "new rows"), "other recipients"),

@@ -3,7 +3,6 @@
 import functools
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -42,8 +41,7 @@ class ClusterMean(Method):
     of the other clusters' values, with a warning.
     """
 
-    abilities = frozenset({"multilevel"})
-    trial: ClassVar[dict[str, bool]] = {"per_cluster": True}
+    abilities = frozenset({"multilevel", "cluster level"})
     uses_predictors = False
     average: bool = True
 
@@ -84,8 +82,6 @@ class ClusterRegression(Method):
     means need its recipients too, or their noise would flatten the slopes, so `fit` only gathers
     sums and the regression waits for `impute`.
     """
-
-    trial: ClassVar[dict[str, bool]] = {"per_cluster": True}
 
     @abstractmethod
     def single_level(self) -> Method:
@@ -169,7 +165,7 @@ class ClusterNorm(ClusterRegression):
     """Bayesian linear regression of the clusters' values on their predictors' means."""
 
     kinds = ("numeric",)
-    abilities = frozenset({"proper", "multilevel"})
+    abilities = frozenset({"proper", "multilevel", "cluster level"})
 
     def single_level(self) -> Method:
         return Norm()
@@ -179,7 +175,7 @@ class ClusterNorm(ClusterRegression):
 class ClusterPmm(ClusterRegression):
     """Predictive mean matching between clusters; the options are those of `Pmm`."""
 
-    abilities = frozenset({"proper", "multilevel"})
+    abilities = frozenset({"proper", "multilevel", "cluster level"})
     copies = True
     donors: int = 5
     matchtype: int = 1
