@@ -1,5 +1,8 @@
 """What errors advise, and what results print."""
 
+import ast
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,3 +109,10 @@ def test_results_print_on_a_windows_console():
     ]
     for result in results:
         assert f"{result}{result!r}".encode("cp1252")
+
+
+def test_no_error_holds_a_character_that_a_windows_console_lacks():
+    sources = [path.read_text("utf-8") for path in Path(fcs.__file__).parent.rglob("*.py")]
+    trees = [ast.parse(source) for source in sources if not source.isascii()]
+    raised = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Raise)]
+    assert "".join(map(ast.unparse, raised)).encode("cp1252")

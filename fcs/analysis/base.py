@@ -14,7 +14,8 @@ from scipy import special
 from fcs.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
 from fcs.data.foreign import is_table, to_pandas
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
-from fcs.expressions import Formula, parse_formula
+from fcs.expressions import Expression, Formula, parse_formula
+from fcs.expressions.levels import checking_levels
 from fcs.expressions.syntax import parse
 from fcs.signatures import names_keywords
 
@@ -213,10 +214,19 @@ class Analysis(ABC):
         labels, tables = list(first.columns), itertools.chain(iter([first]), rest)
         del first  # Only the spent iterator held it too.
         prepared = copy.copy(self)
-        prepared._builder = FrameBuilder(
-            self.parse(labels), self.arguments, labels, tables, self.implicit_intercept
+        prepared._builder = self.builder_over(
+            labels, checking_levels(self.expressions(labels), tables)
         )
         return prepared
+
+    def expressions(self, labels: list[Hashable]) -> list[Expression]:
+        """Return every expression of the formula and of the arguments."""
+        return [*self.parse(labels).expressions, *self.arguments.expressions(labels).values()]
+
+    def builder_over(self, labels: list[Hashable], tables: Iterable[pd.DataFrame]) -> FrameBuilder:
+        """Fix the model over `tables`, which need not hold every level that it names."""
+        formula = self.parse(labels)
+        return FrameBuilder(formula, self.arguments, labels, tables, self.implicit_intercept)
 
     @property
     def builder(self) -> FrameBuilder:

@@ -13,6 +13,7 @@ from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.departures.moving import Move
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import parse_expression
+from fcs.expressions.levels import check_levels
 from fcs.methods.categorical import Polyreg
 from fcs.plan.labels import Labels, aligned, as_mask
 from fcs.plan.steps import Derivation, Plan, Step
@@ -123,7 +124,8 @@ def _chosen_rows(data: pd.DataFrame, rows: Any, cells: np.ndarray) -> np.ndarray
     if rows is None:
         return np.ones(len(data), dtype=bool)
     if isinstance(rows, str):
-        value = parse_expression(rows, data.columns).value(data)
+        check_levels([expression := parse_expression(rows, data.columns)], [data])
+        value = expression.value(data)
         if value.kind != "logical" or value.data.ndim > 1:
             raise FcsTypeError("rows must be true or false in each row, as \"arm == 'drug'\" is.")
         if (unknown := value.missing() & cells).any():

@@ -12,6 +12,7 @@ import pandas as pd
 from fcs.errors import FcsWarning
 from fcs.plan.draft import Draft, Target
 from fcs.plan.predictors import CLUSTER
+from fcs.plan.rule_levels import sparing_levels
 from fcs.results.imputing import mice
 from fcs.results.mids import Mids
 
@@ -97,6 +98,7 @@ def reimputed(
 ) -> Iterator[tuple[Hashable, np.ndarray, list[Any]]]:
     """Run again without the `held` cells; yield each column's label, rows and m imputations."""
     data, settings = draft.data, draft.settings
+    held = {at: sparing_levels(draft.columns[at], rows) for at, rows in held.items()}
     own, following = np.zeros((2, *data.shape), dtype=bool)
     for position, rows in held.items():
         own[rows, position] = True

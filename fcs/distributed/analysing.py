@@ -17,6 +17,7 @@ from fcs.distributed.imputing import PartitionedMids
 from fcs.distributed.lazy import Blocks, RowArray
 from fcs.distributed.planning import refuse
 from fcs.distributed.survey import stacked_frames
+from fcs.expressions.levels import level_codes
 from fcs.pooling.mira import Mira
 from fcs.pooling.reporting import Report
 
@@ -76,8 +77,10 @@ def _columns(model: Any, labels: list[Hashable]) -> tuple[Hashable, ...]:
 
 def _witnesses(model: Analysis, table: pd.DataFrame) -> pd.DataFrame:
     """A few rows from which `model` takes the same levels as from all of `table`."""
-    used, values, _ = model.prepare([table]).builder.usable(table)
+    labels = list(table.columns)
+    used, values, _ = model.builder_over(labels, [table]).usable(table)
     kinds = [used, *(2 * one.data.astype(np.intp) + used for one in values.values() if one.coded)]
+    kinds += level_codes(model.expressions(labels), table)
     return table[~np.all([pd.Series(kind).duplicated() for kind in kinds], axis=0)]
 
 

@@ -17,6 +17,7 @@ from fcs.plan.build import build_plan
 from fcs.plan.portable import Portable
 from fcs.plan.rebasing import Rebaser
 from fcs.plan.row_rules import RowRule, is_rowwise
+from fcs.plan.rule_levels import check_rule_levels
 from fcs.plan.rules import Passive, blaming, in_row_order
 from fcs.plan.settings import Settings
 from fcs.plan.steps import Plan, Post, Step
@@ -63,6 +64,7 @@ def plan_from(found: Survey, settings: Settings) -> tuple[Rebaser, Settings]:
     where = None if sample.where is None else sample.where.T
     settings = dataclasses.replace(settings, where=where, ignore=sample.ignored)
     plan = build_plan(sample.frame, settings)
+    check_rule_levels(plan, settings, is_sample=True)
     if found.n_rows > len(sample.frame):
         scope = f"(in a sample of {len(sample.frame):,} rows)"
         unusable = {column.label for column in plan.columns if not column.usable}

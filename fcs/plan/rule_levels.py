@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from fcs.data.column import Column, LevelColumn
@@ -27,6 +28,13 @@ def check_rule_levels(plan: Plan, settings: Settings, *, is_sample: bool = False
         if column.label in read and (column.usable or not is_sample)
     }
     check_levels(expressions, [table])
+
+
+def sparing_levels(column: Column, rows: np.ndarray) -> np.ndarray:
+    """Return those of the observed `rows` that can be deleted without losing a level of text."""
+    if not isinstance(column, LevelColumn) or isinstance(column.series.dtype, pd.CategoricalDtype):
+        return rows
+    return rows[np.isin(column.values[rows], np.delete(column.values, rows))]
 
 
 def _expressions(plan: Plan, settings: Settings) -> list[Expression]:

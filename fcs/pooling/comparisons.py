@@ -200,7 +200,9 @@ def _given_statistics(given: Any, df: int) -> np.ndarray:
     if not isinstance(df, Integral) or df < 1:
         raise FcsValueError(f"df must be a positive whole number, not {df!r}.")
     if statistics.ndim != 1 or not (np.isfinite(statistics) & (statistics >= 0)).all():
-        raise FcsValueError("Give one χ² statistic for each imputation, finite and not negative.")
+        raise FcsValueError(
+            "Give one chi-squared statistic for each imputation, finite and not negative."
+        )
     check_several(len(statistics))
     return statistics
 

@@ -10,6 +10,7 @@ import pandas as pd
 from fcs.data.frames import array_of, differs, private_copy, stacked
 from fcs.errors import FcsError
 from fcs.expressions import parse_expression
+from fcs.expressions.levels import check_levels
 from fcs.plan.labels import aligned
 from fcs.plan.makers import make_where
 from fcs.plan.rules import blaming, in_row_order
@@ -33,6 +34,7 @@ def _in_every_table(imp: Mids, given: Any) -> list[pd.Series]:
     if isinstance(given, str):
         expression = parse_expression(given, data.columns)
         used = list(expression.columns) or None
+        check_levels([expression], (imp.complete(k, columns=used) for k in range(imp.m + 1)))
         compute = lambda k: expression.evaluate(imp.complete(k, columns=used))  # noqa: E731
     elif callable(given):
         compute = lambda k: in_row_order(given(imp.complete(k)), data.index)  # noqa: E731

@@ -14,6 +14,7 @@ from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
 from fcs.errors import FcsValueError, listed, warn
 from fcs.expressions import parse_expression
+from fcs.expressions.levels import check_levels
 from fcs.plan.blocks import label_index
 from fcs.plan.choices import method_name
 from fcs.plan.labels import Labels, aligned, as_mask, items
@@ -225,7 +226,10 @@ def filter(data: Mids, condition: Any) -> Mids:
     record = check_mids(data, "filter")._record
     frame = record.data
     if isinstance(condition, str):
-        condition = parse_expression(condition, frame.columns).evaluate(frame)
+        expression, used = parse_expression(condition, frame.columns), data.to_pandas()
+        columns = list(expression.columns)
+        check_levels([expression], (used.complete(k, columns=columns) for k in range(data.m + 1)))
+        condition = expression.evaluate(frame)
     elif callable(condition):
         condition = condition(private_copy(frame))
     verdicts = np.asarray(aligned(condition, frame.index, "filter's condition"))

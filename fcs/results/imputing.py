@@ -15,6 +15,7 @@ from fcs.engine.engines import engine_for
 from fcs.errors import FcsTypeError, check_count
 from fcs.plan.build import build_plan
 from fcs.plan.rows import columns_like
+from fcs.plan.rule_levels import check_rule_levels
 from fcs.plan.settings import DEFAULT_METHODS, Settings
 from fcs.plan.steps import Plan
 from fcs.results.mids import Mids
@@ -147,6 +148,7 @@ def mice(
     if is_table(where):
         settings = dataclasses.replace(settings, where=labelled(where, data))
     plan = build_plan(data, settings)
+    check_rule_levels(plan, settings)
     known = {} if data_init is None else _given_starts(plan, labelled(data_init, data))
     announce(plan.events)
     memory: list[Any] = [{} for _ in range(m)]

@@ -97,6 +97,7 @@ def test_long_tables_write_to_parquet(imp, tables, client, tmp_path):
     [
         fcs.lm("y ~ x * g + o + factor(count) + I(2 * x)", weights="exp(z)", subset="y > -3"),
         fcs.lm("y ~ x + offset(z)", robust=True, subset="y > 0"),
+        fcs.lm("y ~ x + I(o == 'high')", subset="g != 'p'"),
         fcs.glm("cbind(count, b) ~ x + g", family="binomial", robust="HC1"),
         fcs.glm("exp(y) ~ x", family="Gamma", link="log"),
     ],
@@ -211,3 +212,14 @@ def test_the_rest_is_refused_by_name(data, client, arguments, named):
 def test_what_needs_the_rows_says_so(imp, call, named):
     with pytest.raises(fcs.FcsError, match=named):
         call(imp)
+
+
+def test_a_level_must_exist_in_some_partition(client):
+    data = pd.DataFrame({"g": ["a"] * 50 + ["b"] * 50, "x": np.arange(100.0) % 7})
+    frame = partitioned(data.assign(y=data.x.mask(data.index % 9 == 0), z=np.nan), [50])
+    imp = fcs.mice(frame, 2, {"z": "~ifelse(g == 'b', y, 0)"}, executor=client, seed=1)
+    assert imp.with_(fcs.lm("y ~ 1", subset="g == 'b'"))[0].nobs == 50
+    with pytest.raises(fcs.FcsValueError, match=r"no level 'B'\. Its levels are 'a', 'b'"):
+        imp.with_(fcs.lm("y ~ 1", subset="g == 'B'"))
+    with pytest.raises(fcs.FcsValueError, match="no level 'B'"):
+        fcs.mice(frame, 2, {"z": "~ifelse(g == 'B', y, 0)"}, executor=client)
