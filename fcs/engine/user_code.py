@@ -108,9 +108,13 @@ class UserCode:
             exactly = exactly or not column.loses_fractions(values)
             return column.conform(checked(edited, values.shape), exactly=exactly)
 
-    def _frame(self, slot: int, chain: Any, rows: np.ndarray, values: pd.Series) -> pd.DataFrame:
+    def _frame(
+        self, slot: int, chain: Any, rows: np.ndarray, values: pd.Series, observed: bool = False
+    ) -> pd.DataFrame:
         """Some rows of one chain's table, with the new `values` in `slot`."""
         frame, fields = self._plan.data.take(rows), self._plan.fields
+        if observed:
+            return frame
         slots = [at for at in range(frame.shape[1]) if at in fields and len(fields[at].rows)]
         for at, current in zip(slots, self._current(slots, chain, rows).values(), strict=True):
             frame.isetitem(at, values.array.copy() if at == slot else current)

@@ -52,7 +52,10 @@ def _check_gate(draft: Draft, fields: Fields, step: Step) -> None:
         holds = step.gate.holds(fields.reference(sources))
     unsure = np.any([draft.columns[at].missing for at in sources], axis=0)
     answered = ~column.missing & (column.values != step.gate.otherwise)
-    if count := np.count_nonzero(answered & (unsure | ~holds)):
+    doubtful = np.where(unsure, ~column.missing, answered & ~holds)
+    for one in draft.implications:
+        doubtful &= ~one.rows(draft.data) | (one.source != draft.labels.names[sources[0]])
+    if count := np.count_nonzero(doubtful):
         names = listed(draft.labels.names[at] for at in sources)
         why = (
             f"has an answer in {count} rows where its condition is false or unknown. Observed "

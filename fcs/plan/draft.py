@@ -15,6 +15,7 @@ from fcs.expressions import Term
 from fcs.plan import blocks as blocking
 from fcs.plan import constraints, rows
 from fcs.plan.choices import Choice, Chooser, given_methods, suited
+from fcs.plan.implied import implications, with_implications
 from fcs.plan.labels import Labels, items, unknown_block
 from fcs.plan.rules import Gate, Lineage, Rule, blaming, is_passive, read_rule
 from fcs.plan.settings import Settings
@@ -305,6 +306,10 @@ class Draft:
                 f"A passive column takes neither only_if nor bounds: {listed(both)}. "
                 "Put the condition or the limit in its expression."
             )
+        derived = [labels.names[at] for at in self.passives]
+        self.implications = [
+            one for one in implications(self.gates, columns) if one.source not in derived
+        ]
         sources = {at: gate.condition.sources for at, gate in self.gates.items()}
         sources |= {at: rule.sources for at, rule in self.passives.items()}
         self.lineage = Lineage(sources, labels)
@@ -333,7 +338,14 @@ class Draft:
             self.log(position, "where", why, warn=True)
 
     def posts_of(self, positions: Iterable[int]) -> dict[int, Post]:
-        return {at: self.posts[at] for at in positions if at in self.posts}
+        posts = {}
+        for at in positions:
+            post = self.posts.get(at)
+            if own := [one for one in self.implications if one.source == self.labels.names[at]]:
+                post = with_implications(own, post)
+            if post:
+                posts[at] = post
+        return posts
 
     def n_trainable(self, position: int) -> int:
         """The number of observed values that may train a column's model."""

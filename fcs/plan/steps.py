@@ -15,8 +15,11 @@ from fcs.plan.rules import Gate, Rule
 from fcs.tables.table import Field
 from fcs.tables.visit import Regression
 
-Post = Callable[[pd.Series, Callable[[], pd.DataFrame]], Any]
-"""Edits imputed values; the frame of their rows is built only if it is asked for."""
+Post = Callable[[pd.Series, Callable[..., pd.DataFrame]], Any]
+"""Edits imputed values; the frame of their rows is built only if it is asked for.
+
+With ``observed=True`` that frame holds the data, and no imputations.
+"""
 
 
 class Event(NamedTuple):

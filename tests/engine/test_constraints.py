@@ -49,9 +49,36 @@ def test_only_if_follows_an_imputed_gate(method):
 
 def test_only_if_warns_of_answers_that_contradict_it():
     data, _ = survey()
-    data.loc[data.index[data.cigs > 0][:3], "smoker"] = None
+    data.loc[data.index[data.cigs > 0][:3], "smoker"] = "no"
     with pytest.warns(fcs.FcsWarning, match="'cigs' has an answer in 3 rows"):
         fcs.mice(data.drop(columns="brand"), only_if={"cigs": ("smoker == 'yes'", 0)}, seed=1)
+
+
+@pytest.mark.parametrize("dtype", ["category", object, "boolean", float])
+def test_an_observed_answer_settles_a_missing_condition(dtype):
+    rng = np.random.default_rng(1)
+    smokes = rng.random(2000) < 0.3
+    cigs = smokes * (1.0 + rng.poisson(12, 2000))
+    is_text = dtype in ("category", object)
+    smoker = pd.Series(np.where(smokes, "yes", "no") if is_text else smokes).astype(dtype)
+    data = pd.DataFrame({"x": rng.normal(size=2000), "smoker": smoker, "cigs": cigs})
+    data = data.mask((rng.random(data.shape) < 0.2) & [False, True, True])
+    only_if = {"cigs": ("smoker == 'yes'" if is_text else "smoker == 1", 0)}
+    imp = fcs.mice(data, only_if=only_if, seed=1)
+    for table in (*imp, imp.impute(data, seed=1).complete(1)):
+        is_smoker = (table.smoker == ("yes" if is_text else 1)).to_numpy(bool)
+        np.testing.assert_array_equal(is_smoker, table.cigs > 0)
+    among_smokers = imp.with_(fcs.lm("cigs ~ 1", subset=only_if["cigs"][0])).pool().summary()
+    assert among_smokers["estimate"].item() == pytest.approx(cigs[smokes].mean(), abs=0.3)
+
+
+def test_a_zero_that_smokers_give_too_settles_nothing():
+    data, _ = survey()
+    data.loc[data.index[data.cigs > 0][:60], "cigs"] = 0
+    data.loc[data.index[data.cigs == 0][:40], "smoker"] = None
+    with pytest.warns(fcs.FcsWarning, match="'cigs' has an answer in 40 rows"):
+        imp = fcs.mice(data.drop(columns="brand"), only_if={"cigs": ("smoker == 'yes'", 0)}, seed=1)
+    assert set(imp.complete(1).smoker[data.smoker.isna() & (data.cigs == 0)]) == {"no", "yes"}
 
 
 def test_norm_fits_and_draws_from_the_truncated_model():
