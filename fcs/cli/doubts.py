@@ -10,10 +10,10 @@ import numpy as np
 
 from fcs.cli.options import Declared, Reading, option
 from fcs.data import text
+from fcs.data.missing_codes import missing_codes
 from fcs.errors import FcsValueError
 
 _GAP_WORD = re.compile(r"[-.?*_–—]+|\.[a-z]|#?n[/.]?a\.?|<na>|nan|null|missing|#[\w/]+[!?]", re.I)
-_GAP_NUMBER = re.compile(r"-?(9+[6-9]|8{2,}|7{2,}|6{3,})|-[1789]|9")
 _SIGNS = r"[\s$€£¥₹%‰()'\"+−–-]*"
 _DRESSED = re.compile(rf"{_SIGNS}[.,]?\d[\d.,'’\s_]*(?:[eE][+-]?\d+)?{_SIGNS}")
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]*\s*([^\W\d]\S*|°\w?)|([A-Z]{3}|[A-Z]{1,2}\$)\s[\d.,]+")
@@ -37,23 +37,9 @@ def refuse_gap_words(name: str, labels: Sequence[str], declared: Declared) -> No
 
 def refuse_gap_numbers(name: str, numbers: np.ndarray, declared: Declared) -> None:
     """Raise for a number such as -99 or 999 that lies apart from the others, or piles up."""
-    distinct, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
-    is_code = np.zeros(len(distinct), bool)
-    for at in {*range(len(distinct))[:3], *range(len(distinct))[-3:], *np.argsort(counts)[-1:]}:
-        is_code[at] = distinct[at] % 1 == 0 and bool(_GAP_NUMBER.fullmatch(f"{distinct[at]:.0f}"))
-    rest = distinct[~is_code]
-    if len(rest) < 2:
-        return
-    for code, count in zip(distinct[is_code], counts[is_code], strict=True):
-        gap, is_digit = max(rest[0] - code, code - rest[-1]), abs(code) < 10
-        is_lone_negative = code < 0 <= rest[0] and gap > 1
-        is_far = gap > 2 and gap >= rest[-1] - rest[0] and (count > 1 or not is_digit)
-        is_heap = count > 2 and not is_digit and gap > max(2, (rest[-1] - rest[0]) / 10)
-        is_spike = abs(code) > 99 and count > 2 * counts[~is_code].max() and len(rest) > 10
-        if (
-            is_lone_negative or is_far or is_heap or is_spike
-        ) and f"{code:.0f}" not in declared.real:
-            raise _maybe_missing(name, f"{code:.0f}", f" beside {rest[0]:g} to {rest[-1]:g}")
+    for code in missing_codes(numbers):
+        if code.text not in declared.real:
+            raise _maybe_missing(name, code.text, f" {code.setting}")
 
 
 def _maybe_missing(name: str, code: str, where: str = "") -> FcsValueError:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from fcs.data.missing_codes import codes_of_column
 from fcs.errors import FcsValueError, listed
 from fcs.methods.base import Method
 from fcs.plan.choices import suited
@@ -38,12 +39,32 @@ class Predictors:
                 meth, reason = self._reasons[position]
                 draft.log(position, meth, f"predicts nothing, because it {reason}")
         for position in sorted(self.needed):
-            self._check_values(position)
+            is_data = position not in self._reasons and position not in draft.passives
+            if is_data and not self._has_codes(position):
+                self._check_values(position)
+
+    def _has_codes(self, position: int) -> bool:
+        """Warn of codes for missing, which would be modelled and imputed as real values."""
+        column = self._draft.columns[position]
+        codes = codes_of_column(column)
+        for target in self.targets if codes else ():
+            excluded = getattr(target.choice.method, "exclude", None)
+            if target.position == position and excluded is not None:
+                codes = [code for code in codes if code.value not in np.ravel(excluded)]
+        if codes:
+            texts, n_cells = ", ".join(one.text for one in codes), sum(c.n_cells for c in codes)
+            why = (
+                f"holds {texts} in {n_cells} {'row' if n_cells == 1 else 'rows'}, "
+                f"{codes[0].setting}, and fcs takes that for a real value. If it is a code for "
+                f"missing, set it to NaN, as in column.mask(column.isin([{texts}]))"
+            )
+            self._draft.log(position, "missing code", why, warn=True)
+        return bool(codes)
 
     def _check_values(self, position: int) -> None:
         """Warn of wild values: each would decide a slope, or be extrapolated from."""
         draft, column = self._draft, self._draft.columns[position]
-        if column.n_levels or position in self._reasons or position in draft.passives:
+        if column.n_levels:
             return
         values = column.values
         if draft.trainable is not None:
