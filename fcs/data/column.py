@@ -1,5 +1,6 @@
 """One column as numbers, and the way back to its dtype."""
 
+import datetime
 import functools
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -10,11 +11,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from fcs.data.frames import has_signalling_nan, with_quiet_nans
 from fcs.errors import FcsValueError, listed
 
 Kind = Literal["numeric", "binary", "unordered", "ordered"]
 KINDS: tuple[Kind, ...] = ("numeric", "binary", "unordered", "ordered")
 CATEGORICAL = KINDS[1:]
+_EPOCH = pd.Timestamp(0).as_unit("s")
 _SPAN_VALUES, _LEAST_SPAN = 1 << 17, 2048
 
 
@@ -68,6 +71,11 @@ class Column:
         """The least and the greatest value; NaN if there is none."""
         return np.fmin.reduce(self.values), np.fmax.reduce(self.values)
 
+    @functools.cached_property
+    def signals(self) -> bool:
+        """Whether a missing value is a signalling NaN."""
+        return has_signalling_nan(self.values)
+
     @property
     def is_constant(self) -> bool:
         """Whether exactly one value is ever observed."""
@@ -110,7 +118,7 @@ class Column:
     def encode(self, given: Any) -> np.ndarray:
         """Return values that are in the user's terms as numbers, NaN where missing."""
         try:
-            return self._encode(given)
+            return with_quiet_nans(self._encode(given))
         except FcsValueError:
             raise
         except (TypeError, ValueError) as error:
@@ -242,7 +250,7 @@ class TimeColumn(WholeColumn):
         spans = durations(np.rint(days * 864e5), "ms")
         if self._is_duration:
             return spans
-        return spans + pd.Timestamp(0, tz="UTC" if getattr(self.clock, "tz", None) else None)
+        return spans + _EPOCH.tz_localize("UTC" if getattr(self.clock, "tz", None) else None)
 
     @property
     def _is_duration(self) -> bool:
@@ -253,7 +261,7 @@ class TimeColumn(WholeColumn):
         series = pd.Series(given)
         if series.dtype.kind in "fiub" and (series.dropna().ne(0) | (not self._is_duration)).any():
             raise TypeError("they are numbers without a unit; use pd.Timestamp or pd.Timedelta")
-        return series.astype(dtype)
+        return (time_series(series) if series.dtype == object else series).astype(dtype)
 
     def _encode(self, given: Any) -> np.ndarray:
         times = self._as_times(given, self.clock)
@@ -352,9 +360,47 @@ class LevelColumn(Column):
 
 
 def durations(counts: np.ndarray, unit: Literal["s", "ms"]) -> pd.TimedeltaIndex:
-    """Counts that are not finite give NaT. For a NaN, pandas would round uninitialised memory."""
+    """Counts that are not finite give NaT. Microseconds reach past pandas' usual 292 years."""
     is_finite = np.isfinite(counts)
-    return pd.to_timedelta(np.where(is_finite, counts, 0), unit).where(is_finite)
+    whole, fraction = np.divmod(np.where(is_finite, counts, 0), 1)
+    scale = {"s": 10**6, "ms": 10**3}[unit]
+    ticks = whole.astype(np.int64) * scale + np.rint(fraction * scale).astype(np.int64)
+    return pd.TimedeltaIndex(ticks.view("m8[us]")).where(is_finite)
+
+
+def time_series(objects: pd.Series) -> pd.Series:
+    """Give moments or durations one of pandas' own dtypes, whatever their year or zone."""
+    if isinstance(objects.dtype, pd.ArrowDtype):
+        objects = objects.array.__arrow_array__().to_pandas().set_axis(objects.index)
+    if objects.dtype != object:
+        return objects
+    values = objects.where(objects.notna(), None).tolist()
+    times = pd.Series(values, objects.index)
+    known = [value for value in values if value is not None]
+    if times.dtype != object or not known:
+        return times
+    if all(isinstance(value, datetime.timedelta | np.timedelta64) for value in known):
+        return pd.Series(np.array(values, "m8[us]"), objects.index)
+    if not all(isinstance(value, datetime.date | np.datetime64) for value in known):
+        return times
+    offsets = [value.utcoffset() if getattr(value, "tzinfo", 0) else None for value in values]
+    pairs = zip(values, offsets, strict=True)
+    local = [value if offset is None else value.replace(tzinfo=None) for value, offset in pairs]
+    shifts = np.array([offset or 0 for offset in offsets], "m8[us]")
+    times = pd.Series(np.array(local, "M8[us]") - shifts, objects.index)
+    return times if offsets.count(None) == len(offsets) else times.dt.tz_localize("UTC")
+
+
+def in_units(times: pd.Series, unit: Literal["D", "s", "ms"]) -> np.ndarray:
+    """Count durations, or moments from 1970 in UTC, as floats; NaN where missing."""
+    times = time_series(times)
+    own, wanted = np.timedelta64(1, times.dt.unit), np.timedelta64(1, unit)
+    if own > wanted:
+        counts = times.array.asi8 * (own / wanted)
+    else:
+        whole, rest = np.divmod(times.array.asi8, wanted // own)
+        counts = whole + rest / (wanted // own)
+    return np.where(times.isna(), np.nan, counts)
 
 
 def factorised(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
@@ -385,8 +431,11 @@ def scan(columns: Sequence[Column]) -> None:
     extents = np.empty((2, len(scattered), len(spans)))
     for at, span in enumerate(spans):
         block = np.array([column.values[span] for column in scattered])
+        if has_signalling_nan(block):
+            return
         extents[:, :, at] = np.fmin.reduce(block, axis=1), np.fmax.reduce(block, axis=1)
         for mask, own in zip(masks, np.isnan(block), strict=True):
             mask[span] = own
     for column, mask, lows, highs in zip(scattered, masks, *extents, strict=True):
-        vars(column).update(missing=mask, extent=(np.fmin.reduce(lows), np.fmax.reduce(highs)))
+        extent = np.fmin.reduce(lows), np.fmax.reduce(highs)
+        vars(column).update(missing=mask, extent=extent, signals=False)

@@ -21,8 +21,11 @@ from fcs.data.column import (
     WholeColumn,
     factorised,
     scan,
+    time_series,
 )
+from fcs.data.faults import ColumnFaults
 from fcs.data.foreign import to_pandas
+from fcs.data.frames import with_quiet_nans
 from fcs.errors import FcsValueError, listed
 
 _EXACT = 2**53
@@ -41,10 +44,13 @@ def check_frame(data: Any) -> pd.DataFrame:
 
 
 def read_columns(data: pd.DataFrame) -> list[Column]:
-    """Read every column of a frame, whatever its dtype."""
-    columns = [_read(label, series) for label, series in check_frame(data).items()]
+    """Read every column of a frame, whatever its dtype. One error names all that cannot be."""
+    faults = ColumnFaults()
+    columns = faults.passing(_read, check_frame(data).items())
     scan(columns)
-    return [_finite(column) for column in columns]
+    columns = faults.passing(lambda _, one: _finite(one), ((one.label, one) for one in columns))
+    faults.check()
+    return columns
 
 
 def read_column(label: Hashable, series: pd.Series) -> Column:
@@ -52,6 +58,8 @@ def read_column(label: Hashable, series: pd.Series) -> Column:
 
 
 def _finite(column: Column) -> Column:
+    if type(column) is Column and column.signals:
+        column = dataclasses.replace(column, values=with_quiet_nans(column.values))
     if not column.n_levels and len(column.values) and any(map(math.isinf, column.extent)):
         row = column.series.index[[np.isinf(column.values).argmax()]].tolist()[0]
         raise FcsValueError(
@@ -102,16 +110,12 @@ def _read_integers(label: Hashable, series: pd.Series) -> Column:
 
 
 def _read_times(label: Hashable, series: pd.Series) -> Column:
-    if all(type(value) is datetime.date for value in series.dropna()) and series.notna().any():
+    may_be_dates = series.dtype == object or isinstance(series.dtype, pd.ArrowDtype)
+    known = series.dropna() if may_be_dates else ()
+    if len(known) and all(type(value) is datetime.date for value in known):
         blank = DateColumn(label, series, np.empty(0), origin=1, clock="date")
         return dataclasses.replace(blank, values=blank.encode(series))
-    times = series
-    if isinstance(series.dtype, pd.ArrowDtype):
-        times = series.array.__arrow_array__().to_pandas()
-    elif series.dtype == object:
-        times = pd.Series(series.where(series.notna(), None).tolist())
-        if times.dtype == object:
-            times = pd.to_datetime(times, utc=True)
+    times = time_series(series)
     observed = times.notna().to_numpy()
     ticks = times.array.asi8
     # The midpoint keeps every difference within 64 bits.

@@ -27,6 +27,21 @@ def with_plain_gaps(data: pd.DataFrame) -> pd.DataFrame:
     return data
 
 
+def has_signalling_nan(values: np.ndarray) -> bool:
+    """R's NA is one. Arithmetic on it warns, and `np.fmin` does not pass over it."""
+    try:
+        with np.errstate(all="ignore", invalid="raise"):
+            values.sum()
+    except FloatingPointError:
+        return True
+    return False
+
+
+def with_quiet_nans(values: np.ndarray) -> np.ndarray:
+    """Return floats with NumPy's own NaN for a signalling one; they are copied only then."""
+    return np.where(np.isnan(values), np.nan, values) if has_signalling_nan(values) else values
+
+
 def array_of(series: pd.Series) -> Any:
     """The values of `series`: a NumPy array for plain dtypes, and a pandas array for the rest."""
     is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"

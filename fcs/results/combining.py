@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from fcs.data.columns import check_frame
+from fcs.data.faults import read_each
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
 from fcs.errors import FcsValueError, listed, warn
@@ -27,6 +29,13 @@ from fcs.results.mids import Mids
 from fcs.results.record import Imputed, Record
 
 _BY_COLUMN = ("blots", "post", "only_if", "bounds")
+_SORTS = {
+    "numbers": ("integer", "floating", "mixed-integer-float", "decimal"),
+    "booleans": ("boolean",),
+    "dates": ("date",),
+    "datetimes": ("datetime", "datetime64"),
+    "durations": ("timedelta", "timedelta64"),
+}
 
 
 def _unimputed(frame: pd.DataFrame, like: Record) -> Record:
@@ -157,6 +166,7 @@ def _with_rows(top: Record, other: Any) -> Record:
     columns = top.data.columns
     if odd := set(columns) ^ set(bottom.data.columns):
         raise FcsValueError(f"rbind needs the same columns, but only one side has {listed(odd)}.")
+    read_each(lambda label, _: _check_sorts(label, top, bottom), top.data.items())
     index = top.data.index.append(bottom.data.index)
     if all(r.data.index.equals(pd.RangeIndex(len(r.data))) for r in (top, bottom)):
         index = pd.RangeIndex(len(index))
@@ -191,6 +201,32 @@ def _with_rows(top: Record, other: Any) -> Record:
             changes["weights"] = np.concatenate([ours["weights"], theirs["weights"]])
     top = dataclasses.replace(top, closed=closed, other_seeds=top.other_seeds | bottom.seeds)
     return _on_other_rows(top, data, changes, imputed=imputed, moments=moments)
+
+
+def _check_sorts(label: Hashable, top: Record, bottom: Record) -> None:
+    """Stacking unlike columns would turn numbers or dates into further levels."""
+    first, second = top.data[label], bottom.data[label]
+    if first.dtype == second.dtype != object:
+        return
+    sorts = [_sort_of(first), _sort_of(second)]
+    if not all(sorts) or sorts[0] == sorts[1]:
+        return
+    is_category = isinstance(first.dtype, pd.CategoricalDtype) and label not in bottom.imputed
+    if not (is_category and set(second.dropna()) <= set(first.dtype.categories)):
+        raise FcsValueError(
+            f"Column {label!r} holds {sorts[0]} above and {sorts[1]} below, so rbind cannot join "
+            "them. Give it the same type and coding in both tables before imputing."
+        )
+
+
+def _sort_of(series: pd.Series) -> str:
+    """What a column holds, in words; nothing if it is all missing."""
+    values, is_category = series.dropna(), isinstance(series.dtype, pd.CategoricalDtype)
+    if values.empty:
+        return ""
+    inferred = infer_dtype(np.asarray(values.unique() if is_category else values))
+    sort = next((name for name, kinds in _SORTS.items() if inferred in kinds), "text or levels")
+    return "numbered categories" if is_category and sort == "numbers" else sort
 
 
 def _end_to_end(first: pd.Series, second: pd.Series) -> Any:
