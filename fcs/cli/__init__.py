@@ -46,11 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = build_parser().parse_args(argv)
     from fcs.cli import commands
 
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack a name's letters.
-        sys.stdout.reconfigure(errors="backslashreplace")
     getattr(commands, f"run_{arguments.command}")(arguments)
     sys.stdout.flush()
 

@@ -13,7 +13,7 @@ from fcs.cli.arguments import UsageError
 from fcs.cli.fields import Field
 from fcs.cli.options import pairs
 from fcs.cli.reading import frame_of_fields, read_fields, read_long_fields, reading_of
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, listed
 from fcs.plan.choices import method_name
 from fcs.storage.atomic import replacing
 
@@ -78,6 +78,7 @@ def run_pool(arguments: Namespace) -> None:
     writing.check_targets(arguments.file, {"-o": arguments.output})
     table = _summary(_loaded(arguments).with_(model).pool(), arguments)
     if arguments.output == writing.STANDARD_OUTPUT:
+        sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
         table.to_csv(sys.stdout, lineterminator="\n")
         return
     if arguments.output:
@@ -98,9 +99,9 @@ def _imputed(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "f
     everywhere = dict.fromkeys(data, given.pop(None)) if None in given else {}
     method = {**everywhere, **given, **dict.fromkeys(carried, "")}
     if empty := [name for name in data if data[name].isna().all() and name not in method]:
-        raise FcsValueError(
-            f"Column {empty[0]!r} has no values to impute from. Give --carry {empty[0]!r}."
-        )
+        subject = f"Column {empty[0]!r} has" if len(empty) == 1 else f"Columns {listed(empty)} have"
+        cure = " ".join(f"--carry {name!r}" for name in empty)
+        raise FcsValueError(f"{subject} no values to impute from. Give {cure}.")
     settings: dict[str, Any] = {"method": method, "formulas": arguments.formula or None}
     if carried or arguments.formula:  # Without a matrix, only the formulas' targets are imputed.
         predictors = fcs.make_predictor_matrix(data)

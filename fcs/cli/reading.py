@@ -11,6 +11,7 @@ from fcs.cli.arguments import FORMATS
 from fcs.cli.cells import COUNTERS, count_copies, read_cells
 from fcs.cli.fields import Field
 from fcs.cli.options import ROW_NAMES, Reading, format_of
+from fcs.data.faults import read_each
 from fcs.data.frames import array_of, frame_of
 from fcs.errors import FcsError, FcsValueError
 from fcs.storage.exchange import read_long
@@ -68,9 +69,10 @@ def _read(reading: Reading) -> list[Field]:
     columns = (grids.read_workbook if reading.format == "excel" else grids.read_text)(reading)
     declared = reading.by_column(columns)
     copies = count_copies(columns)
-    return [
-        read_cells(name, cells, declared[name], reading, copies) for name, cells in columns.items()
-    ]
+    return read_each(
+        lambda name, cells: read_cells(name, cells, declared[name], reading, copies),
+        columns.items(),
+    )
 
 
 def frame_of_fields(fields: Sequence[Field]) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """Files that store their columns' types: Parquet, SPSS, Stata and SAS."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,8 +13,11 @@ from fcs.cli.cells import as_integers, count_copies, read_cells
 from fcs.cli.fields import Field, with_point
 from fcs.cli.grids import check_names, renamed
 from fcs.cli.options import Declared, Reading, option
+from fcs.data.faults import read_each
 from fcs.errors import FcsValueError
 from fcs.storage.labelled import Codebook
+from fcs.storage.names import level_names
+from fcs.storage.times import as_times
 
 _READERS = {"spss": "read_sav", "stata": "read_dta", "sas": "read_sas7bdat", "xport": "read_xport"}
 
@@ -46,7 +48,9 @@ def fields_of(stored: Iterable[tuple[Any, pd.Series]], reading: Reading) -> list
     names = _names([name for name, _ in given], reading)
     columns = {name: series.rename(name) for name, (_, series) in zip(names, given, strict=True)}
     declared, copies = reading.by_column(names), count_copies(columns)
-    return [_field(series, declared[name], reading, copies) for name, series in columns.items()]
+    return read_each(
+        lambda name, one: _field(one, declared[name], reading, copies), columns.items()
+    )
 
 
 def _series_of(column: Any) -> pd.Series:
@@ -66,22 +70,26 @@ def read_statistical(reading: Reading) -> list[Field]:
     import pyreadstat
 
     options: dict[str, Any] = {"encoding": reading.encoding, "row_limit": reading.rows or 0}
+    options["disable_datetime_conversion"] = True
     if reading.format in ("stata", "sas"):
         options["user_missing"] = True
     frame, meta = getattr(pyreadstat, _READERS[reading.format])(str(reading.file), **options)
     names = _names(list(frame), reading)
-    declared, fields = reading.by_column(names), []
-    for name, (stored, series) in zip(names, frame.items(), strict=True):
-        series, said = series.rename(name), declared[name]
+    declared = reading.by_column(names)
+
+    def read(name: str, stored: str) -> Field:
+        series, said = frame[stored].rename(name), declared[name]
         if letters := meta.missing_user_values.get(stored):
             series = _without_letters(series, letters, said)
+        series = as_times(series, meta.original_variable_types[stored], reading.format)
         series = _narrowed(series, meta.readstat_variable_types[stored])
         labels = meta.variable_value_labels.get(stored, {})
         is_ordinal = meta.variable_measure.get(stored) == "ordinal"
         field = _labelled(series, labels, said, is_ordinal) or _field(series, said, reading)
         book = Codebook(meta.column_names_to_labels.get(stored) or "", labels, field.book.codes)
-        fields.append(dataclasses.replace(field, book=book))
-    return fields
+        return dataclasses.replace(field, book=book)
+
+    return read_each(read, zip(names, frame, strict=True))
 
 
 def _names(stored: list[str], reading: Reading) -> list[str]:
@@ -103,12 +111,8 @@ def _without_letters(series: pd.Series, letters: list[str], declared: Declared) 
 
 def _narrowed(series: pd.Series, storage: str) -> pd.Series:
     """Undo the reader's widening: these formats give every number as a double, or an object."""
-    if storage == "string" or types.infer_dtype(series) in (
-        "date",
-        "datetime",
-        "datetime64",
-        "time",
-    ):
+    is_time = series.dtype.kind in "mM" or types.infer_dtype(series) in ("date", "time")
+    if storage == "string" or is_time:
         return series
     numbers = series.astype(float)
     observed = numbers.dropna()
@@ -145,12 +149,7 @@ def _labelled(
     codes = sorted(series.dropna().unique().tolist())
     if not codes or not (declared.type or all(code in labels for code in codes)):
         return None
-    given = [labels.get(code, str(code)) for code in codes]
-    uses = Counter(given)
-    names = [
-        label if uses[label] == 1 and label.strip() else f"{label} ({code})".strip()
-        for label, code in zip(given, codes, strict=True)
-    ]
+    names = level_names({code: labels.get(code, str(code)) for code in codes})
     ordered = declared.type == "ordered" if declared.type else is_ordinal
     values = pd.Categorical(series, codes, ordered).rename_categories(names)
     book = Codebook(codes=dict(zip(names, codes, strict=True)))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from fcs.data.column import LevelColumn, TimeColumn
+from fcs.data.column import LevelColumn, TimeColumn, time_series
 from fcs.data.columns import read_column, read_levels
 from fcs.data.frames import array_of, frame_of
 from fcs.errors import FcsValueError, listed, suggestion, warn
@@ -134,7 +134,7 @@ def _plain(series: pd.Series, n_rows: int, may_be_category: bool) -> pd.Series:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series
     if isinstance(series.dtype, pd.PeriodDtype):
-        return series.dt.to_timestamp()
+        return pd.Series(series.array.asfreq("us", "start").asi8.view("M8[us]"))
     inferred = infer_dtype(series.dropna().to_numpy())
     if inferred == "boolean":
         return series.astype("boolean")
@@ -142,7 +142,7 @@ def _plain(series: pd.Series, n_rows: int, may_be_category: bool) -> pd.Series:
         return _text(series, n_rows, may_be_category)
     column = read_column(series.name, series)
     if isinstance(column, TimeColumn):
-        times = pd.Series(column.natural(column.values))
+        times = time_series(series)
         return times.dt.date if isinstance(column.clock, str) else times
     if column.origin:
         raise FcsValueError(

@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fcs.data.column import durations
+from fcs.data.column import durations, in_units
 from fcs.errors import FcsValueError
 
 _SYMBOL, _PAIRS, _TEXT, _LOGICAL, _INTEGER, _REAL, _STRINGS, _LIST = 1, 2, 9, 10, 13, 14, 16, 19
@@ -65,10 +65,10 @@ def _as_vector(series: pd.Series) -> _Vector:
         zone = series.dt.tz
         name = getattr(zone, "key", getattr(zone, "zone", None)) or "UTC"
         attributes = {"class": _strings("POSIXct", "POSIXt"), "tzone": _strings(name)}
-        series = (series - pd.Timestamp(0, tz=zone and "UTC").as_unit("s")) / pd.Timedelta(1, "s")
+        series = pd.Series(in_units(series, "s"))
     elif dtype.kind == "m":
         attributes = {"class": _strings("difftime"), "units": _strings("secs")}
-        series = series / pd.Timedelta(1, "s")
+        series = pd.Series(in_units(series, "s"))
     elif pd.api.types.infer_dtype(series) == "date":
         attributes = {"class": _strings("Date")}
         series = series.map(lambda day: (day - _EPOCH).days, na_action="ignore")

@@ -1,5 +1,6 @@
 """The commands give the library's numbers, harm no file, and fail in one line."""
 
+import io
 import os
 import signal
 import subprocess
@@ -160,3 +161,37 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "fcs.cli" in imported
     assert not imported & {"numpy", "pandas", "numba", "scipy"}
+
+
+def test_all_doubtful_columns_are_in_one_error(command):
+    frame = pd.DataFrame({"a": [1, 2, -99], "b": [1, 2, 3], "c": [5, 6, 999]})
+    frame.to_csv("a.csv", index=False)
+    frame.to_parquet("a.parquet")
+    frame.to_stata("a.dta", write_index=False)
+    for name in ("a.csv", "a.parquet", "a.dta"):
+        error = command.error("impute", name)
+        assert "--na a=-99" in error
+        assert "--na c=999" in error
+    frame.assign(a=None, c=None).to_csv("a.csv", index=False)
+    assert "--carry 'a' --carry 'c'" in command.error("impute", "a.csv")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("pattern a.csv", rb"\u03c7"),
+        ("pool long.csv --model y~χ", rb"\u03c7"),
+        ("pool long.csv --model y~χ -o -", "χ".encode()),
+        ("impute a.csv", "χ".encode()),
+        ("methods", b"pmm"),
+    ],
+)
+def test_output_on_a_terminal_without_greek(command, arguments, expected, monkeypatch):
+    air = fcs.datasets.load("airquality")
+    pd.DataFrame({"χ": air.Wind, "y": air.Ozone}).to_csv("a.csv", index=False)
+    command.impute("a.csv", "-o", "long.csv")
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", terminal)
+        command.ok(*arguments.split())
+    assert expected in terminal.buffer.getvalue()

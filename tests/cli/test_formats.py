@@ -184,3 +184,9 @@ def test_times_of_day_stay_times(command, coded, suffix):
     pooled = command.impute("a.sav", *model, "-o", f"out.{suffix}").out
     assert list(getattr(pyreadstat, f"read_{suffix}")(f"out.{suffix}")[0].clock[:19]) == times[:19]
     assert command.ok("pool", f"out.{suffix}", *model).out == pooled
+
+
+def test_stata_dates_with_a_format_of_their_own(command):
+    frame = pd.DataFrame({"day": [20000, 20001, 20002, 20003, None], "x": [1, 2, 4, 3, 5]})
+    pyreadstat.write_dta(frame, "a.dta", variable_format={"day": "%tdDD/NN/CCYY"})
+    assert "0,1,2014-10-04,1" in command.impute("a.dta").out

@@ -86,7 +86,7 @@ def test_round_trip(imp, suffix, tmp_path):
 def test_conventions(imp, tmp_path):
     imp.export(tmp_path / "a.dta")
     stata = pd.read_stata(tmp_path / "a.dta")
-    assert list(stata.columns[:5]) == ["_mj", "_mi", "y", "Solar_R__", "with_1"]
+    assert list(stata.columns[:5]) == ["_mj", "_mi", "y", "Solar_R_é", "with_1"]
     assert list(stata["_mj"]) == list(np.repeat(range(4), 60))
     imp.export(tmp_path / "a.sav")
     spss, details = pyreadstat.read_sav(tmp_path / "a.sav")

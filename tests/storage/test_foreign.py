@@ -39,7 +39,9 @@ def table():
         pl.Series("day", gapped(days, 1)),
         pl.Series("moment", gapped(moments, 2), pl.Datetime("ms", "Europe/Oslo")),
         pl.Series("span", gapped(rng.permutation(N).tolist(), 3), pl.Duration("us")),
-        pl.Series("price", gapped([Decimal(int(v)) / 4 for v in k[0][::-1]], 4), pl.Decimal(8, 2)),
+        pl.Series(
+            "price", gapped([Decimal("0.25") * int(v) for v in k[0][::-1]], 4), pl.Decimal(8, 2)
+        ),
         pl.Series("nested", [[int(v)] for v in k[0]]),
     ]
     return pl.DataFrame(columns)
@@ -147,7 +149,11 @@ def test_the_workflow_gives_the_numbers_of_pandas():
     [
         (pl.LazyFrame({"a": [1]}), "collect it"),
         (np.zeros(3), "2-D array"),
-        (pl.DataFrame({"a": pl.Series([1], dtype=pl.Int128)}), "'a' hold objects or 128-bit"),
+        *(
+            (pl.DataFrame({"a": pl.Series([1], dtype=dtype)}), "'a' hold objects or 128-bit")
+            for dtype in (pl.Object, getattr(pl, "Int128", None))
+            if dtype is not None
+        ),
         (pa.table([[1], [2]], names=["a", "a"]), "must be distinct"),
     ],
 )
