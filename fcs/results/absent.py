@@ -1,7 +1,11 @@
 """The user's functions in a run that was loaded: a file holds their names, and never code."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+import datetime
+import functools
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -9,19 +13,26 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsValueError, listed, unknown_column, warn
+from fcs.methods.base import Method
 from fcs.plan.choices import method_name
 from fcs.plan.rules import Passive
 from fcs.plan.settings import Settings
 from fcs.results.record import Record
 from fcs.signatures import unknown_keyword
 
+_LONGEST_OPTION = 300
+
 
 @dataclass(frozen=True, repr=False)
 class Absent:
-    """Stands for the object with this `number` among those that were left out of a file."""
+    """Stands for the object with this `number` among those that were left out of a file.
+
+    `options` are those of `options_of`, or None if the file does not record them.
+    """
 
     number: int
     name: str
+    options: tuple[tuple[str, str], ...] | None = None
 
     @property
     def __name__(self) -> str:
@@ -32,6 +43,66 @@ class Absent:
 
     def __call__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise FcsValueError(f"A file holds no code, so pass {self.name} to fcs.load again.")
+
+
+def options_of(value: Any) -> tuple[tuple[str, str], ...]:
+    """Spell the options of a `Method`, an estimator or a partial, where they are not defaults."""
+    if isinstance(value, functools.partial):
+        given = {
+            **{f"argument {at}": one for at, one in enumerate(value.args, 1)},
+            **value.keywords,
+        }
+        return tuple(sorted((name, _spelled(one)) for name, one in given.items()))
+    if isinstance(value, Method):
+        given = {
+            one.name: getattr(value, one.name) for one in dataclasses.fields(value) if one.init
+        }
+    elif hasattr(value, "get_params") and not isinstance(value, type):
+        given = value.get_params(deep=False)
+    else:
+        return ()
+    parameters = inspect.signature(type(value)).parameters
+    defaults = {name: _spelled(one.default) for name, one in parameters.items()}
+    spelled = ((name, _spelled(one)) for name, one in given.items())
+    return tuple(sorted(pair for pair in spelled if pair not in defaults.items()))
+
+
+def _spelled(value: Any) -> str:
+    """Text that is the same for equal values, in any process and version of NumPy."""
+    if isinstance(value, np.ndarray | np.generic | pd.Series | pd.Index | pd.DataFrame):
+        value = np.asarray(value).tolist()
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, str | int | float | datetime.date | datetime.timedelta | None):
+        return repr(value)
+    if isinstance(value, Mapping | Set):
+        entries = value.items() if isinstance(value, Mapping) else value
+        text = f"{{{', '.join(sorted(map(_spelled, entries)))}}}"
+    elif isinstance(value, list | tuple | range):
+        text = f"[{', '.join(map(_spelled, value))}]"
+    else:
+        options = ", ".join(map("=".join, options_of(value)))
+        text = method_name(value) + f"({options})" * bool(options)
+    if len(text) <= _LONGEST_OPTION:
+        return text
+    return f"{text[:40]}... (digest {hashlib.sha256(text.encode()).hexdigest()[:16]})"
+
+
+def _check_options(absent: Absent, value: Any) -> None:
+    if absent.options is None:
+        return
+    saved, given = dict(absent.options), dict(options_of(value))
+    if names := [name for name in saved | given if saved.get(name) != given.get(name)]:
+        before, now = (
+            ", ".join(
+                f"{name}={own[name]}" if name in own else f"the default {name}" for name in names
+            )
+            for own in (saved, given)
+        )
+        raise FcsValueError(
+            f"The run's {absent.name} was saved with {before}, not {now}. fcs.load takes back "
+            "functions and other objects, but changes no setting."
+        )
 
 
 def _arguments(settings: Settings) -> dict[str, Any]:
@@ -76,7 +147,10 @@ def with_supplied(record: Record, given: Mapping[str, Any]) -> Record:
     for name, value in given.items():
         if name not in saved:
             raise unknown_keyword(name, saved, "load(), for this file,")
-        found.update(_matched(saved[name], value, name))
+        for absent, own in _matched(saved[name], value, name):
+            if method_name(own) == absent.name:
+                _check_options(absent, own)
+            found[absent] = own
     for absent, value in found.items():
         if method_name(value) != absent.name:
             warn(f"The run was saved with {absent.name}, but is loaded with {method_name(value)}.")

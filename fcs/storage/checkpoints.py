@@ -1,20 +1,18 @@
 """A run that saves itself as it goes, and takes up its own file again."""
 
 import dataclasses
-import functools
 import hashlib
 import json
-import types
+from contextlib import AbstractContextManager
 from typing import Any
-
-import numpy as np
-import pandas as pd
 
 from fcs.errors import FcsValueError
 from fcs.results.record import Record
 from fcs.storage import runs
 from fcs.storage.archive import Shelf
 from fcs.storage.atomic import writable
+from fcs.storage.likeness import Likeness
+from fcs.storage.locks import exclusive
 from fcs.storage.values import Encoder
 
 
@@ -26,9 +24,13 @@ class Checkpoint:
         self._identity = {
             "data": _digest(lambda shelf: runs.described_data(fresh.data, Encoder(shelf))),
             "arguments": _digest(
-                lambda shelf: Encoder(shelf, _Likeness())([vars(fresh.settings), *arguments])
+                lambda shelf: Encoder(shelf, Likeness())([vars(fresh.settings), *arguments])
             ),
         }
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keep other runs from the file, from before `found` until the last `save`."""
+        return exclusive(self._path)
 
     def found(self, most: int) -> Record | None:
         """Return the run as far as it got, unless there is no file; it may have `most` sweeps."""
@@ -68,68 +70,3 @@ def _digest(describe: Any) -> str:
     shelf = Shelf(digest.update)
     digest.update(json.dumps([describe(shelf), shelf.shapes]).encode())
     return digest.hexdigest()
-
-
-class _Likeness:
-    """What tells one function or object from another, in any process.
-
-    That is its code, its attributes, and the values that it closes over or reads as globals. Of
-    the latter, objects such as loggers and generators are passed over, since any use changes them.
-    """
-
-    def __init__(self) -> None:
-        self._seen: dict[int, Any] = {}
-
-    def __call__(self, value: Any) -> Any:
-        if isinstance(value, types.CodeType):
-            return [value.co_code, value.co_names, value.co_consts]
-        name = getattr(value, "__qualname__", getattr(value, "__name__", type(value).__qualname__))
-        if id(value) in self._seen or isinstance(value, type | types.ModuleType):
-            return name
-        self._seen[id(value)] = value
-        if isinstance(value, types.FunctionType):
-            return [value.__code__, value.__defaults__, value.__kwdefaults__, _read_by(value)]
-        if isinstance(value, types.MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, functools.partial):
-            return [value.func, value.args, value.keywords]
-        if hasattr(value, "__array__"):
-            return np.asarray(value)
-        if hasattr(value, "py_func"):  # Numba's, whose other attributes change as it compiles.
-            return value.py_func
-        return [name, getattr(value, "__dict__", None)]
-
-
-def _names_in(code: types.CodeType) -> list[str]:
-    """Comprehensions and inner functions have code of their own."""
-    inner = (one for one in code.co_consts if isinstance(one, types.CodeType))
-    return [*code.co_names, *(name for one in inner for name in _names_in(one))]
-
-
-def _read_by(function: types.FunctionType) -> list[Any]:
-    known = function.__globals__
-    values = [known[name] for name in _names_in(function.__code__) if name in known]
-    for cell in function.__closure__ or ():
-        try:
-            values.append(cell.cell_contents)
-        except ValueError:  # Not assigned yet.
-            continue
-    plain = (
-        int,
-        float,
-        str,
-        tuple,
-        list,
-        set,
-        dict,
-        np.generic,
-        np.ndarray,
-        pd.Series,
-        pd.DataFrame,
-    )
-    return [
-        value
-        for value in values
-        if isinstance(value, plain)
-        or (isinstance(value, types.FunctionType) and value.__globals__ is known)
-    ]

@@ -18,7 +18,7 @@ from fcs.errors import FcsError, FcsTypeError, FcsValueError, warn
 from fcs.plan.choices import method_name
 from fcs.plan.settings import Settings
 from fcs.plan.steps import Event, Outline
-from fcs.results.absent import Absent, with_supplied
+from fcs.results.absent import Absent, options_of, with_supplied
 from fcs.results.mids import Mids
 from fcs.results.record import Imputed, Record
 from fcs.storage import archive
@@ -119,7 +119,8 @@ def _described(record: Record, shelf: archive.Shelf) -> dict[str, Any]:
     def stand_in(value: Any) -> Any:
         if hasattr(value, "__array__"):
             return np.asarray(value)
-        return left_out.setdefault(id(value), Absent(len(left_out), method_name(value)))
+        options = value.options if isinstance(value, Absent) else options_of(value)
+        return left_out.setdefault(id(value), Absent(len(left_out), method_name(value), options))
 
     def cells(imputed: Mapping[Hashable, Imputed]) -> list[Any]:
         return [encode([key, one.rows, concatenated(one.values)]) for key, one in imputed.items()]
@@ -159,7 +160,7 @@ def _record(manifest: dict[str, Any], decode: Decoder) -> Record:
     memory: list[Any] = [decode(node) if is_own and node else {} for node in manifest["state"]]
     moments = dict(decode(manifest["traces"]))
     _check_counts(manifest, data, moments)
-    return Record(
+    record = Record(
         data,
         Settings(**named("settings")),
         Outline(**named("models")),
@@ -176,6 +177,11 @@ def _record(manifest: dict[str, Any], decode: Decoder) -> Record:
         flavour=Flavour(**named("table")),
         software=tuple(manifest.get("software", [f"fcs {manifest['fcs']}"])),
     )
+    # Only assign, which closes a run, takes the imputations from a column that has a trace.
+    is_traced = record.closed or moments.keys() <= record.imputed.keys()
+    if not is_traced or (is_own and decode.n_unused):
+        raise ValueError("it does not list all of its imputed cells")
+    return record
 
 
 def _check_counts(

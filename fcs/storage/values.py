@@ -49,7 +49,9 @@ class Encoder:
         if parts := _parts(value):
             return {parts[0]: [self(part) for part in parts[1:]]}
         other = self._stand_in(value)
-        return {"absent": [other.number, other.name]} if isinstance(other, Absent) else self(other)
+        if isinstance(other, Absent):
+            return {"absent": [other.number, other.name, self(other.options)]}
+        return self(other)
 
     def _objects(self, array: np.ndarray) -> Any:
         """Describe each distinct object once."""
@@ -127,6 +129,11 @@ class Decoder:
 
     def __init__(self, arrays: list[np.ndarray]) -> None:
         self._arrays = dict(enumerate(arrays))
+
+    @property
+    def n_unused(self) -> int:
+        """The number of arrays that no description has named."""
+        return len(self._arrays)
 
     def __call__(self, node: Any) -> Any:
         if isinstance(node, list):

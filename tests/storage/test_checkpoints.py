@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 from storage.kinds import every_dtype
 from storage.likeness import assert_same
@@ -145,6 +147,10 @@ def test_a_larger_maxit_goes_on(path):
         ("v + delta[0]", [1], [2]),
         ("v + delta.bmi.std()", DATA, DATA.assign(bmi=2 * DATA.bmi)),
         ("v.map(lambda one: one + delta)", 1, 2),
+        ("v + delta.year / 1000", pd.Timestamp(2020, 1, 1), pd.Timestamp(2021, 1, 1)),
+        ("v + delta.bmi", SimpleNamespace(bmi=1), SimpleNamespace(bmi=2)),
+        ("v + delta.a.b", *(SimpleNamespace(a=SimpleNamespace(b=k)) for k in (1, 2))),
+        ("v + delta()", lambda: 1, lambda: 2),
     ],
 )
 def test_what_a_function_reads_is_compared(rule, first, second, path):
@@ -155,3 +161,22 @@ def test_what_a_function_reads_is_compared(rule, first, second, path):
     assert_same(run(first), run(first))
     with pytest.raises(fcs.FcsValueError, match="other arguments"):
         run(second)
+
+
+def test_a_method_s_own_code_is_compared(path):
+    source = """
+class Constant(fcs.Method):
+    def fit(self, training):
+        return {}
+
+    def impute(self, model, recipients):
+        return np.full((1, len(recipients.dense(0))), %s)
+"""
+
+    def run(value):
+        exec(source % value, known := {"fcs": fcs, "np": np})
+        return fcs.mice(DATA, 1, {"bmi": known["Constant"]()}, maxit=1, seed=1, checkpoint=path)
+
+    assert_same(run(25.0), run(25.0))
+    with pytest.raises(fcs.FcsValueError, match="other arguments"):
+        run(30.0)

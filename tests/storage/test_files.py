@@ -1,6 +1,7 @@
 """Saving a run, loading it, and going on as if nothing had happened."""
 
 import dataclasses
+import functools
 import json
 import pickle
 import struct
@@ -11,6 +12,9 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from storage.kinds import every_dtype, indexes
 from storage.likeness import assert_same
 
@@ -131,6 +135,41 @@ def test_functions_are_passed_again(path):
     check_continues(joined, path, method=hot_deck)
 
 
+@dataclasses.dataclass(frozen=True)
+class Shifted(fcs.Method):
+    by: float = 0.0
+
+    def fit(self, training):
+        return {"mean": training.y.mean()}
+
+    def impute(self, model, recipients):
+        return np.full((len(recipients.rngs), len(recipients.dense(0))), model["mean"] + self.by)
+
+
+def scaled(y, x, x_new, rng, by=1):
+    return by * rng.choice(y, len(x_new))
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (Shifted, "saved with by=2, not the default by"),
+        (lambda by: functools.partial(scaled, by=by), "saved with by=2, not by=0"),
+        (lambda by: fcs.from_estimator(Ridge(by)), r"Ridge\(alpha=2\), not .*Ridge\(alpha=0\)"),
+        (
+            lambda by: fcs.from_estimator(make_pipeline(StandardScaler(), Ridge(by))),
+            r"Ridge\(alpha=2\).*, not .*Ridge\(alpha=0\)",
+        ),
+    ],
+)
+def test_a_method_must_have_the_saved_options(make, message, path):
+    imp = fcs.mice(AIR, 2, {"Ozone": make(2)}, maxit=1, seed=1)
+    reloaded(imp, path).save(path)
+    assert_same(fcs.load(path, method={"Ozone": make(np.float64(2))}).iterate(), imp.iterate())
+    with pytest.raises(fcs.FcsValueError, match=message):
+        fcs.load(path, method={"Ozone": make(0)})
+
+
 def test_another_release_drops_the_state_of_methods(path, monkeypatch):
     imp = fcs.mice(DATA, 2, seed=1)
     assert reloaded(imp, path)._record.memory[0]
@@ -188,6 +227,9 @@ def edited(path, compression=zipfile.ZIP_STORED, **changes):
         ({"arrays": [{"dtype": "<f8", "shape": [10**9]}]}, "size that it claims"),
         ({"arrays": [{"dtype": "|O", "shape": [1]}]}, "impossible array"),
         ({"m": 10**9}, "imputations that it claims"),
+        ({"imputed": []}, "does not list all of its imputed cells"),
+        ({"imputed": [], "traces": []}, "does not list all of its imputed cells"),
+        ({"imputed": [], "fcs": "0.0"}, "does not list all of its imputed cells"),
         ({"events": {"os.getcwd": []}}, "unknown kind 'os.getcwd'"),
         ({"compression": zipfile.ZIP_DEFLATED}, "has been compressed"),
     ],
