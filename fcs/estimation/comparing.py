@@ -11,6 +11,7 @@ from fcs.analysis.base import Analysis, Fit
 from fcs.analysis.linear import Linear
 from fcs.data.column import Column, DecimalColumn, TimeColumn, WholeColumn
 from fcs.data.columns import check_frame, read_columns
+from fcs.engine.capacity import CHAIN_BYTES, check_memory
 from fcs.errors import FcsError, FcsValueError, check_count, listed
 from fcs.estimation.inputs import as_model
 from fcs.estimation.pairwise import pairwise_regression
@@ -215,6 +216,7 @@ def compare(
     for name in names or [""]:
         check_choice(name, list(_WAYS), "methods")
     check_count("m", m)
+    check_memory(CHAIN_BYTES * int(m), f"A run with m={m}", "Use a smaller m.")
     check_share(conf_level, "conf_level")
     if imp is not None:
         _check_source(check_mids(imp, "imp")._record.data, data, model)

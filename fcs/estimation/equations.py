@@ -1,6 +1,7 @@
 """Estimating equations whose data are partly missing."""
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import pandas as pd
 
 from fcs.analysis.base import Analysis, Fit
 from fcs.analysis.frame import ModelFrame
+from fcs.engine.capacity import check_memory
 from fcs.errors import FcsTypeError, FcsValueError, check_count, warn
 from fcs.estimation.godambe import Linearised, linearise
 from fcs.estimation.roots import Function, Newton, inverse
@@ -140,6 +142,11 @@ class _Stochastic:
         return near
 
     def solve(self, solver: str, iterations: int | None) -> _Solved:
+        # A copy of the generator leaves the solver's own numbers alone.
+        needed = int(self.m) * self.drawn(self.theta, copy.deepcopy(self.rng))[:, 0].nbytes
+        check_memory(needed, f"A step of m={self.m} imputations", "Lower m.")
+        kept = int(iterations or 0) * (solver == "stochastic_em") * sys.getsizeof(self.theta)
+        check_memory(kept, f"Averaging {iterations} steps", "Lower iterations.")
         self.burn_in()
         count = iterations or _FIRST_STEPS
         near = self.run(solver, count)

@@ -10,6 +10,7 @@ import numpy as np
 
 from fcs.data.column import Column
 from fcs.data.columns import read_columns
+from fcs.engine.capacity import CHAIN_BYTES, check_memory
 from fcs.errors import FcsValueError, check_count, warn
 from fcs.likelihood.augmentation_chain import Augmenter, Chain
 from fcs.likelihood.joint import converged
@@ -86,6 +87,12 @@ def _without_redundant(variables: Variables, events: list[Event]) -> Variables:
         events.append(Event(0, 0, column.label, _NAME, why))
     names, sources = list(compress(variables.names, keep)), list(compress(variables.sources, keep))
     return Variables(variables.values[:, keep], names, sources)
+
+
+def _check_counts(columns: list[Column], m: int, draws: int, burn_in: int) -> None:
+    n_cells, p = sum(one.n_missing for one in columns), sum(one.usable for one in columns)
+    each = CHAIN_BYTES + 8 * (n_cells + draws * p**2 + 2 * (burn_in + draws) * p)
+    check_memory(m * each, _NAME, "Lower m, draws or burn_in, or use fewer columns.")
 
 
 def _burn_in(given: int | None, rate: float) -> int:
@@ -173,7 +180,9 @@ def data_augmentation(
     check_count("draws", draws)
     check_count("burn_in", 0 if burn_in is None else burn_in, least=0)
     threads, seed, source = thread_count(n_jobs), resolve_seed(seed), own_frame(data)
-    columns, filled, events = _set_aside(read_columns(source[0]), m)
+    columns = read_columns(source[0])
+    _check_counts(columns, int(m), int(draws), int(burn_in or 0))
+    columns, filled, events = _set_aside(columns, m)
     with single_threaded_blas():
         variables = joint_variables(columns, len(source[0]))
         if isinstance(prior, str):

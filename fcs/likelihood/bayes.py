@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.diagnostics.mixing import effective_size, rhat
+from fcs.engine.capacity import check_memory
 from fcs.errors import FcsValueError, check_count, listed, warn
 from fcs.likelihood.factorisation import Equation, covariate_equations, fillable, is_invertible
 from fcs.likelihood.formulas import read_formula
@@ -63,6 +64,14 @@ def _equations(text: str, covariates: Any, data: pd.DataFrame) -> list[Equation]
     can_fill = np.isnan(y).any() and is_invertible(response) and not has_two_values(y)
     column = fillable(response.columns[0], data) if can_fill else None
     return [*equations, Equation(response, design, y, column)]
+
+
+def _check_counts(equations: list[Equation], chains: int, draws: int, m: int) -> None:
+    missing = np.isnan([equation.values for equation in equations])
+    widths = [len(equation.design.names) + 1 for equation in equations]
+    each = draws * widths[-1] + int(missing.any(axis=0).sum()) * sum(widths)
+    needed = 8 * (chains * each + m * int(missing.sum()))
+    check_memory(needed, "bayes_lm", "Lower chains, draws or m.")
 
 
 def _unknown(model: Submodel, rows: Any, among: np.ndarray) -> list[str]:
@@ -211,6 +220,7 @@ def bayes_lm(
         raise FcsValueError(f"m={m} is more than the {chains * draws} draws. Raise draws.")
     seed, source = resolve_seed(seed), own_frame(data)
     equations = _equations(formula, covariates, source[0])
+    _check_counts(equations, int(chains), int(draws), int(m))
     with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
         sampler = Sampler(equations, source[0], chains)
         _prepare(sampler, prior, sigma_prior)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _RF_PACKAGES = ("ranger", "randomForest", "literanger")
 _NEAREST_DONORS = 5
 _AMPLE_ROWS = 2000
+_MOST_TREES = 10_000
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,11 @@ class Rf(TreeMethod):
 
     def __post_init__(self) -> None:
         check_count("ntree", self.ntree)
+        if self.ntree > _MOST_TREES:
+            raise FcsValueError(
+                f"ntree={self.ntree} is past the limit of {_MOST_TREES:,}. Each missing value uses "
+                "one tree, so 10 to 100 are enough."
+            )
         for name in ("mtry", "nodesize"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))

@@ -11,6 +11,13 @@ import pandas as pd
 from fcs.data.columns import check_frame
 from fcs.data.foreign import PANDAS, is_table, to_pandas
 from fcs.data.frames import private_copy, with_plain_gaps
+from fcs.engine.capacity import (
+    CHAIN_BYTES,
+    check_capacity,
+    check_memory,
+    check_width,
+    naming_the_cure,
+)
 from fcs.engine.engines import engine_for
 from fcs.errors import FcsTypeError, check_count
 from fcs.plan.build import build_plan
@@ -139,6 +146,7 @@ def mice(
     if is_dask_frame(data):
         from fcs.distributed.imputing import mice_on_partitions
 
+        check_memory(CHAIN_BYTES * int(m), f"A run with m={m}", "Use a smaller m.")
         others = {"data_init": data_init, "checkpoint": checkpoint}
         others["device"] = None if device == "cpu" else device
         run = m, maxit, seed, print_flag, executor
@@ -147,7 +155,10 @@ def mice(
     data = with_plain_gaps(check_frame(data)).copy(deep=False)
     if is_table(where):
         settings = dataclasses.replace(settings, where=labelled(where, data))
-    plan = build_plan(data, settings)
+    check_width(data, settings)
+    with naming_the_cure():
+        plan = build_plan(data, settings)
+    _check_counts(plan, m, maxit)
     check_rule_levels(plan, settings)
     known = {} if data_init is None else _given_starts(plan, labelled(data_init, data))
     announce(plan.events)
@@ -169,9 +180,18 @@ def mice(
         is_auto = maxit == AUTO
         file = Checkpoint(checkpoint, record, [int(m), seed if is_seeded else None, is_auto, known])
         save, reached = file.save, file.found(LIMIT if is_auto else int(maxit))
-    record = driven(record, plan, known, maxit, engine, print_flag, save, reached)
+    with naming_the_cure():
+        record = driven(record, plan, known, maxit, engine, print_flag, save, reached)
     # The result's own copy of the data comes last, to take the place of the working table.
     return Mids(dataclasses.replace(record, data=private_copy(data) if flavour == PANDAS else data))
+
+
+def _check_counts(plan: Plan, m: int, maxit: int | str) -> None:
+    """Refuse results that cannot fit here. The engine checks the models, where it fits them."""
+    check_capacity(dataclasses.replace(plan, sweep=()), m)
+    if not isinstance(maxit, str):
+        traces = 16 * int(maxit) * int(m) * len(plan.fields)
+        check_memory(traces, f"Tracing {maxit:,} iterations", "Lower maxit, or use maxit='auto'.")
 
 
 def labelled(given: Any, data: pd.DataFrame) -> Any:
