@@ -18,6 +18,7 @@ from fcs.estimation.pairwise import pairwise_regression
 from fcs.estimation.weighting import ipw, response_formula
 from fcs.expressions import Formula
 from fcs.likelihood import em
+from fcs.likelihood.variables import constant_where_observed
 from fcs.missingness.inputs import check_choice
 from fcs.pooling import Mipo, pool, with_
 from fcs.pooling.checks import check_share
@@ -69,8 +70,9 @@ class _Study:
     def likelihood(self) -> Fit:
         self._check_plain_linear()
         spare = [one.label for one in self.columns if not _is_measure(one)]
-        spare = [label for label in spare if label not in self.used]
         table = self._numeric
+        spare += constant_where_observed([one for one in self.columns if one.label in table])
+        spare = [label for label in spare if label not in self.used]
         return em(table.loc[:, ~table.columns.isin(spare)]).regression(self.model.formula)
 
     def imputed(self) -> Mipo:

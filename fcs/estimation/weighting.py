@@ -21,6 +21,7 @@ from fcs.data.columns import check_frame
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.estimation.inputs import as_model, numeric_columns
 from fcs.expressions import Formula, parse_formula
+from fcs.likelihood.variables import has_two_values
 from fcs.missingness.inputs import missing_cells
 from fcs.signatures import names_keywords
 
@@ -67,9 +68,19 @@ def response_formula(response: Any, table: pd.DataFrame) -> Formula:
     return formula
 
 
+def _is_indicator(values: np.ndarray, gaps: np.ndarray) -> bool:
+    """Whether `values` only say where one column of the (rows, columns) `gaps` is missing."""
+    if not has_two_values(values):
+        return False
+    return bool((gaps == ((values != values[0])[:, None] ^ gaps[0])).all(axis=0).any())
+
+
 def _response_design(response: str | None, table: pd.DataFrame) -> tuple[np.ndarray, Any]:
     if response is None:
-        z = numeric_columns(table.loc[:, ~missing_cells(table).any(axis=0)])
+        missing = missing_cells(table)
+        is_complete = ~missing.any(axis=0)
+        z, gaps = numeric_columns(table.loc[:, is_complete]), missing[:, ~is_complete]
+        z = z[:, [not _is_indicator(values, gaps) for values in z.T]]
         if not z.shape[1]:
             raise FcsValueError("No column is complete, so none can predict who is missing.")
         return np.column_stack([np.ones(len(z)), z]), ("(Intercept)", *map(str, range(z.shape[1])))
@@ -178,7 +189,7 @@ def ipw(data: pd.DataFrame, model: Analysis | str, response: str | None = None) 
         ``fcs.lm(...)`` or ``fcs.glm(...)``, or the formula of a linear regression.
     response
         The terms that predict whether a row is complete, such as ``"~ age * sex"``. They must have
-        no gaps. By default, every complete column that is not an identifier.
+        no gaps. By default, every complete column but identifiers and indicators of missingness.
 
     Returns
     -------

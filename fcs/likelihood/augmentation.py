@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from fcs.data.column import Column
 from fcs.data.columns import read_columns
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
-from fcs.errors import FcsValueError, check_count, warn
+from fcs.errors import FcsValueError, check_count, listed, warn
 from fcs.likelihood.augmentation_chain import Augmenter, Chain
 from fcs.likelihood.joint import converged
 from fcs.likelihood.posterior import Posterior
@@ -21,6 +22,7 @@ from fcs.likelihood.variables import (
     Variables,
     categorical_gaps,
     check_identified,
+    constant_where_observed,
     has_two_values,
     joint_variables,
     redundant,
@@ -44,9 +46,13 @@ _THREADED_CELLS = 50_000
 class Augmented(Mids):
     """The `Mids` of `data_augmentation`, with the `posterior`, EM's `rate` and the `burn_in`."""
 
+    posterior: Posterior
+    rate: float
+    burn_in: int
+
     def __init__(self, record: Record, posterior: Posterior, rate: float, burn_in: int) -> None:
         super().__init__(record)
-        self.posterior, self.rate, self.burn_in = posterior, rate, burn_in
+        vars(self).update(posterior=posterior, rate=rate, burn_in=burn_in)  # A Mids is frozen.
 
 
 def _set_aside(columns: list[Column], m: int) -> tuple[list[Column], list[Filled], list[Event]]:
@@ -72,6 +78,17 @@ def _set_aside(columns: list[Column], m: int) -> tuple[list[Column], list[Filled
     if not modelled:
         raise FcsValueError("No column varies, so there is no model to draw from.")
     return sorted(modelled, key=lambda column: column.n_missing > 0), filled, events
+
+
+def _without_constant_predictors(columns: list[Column], events: list[Event]) -> list[Column]:
+    """Drop the numbers whose effect is unknown, with a warning if another column loses them."""
+    constant, n_incomplete = constant_where_observed(columns), sum(c.n_missing > 0 for c in columns)
+    for label, targets in constant.items():
+        why = f"is constant where {listed(targets)} is observed, so it is not used"
+        if is_loss := len(targets) < n_incomplete:
+            why += ", for the other columns either. fcs.mice would use it for those"
+        events.append(Event(0, 0, label, _NAME, why, warn=is_loss))
+    return [column for column in columns if column.label not in constant]
 
 
 def _without_redundant(variables: Variables, events: list[Event]) -> Variables:
@@ -183,6 +200,8 @@ def data_augmentation(
     columns = read_columns(source[0])
     _check_counts(columns, int(m), int(draws), int(burn_in or 0))
     columns, filled, events = _set_aside(columns, m)
+    if not (isinstance(prior, Mapping) and "scale" in prior):  # That one gives every effect.
+        columns = _without_constant_predictors(columns, events)
     with single_threaded_blas():
         variables = joint_variables(columns, len(source[0]))
         if isinstance(prior, str):

@@ -4,7 +4,7 @@ The sequence of regressions is Ibrahim, Chen and Lipsitz's (2002).
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -102,6 +102,20 @@ def _default_formula(formulas: Sequence[Formula], waiting: set[Hashable]) -> For
     return Formula("", None, tuple(dict.fromkeys(terms)), True)
 
 
+def _without_constant_terms(formula: Formula, column: Column, data: pd.DataFrame) -> Formula:
+    """Leave out the numeric terms that vary only in the rows where `column` is missing."""
+    design = formula.fix([data])
+
+    def is_constant(term: Term) -> bool:
+        if any(design.variables[one.text].kind != "numeric" for one in term.variables):
+            return False
+        known = design.term_matrix(term, data)[~column.missing]
+        return bool((known == known[0]).all())
+
+    kept = tuple(term for term in formula.terms if not (formula.intercept and is_constant(term)))
+    return replace(formula, terms=kept)
+
+
 def fillable(label: Hashable, data: pd.DataFrame) -> Column:
     """Read a column whose gaps are to be sampled."""
     column = read_column(label, data[label])
@@ -180,6 +194,7 @@ def covariate_equations(formula: Formula, covariates: Any, data: pd.DataFrame) -
     while waiting:
         label = _next(waiting, given)
         own = given.get(label) or _default_formula(formulas, set(waiting))
+        own = _without_constant_terms(own, columns[label], data)
         equations.append(_equation(columns[label], own, variables, data))
         del waiting[label]
     return equations

@@ -121,6 +121,14 @@ class Normal(Submodel):
 class Multinomial(Submodel):
     """A logistic regression, a level at a time by Pólya–Gamma draws (Polson and others 2013)."""
 
+    def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
+        super().__init__(equation, x, is_open, chains)
+        # Per SD, the prior alone would give a rare unseen level an effect of dozens of logits.
+        is_unseen = np.ptp(self.start[~np.isnan(self.seen)], axis=0) == 0
+        reach = np.maximum(np.ptp(self.start, axis=0), 1.0)
+        self.sds = _LOGISTIC / np.where(is_unseen, reach, 1.0)
+        self.sds[: equation.design.intercept] = _WIDE
+
     def log_density(self, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
         levels = self.y[None, :, rows, None].astype(int)
         return np.take_along_axis(log_softmax(scores, axis=-1), levels, axis=-1)[..., 0]
@@ -128,18 +136,16 @@ class Multinomial(Submodel):
     def draw_parameters(self, rng: np.random.Generator) -> None:
         from fcs.methods.multilevel.polya_gamma_kernels import polya_gamma
 
-        chains, width, count = self.coefficients.shape
+        chains, _, count = self.coefficients.shape
         x = np.concatenate(
             [np.broadcast_to(self.closed_x, (chains, *self.closed_x.shape)), self.x], 1
         )
         y = np.hstack([np.tile(self.closed_y, (chains, 1)), self.y])
-        sds = np.full(width, _LOGISTIC)
-        sds[: self.equation.design.intercept] = _WIDE
         across = x.transpose(0, 2, 1)
         scores = (x @ self.coefficients).transpose(2, 0, 1).copy()
         for level in range(1, count):
             others = np.logaddexp.reduce(np.delete(scores, level, axis=0))
             weights = polya_gamma((scores[level] - others).ravel(), rng).reshape(y.shape)
             pull = across @ ((y == level) - 0.5 + weights * others)[..., None]
-            beta = _gaussian(across * weights[:, None] @ x + np.diag(sds**-2), pull, rng)
+            beta = _gaussian(across * weights[:, None] @ x + np.diag(self.sds**-2), pull, rng)
             self.coefficients[..., level], scores[level] = beta[..., 0], (x @ beta)[..., 0]

@@ -12,6 +12,7 @@ from fcs.missingness.normal_em import Scaled
 from fcs.missingness.patterns import pair_counts
 
 _FEWEST_TOGETHER = 3
+_FIRST_ROWS = 100
 
 
 class Variables(NamedTuple):
@@ -101,3 +102,21 @@ def check_identified(scaled: Scaled, names: Sequence[Hashable], cure: str) -> No
                 f"Where {names[j]!r} is observed, {listed(culprits)} is constant or follows from "
                 f"other columns, so its effect there is unknown. {cure}"
             )
+
+
+def constant_where_observed(columns: Sequence[Column]) -> dict[Hashable, list[Hashable]]:
+    """Find the complete numeric columns that vary only in the rows where another is missing.
+
+    Returns, for each, the incomplete columns on which the data cannot show its effect.
+    """
+    numbers = [one for one in columns if one.usable and not (one.n_missing or one.n_levels)]
+    found: dict[Hashable, list[Hashable]] = {}
+    for target in columns:
+        if 0 < target.n_missing < len(target.values) - 1:
+            rows = np.flatnonzero(~target.missing)
+            for one in numbers:
+                # A few rows settle it for nearly every column.
+                parts = (one.values[some] for some in (rows[:_FIRST_ROWS], rows))
+                if all(np.ptp(part) == 0 for part in parts) and not one.is_constant:
+                    found.setdefault(one.label, []).append(target.label)
+    return found

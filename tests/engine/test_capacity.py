@@ -74,7 +74,7 @@ def test_a_table_too_wide_to_plan_for_is_refused():
 def test_too_many_predictors_are_refused_but_not_a_dry_run(monkeypatch):
     monkeypatch.setattr(capacity, "free_bytes", lambda: 2**20)
     monkeypatch.setattr(capacity, "_NEGLIGIBLE", 0)
-    with pytest.raises(fcs.FcsValueError, match="so many predictors.*quickpred"):
+    with pytest.raises(fcs.FcsValueError, match=r"so many predictors.*quickpred"):
         quiet(wide(120))
     assert quiet(wide(120), maxit=0).m == 5
 
@@ -83,5 +83,5 @@ def test_running_out_of_memory_names_the_cure():
     def greedy(y, x, x_new, rng):
         return np.empty(2**57)
 
-    with pytest.raises(fcs.FcsValueError, match="ran out of memory.*quickpred"):
+    with pytest.raises(fcs.FcsValueError, match=r"ran out of memory.*quickpred"):
         fcs.mice(base()[0], method=greedy)
