@@ -18,9 +18,10 @@ from fcs.results.mids import Mids
 from fcs.results.record import Imputed, Record
 from fcs.results.running import announce
 from fcs.reuse.models import Models, models_of
+from fcs.reuse.unseen import imputed_cells, run_keeping_levels, unseen_cells, unseen_rows
 from fcs.signatures import names_keywords
 
-_UNSEEN = ("error", "missing")
+_UNSEEN = ("keep", "error", "missing")
 
 
 @names_keywords
@@ -30,7 +31,7 @@ def impute(
     *,
     seed: int | np.random.Generator | None = None,
     maxit: int | None = None,
-    unseen: str = "error",
+    unseen: str = "keep",
     point: bool = False,
 ) -> Mids:
     """Impute `new_rows` from the models of `imp`, once for each of its imputations.
@@ -49,7 +50,8 @@ def impute(
     maxit
         The number of iterations: by default that of the run, and at least 5 (10 for `point`).
     unseen
-        What a level that the training rows never had is: an "error", or "missing".
+        What to do with a level that the training rows never had: "keep" it, and let each chain
+        give it the effects of a random other level; raise an "error"; or impute it as "missing".
     point
         Return one table of means and commonest levels instead. It serves prediction, and would
         make any inference overconfident.
@@ -62,14 +64,16 @@ def impute(
     labels = models.plan.data.columns
     if flavour.kind == "numpy" and given.shape[1] == len(labels):
         given.columns = labels
-    data, read, events = _read(models, with_plain_gaps(check_frame(given)), unseen == "missing")
+    data, read, events = _read(models, with_plain_gaps(check_frame(given)), unseen)
     frame = data if data.columns.equals(labels) else data.reindex(columns=labels)
-    replay = models.run(frame, read, seed, maxit, data.index if flavour.kind == "pandas" else None)
+    index, kept = data.index if flavour.kind == "pandas" else None, unseen_cells(read)
+    replay = run_keeping_levels(models, frame, read, kept, seed, maxit, index, bool(point))
     m, imputed = 1 if point else imp.m, {}
     for slot in models.plan.requested:
-        if len(rows := replay.plan.fields[slot].rows):
+        rows, cells = imputed_cells(replay, slot, kept)
+        if len(rows):
             first, dtype = models.plan.columns[slot], read[slot].series.dtype
-            values = [_decoded(first, numbers, dtype) for numbers in replay.cells_of(slot)[:m]]
+            values = [_decoded(first, numbers, dtype) for numbers in cells[:m]]
             imputed[first.label] = Imputed(rows, values)
     events += sorted(replay.events, key=lambda event: (event.it, event.im))
     announce(events)
@@ -97,7 +101,7 @@ def check_options(unseen: Any, point: Any) -> None:
 
 
 def _read(
-    models: Models, given: pd.DataFrame, unseen_as_missing: bool
+    models: Models, given: pd.DataFrame, unseen: str
 ) -> tuple[pd.DataFrame, dict[int, Column], list[Event]]:
     """Return a copy that can hold the imputations, its columns by slot, and what to log."""
     data, firsts = private_copy(given), models.plan.columns
@@ -111,12 +115,15 @@ def _read(
     for slot in needed:
         first = firsts[slot]
         series = by_label[first.label]
-        column = models.rebaser.read(slot, series, unseen_as_missing=unseen_as_missing)
-        if unseen_as_missing and (count := column.n_missing - int(series.isna().sum())):
+        column = models.rebaser.read(slot, series, unseen_as_missing=unseen != "error")
+        count = len(unseen_rows(column))
+        if count and unseen == "missing":
             why = f"has a level that training never saw in {count} rows, taken as missing"
             events.append(Event(0, 0, first.label, "unseen", why))
             series = series.mask(column.missing)
-        if slot in models.plan.fields:
+        if count and unseen == "keep":
+            series = _with_unseen_levels(first, series)
+        elif slot in models.plan.fields:
             series = _retyped(first, series, column.n_missing > 0)
         if series is not column.series:
             retyped[first.label], column = series, dataclasses.replace(column, series=series)
@@ -154,6 +161,22 @@ def _retyped(first: Column, series: pd.Series, has_gaps: bool) -> pd.Series:
             return series
         return pd.Series(series.to_numpy(float, na_value=np.nan), series.index, name=series.name)
     return series.astype(dtype)
+
+
+def _with_unseen_levels(first: Column, series: pd.Series) -> pd.Series:
+    """Give a column a type that holds its own values and the training levels."""
+    dtype = first.series.dtype
+    if not isinstance(dtype, pd.CategoricalDtype):
+        return series if series.dtype == dtype or not series.hasnans else series.astype(object)
+    values = series.astype(object)
+    further = pd.Index(values[values.notna() & ~values.isin(dtype.categories)].unique().tolist())
+    if further.empty:
+        return _retyped(first, series, True)
+    own = series.dtype
+    if isinstance(own, pd.CategoricalDtype) and dtype.categories.isin(own.categories).all():
+        return series
+    # Nothing says where a further level lies in an order, so the result has none.
+    return values.astype(pd.CategoricalDtype(dtype.categories.append(further)))
 
 
 def _decoded(first: Column, numbers: np.ndarray, dtype: Any) -> Any:

@@ -14,6 +14,7 @@ from fcs.results.imputing import mice, resolve_seed
 from fcs.results.running import announce
 from fcs.reuse.models import Models, models_of
 from fcs.reuse.new_rows import check_options, impute
+from fcs.reuse.unseen import imputed_cells, run_keeping_levels, unseen_cells
 
 _POINT_CHAINS = 5
 _ARRAY: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -32,7 +33,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     point
         Whether a gap gets its mean or commonest level, instead of one random draw.
     unseen
-        What a level that `fit` never saw is: an "error", or "missing".
+        What to do with a level that `fit` never saw: "keep", "error" or "missing".
     options
         A dict of further arguments for `fcs.mice`, such as ``{"bounds": ..., "donors": 10}``.
     random_state
@@ -52,7 +53,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         *,
         maxit: int = 5,
         point: bool = False,
-        unseen: str = "error",
+        unseen: str = "keep",
         options: dict[str, Any] | None = None,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -144,14 +145,18 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if np.isfinite(array).all() and not any(column.n_levels for column in firsts):
             return array
         frame = pd.DataFrame(array.T.copy().T, labels, models.plan.data.columns, copy=False)
-        series, is_lenient = [one for _, one in frame.items()], self.unseen == "missing"
+        series, is_lenient = [one for _, one in frame.items()], self.unseen != "error"
         read = {
             slot: models.rebaser.read(slot, series[slot], unseen_as_missing=is_lenient)
             for slot in models.rebaser.needed
         }
-        replay = models.run(frame, read, seed, models.maxit, labels)
+        kept = unseen_cells(read) if self.unseen == "keep" else {}
+        replay = run_keeping_levels(
+            models, frame, read, kept, seed, models.maxit, labels, self.point
+        )
         for slot in models.plan.requested:
-            if len(rows := replay.plan.fields[slot].rows):
-                array[rows, slot] = firsts[slot].decode(replay.cells_of(slot)[0])
+            rows, cells = imputed_cells(replay, slot, kept)
+            if len(rows):
+                array[rows, slot] = firsts[slot].decode(cells[0])
         announce(replay.events)
         return array

@@ -132,7 +132,7 @@ def test_unseen_levels(run):
     new = mixed(20, seed=5).astype({"kind": object})
     new.loc[3, "kind"] = "novel"
     with pytest.raises(fcs.FcsValueError, match=r"'kind' has 'novel'.*unseen='missing'"):
-        run.impute(new)
+        run.impute(new, unseen="error")
     result = run.impute(new, unseen="missing", seed=1)
     assert result.complete().loc[3, "kind"] in set("abcd")
     assert "unseen" in result.logged_events["meth"].tolist()
