@@ -25,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             warnings.simplefilter("default", UserWarning)
+            # Reading has refused every such code, but for those that the user called real.
+            warnings.filterwarnings("ignore", "(?s).*fcs takes that for a real value")
             _run(argv)
     except UsageError as error:
         return _fail(error, 2)

@@ -9,9 +9,9 @@ import pandas as pd
 from fcs.cli import grids, typed_files
 from fcs.cli.arguments import FORMATS
 from fcs.cli.cells import COUNTERS, count_copies, read_cells
+from fcs.cli.faults import read_each
 from fcs.cli.fields import Field
 from fcs.cli.options import ROW_NAMES, Reading, format_of
-from fcs.data.faults import read_each
 from fcs.data.frames import array_of, frame_of
 from fcs.errors import FcsError, FcsValueError
 from fcs.storage.exchange import read_long

@@ -10,10 +10,10 @@ from pandas.api import types
 
 from fcs.cli import doubts
 from fcs.cli.cells import as_integers, count_copies, read_cells
+from fcs.cli.faults import read_each
 from fcs.cli.fields import Field, with_point
 from fcs.cli.grids import check_names, renamed
 from fcs.cli.options import Declared, Reading, option
-from fcs.data.faults import read_each
 from fcs.errors import FcsValueError
 from fcs.storage.labelled import Codebook
 from fcs.storage.names import level_names

@@ -23,10 +23,9 @@ from fcs.data.column import (
     scan,
     time_series,
 )
-from fcs.data.faults import ColumnFaults
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import with_quiet_nans
-from fcs.errors import FcsValueError, listed
+from fcs.errors import FcsValueError, Problems, listed
 
 _EXACT = 2**53
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
@@ -45,11 +44,15 @@ def check_frame(data: Any) -> pd.DataFrame:
 
 def read_columns(data: pd.DataFrame) -> list[Column]:
     """Read every column of a frame, whatever its dtype. One error names all that cannot be."""
-    faults = ColumnFaults()
-    columns = faults.passing(_read, check_frame(data).items())
+    problems, columns = Problems(), []
+    for label, series in check_frame(data).items():
+        with problems:
+            columns.append(_read(label, series))
     scan(columns)
-    columns = faults.passing(lambda _, one: _finite(one), ((one.label, one) for one in columns))
-    faults.check()
+    for at, column in enumerate(columns):
+        with problems:
+            columns[at] = _finite(column)
+    problems.raise_all()
     return columns
 
 

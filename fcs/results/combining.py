@@ -11,10 +11,9 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from fcs.data.columns import check_frame
-from fcs.data.faults import read_each
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
-from fcs.errors import FcsValueError, listed, warn
+from fcs.errors import FcsValueError, Problems, listed, warn
 from fcs.expressions import parse_expression
 from fcs.expressions.levels import check_levels
 from fcs.plan.blocks import label_index
@@ -166,7 +165,11 @@ def _with_rows(top: Record, other: Any) -> Record:
     columns = top.data.columns
     if odd := set(columns) ^ set(bottom.data.columns):
         raise FcsValueError(f"rbind needs the same columns, but only one side has {listed(odd)}.")
-    read_each(lambda label, _: _check_sorts(label, top, bottom), top.data.items())
+    problems = Problems()
+    for label in columns:
+        with problems:
+            _check_sorts(label, top, bottom)
+    problems.raise_all()
     index = top.data.index.append(bottom.data.index)
     if all(r.data.index.equals(pd.RangeIndex(len(r.data))) for r in (top, bottom)):
         index = pd.RangeIndex(len(index))

@@ -195,3 +195,10 @@ def test_output_on_a_terminal_without_greek(command, arguments, expected, monkey
         patch.setattr(sys, "stdout", terminal)
         command.ok(*arguments.split())
     assert expected in terminal.buffer.getvalue()
+
+
+def test_a_code_that_is_called_real_gets_no_warning(command):
+    pd.DataFrame({"a": [1, 2, 3, 4, -99, None], "b": [1, 3, 2, 5, 4, 6]}).to_csv(
+        "a.csv", index=False
+    )
+    assert "-99" not in command.impute("a.csv", "--not-na", "a=-99").err

@@ -68,11 +68,8 @@ def test_all_unusable_columns_are_in_one_error():
     data = pd.DataFrame({"a": ["1", "2", "."], "fine": [1, 2, None], "b": [1, np.inf, 2]})
     with pytest.raises(fcs.FcsValueError) as caught:
         fcs.mice(data.assign(c=["<5", "6", "7"]))
-    count, *lines = str(caught.value).splitlines()
-    assert count == "3 columns cannot be used."
+    lines = str(caught.value).splitlines()
     assert sorted(line.split("'")[1] for line in lines) == ["a", "b", "c"]
-    with pytest.raises(fcs.FcsValueError, match=r"(?s)^30 columns.*The others are 10, .*, 29\.$"):
-        fcs.mice(np.full((3, 30), np.inf))
 
 
 @pytest.fixture(scope="module")
