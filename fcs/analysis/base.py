@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.analysis.degrees_of_freedom import TermDf
 from fcs.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
 from fcs.data.foreign import is_table, to_pandas
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
@@ -34,7 +35,7 @@ class Fit:
     covariance
         (p, p) DataFrame labelled alike, robust if that was asked for; NaN for aliased terms.
     df_resid
-        The complete-data degrees of freedom that mice uses for this model (``dfcom``).
+        The residual degrees of freedom, which pooling takes as ``dfcom`` if `term_df` is None.
     nobs
         Rows used, those of weight 0 not counted.
     loglik
@@ -49,7 +50,9 @@ class Fit:
     notes
         What the user must be warned of (aliasing, separation, no convergence), a sentence each.
     test_df
-        Degrees of freedom of the t tests in `summary`; infinite for z tests.
+        Degrees of freedom of the t tests in `summary`, one number or (p,); infinite for z tests.
+    term_df
+        For mixed and clustered fits, the degrees of freedom of each term and of their contrasts.
     """
 
     model: "Analysis"
@@ -61,7 +64,13 @@ class Fit:
     nuisance: Mapping[str, Any] = field(default_factory=dict)
     extras: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    test_df: float = np.inf
+    test_df: float | np.ndarray = np.inf
+    term_df: TermDf | None = None
+
+    def __post_init__(self) -> None:
+        if self.term_df is not None:
+            df = np.where(self.coefficients.isna(), np.nan, self.term_df.values())
+            object.__setattr__(self, "test_df", df)
 
     @classmethod
     def from_arrays(
@@ -98,14 +107,17 @@ class Fit:
     ) -> pd.DataFrame:
         """Return estimate, std.error, statistic and p.value by term, with Wald limits if asked.
 
-        `exponentiate` changes the estimate and the limits only.
+        Mixed and clustered fits add df. `exponentiate` changes the estimate and the limits only.
         """
         if not 0 < conf_level < 1:
             raise FcsValueError(f"conf_level must lie between 0 and 1, not {conf_level!r}.")
         estimate, error = self.coefficients, self.std_errors
         statistic = estimate / error
         shown = np.exp if exponentiate else np.positive
-        table = {"estimate": shown(estimate), "std.error": error, "statistic": statistic}
+        table: dict[str, Any] = {"estimate": shown(estimate), "std.error": error}
+        table["statistic"] = statistic
+        if self.term_df is not None:
+            table["df"] = self.test_df
         table["p.value"] = 2 * special.stdtr(self.test_df, -statistic.abs())
         if conf_int:
             margin = special.stdtrit(self.test_df, (1 + conf_level) / 2) * error
@@ -129,6 +141,11 @@ class Fit:
         ]
         table = self.summary().to_string(float_format="{:.5g}".format)
         return "\n".join([repr(self.model), table, ", ".join(numbers), *self.notes])
+
+
+def information_criteria(loglik: float, parameters: int, cases: float) -> dict[str, float]:
+    """Return ``aic`` and ``bic``, for a fit's extras."""
+    return {"aic": 2 * (parameters - loglik), "bic": float(parameters * np.log(cases) - 2 * loglik)}
 
 
 class Analysis(ABC):
@@ -187,10 +204,22 @@ class Analysis(ABC):
 
     def parse(self, labels: Iterable[Hashable]) -> Formula:
         """Parse the formula against the available `labels`, and refuse what the model lacks."""
-        formula = parse_formula(self.formula, labels, specials=self.specials)
+        formula = parse_formula(self.formula, labels, specials=self.specials | {"|"})
+        if formula.random and "|" not in self.specials:
+            raise FcsValueError(
+                f"{self!r} takes no random effects. {self.instead_of_random()} For a logical "
+                "'or' write I(a | b)."
+            )
         if formula.response is None:
             raise FcsValueError(f"{self!r} has no outcome. Write it before the '~'.")
         return formula
+
+    def instead_of_random(self) -> str:
+        """Say what to use for grouped rows, in a model that has no ``(terms | group)``."""
+        advice = "fcs has mixed models for a normal outcome only."
+        if "cluster" in self.specials:
+            advice += " For population-average effects with clustered errors, write cluster(group)."
+        return advice
 
     def columns(self, labels: Iterable[Hashable]) -> tuple[Hashable, ...]:
         """Return those of the available `labels` that the model reads, in their own order."""

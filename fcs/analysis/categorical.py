@@ -8,11 +8,13 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, special
 
-from fcs.analysis.base import Analysis, Fit
+from fcs.analysis.base import Analysis, Fit, information_criteria
 from fcs.analysis.frame import ModelFrame, RowArgument
-from fcs.analysis.maximum_likelihood import DenseRows, check_size, climb
+from fcs.analysis.least_squares import triangular_factor
+from fcs.analysis.maximum_likelihood import DenseRows, Summit, check_size, climb
+from fcs.analysis.weights import are_whole, count_notes
 from fcs.analysis.whitening import Whitened, relative_weights, with_aliased
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_expression
@@ -32,9 +34,35 @@ class _Layout(NamedTuple):
 
 
 class _Categorical(Analysis):
-    """A likelihood of the sampler's, without its prior. Weights count repeated rows."""
+    """A likelihood of the sampler's, without its prior."""
 
     family: ClassVar[type[Multinomial] | type[Ordinal]]
+
+    def __init__(self, formula: str, robust: bool | None, **arguments: RowArgument) -> None:
+        super().__init__(formula, **arguments)
+        if not isinstance(robust, bool | None):
+            raise FcsTypeError(
+                f"robust must be True, False or None for {self.name}(), not {robust!r}."
+            )
+        self.robust = robust
+
+    def options(self) -> dict[str, object]:
+        return {"robust": self.robust}
+
+    @abstractmethod
+    def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
+        """Return each row's unweighted part in the gradient, (rows, parameters)."""
+
+    def _sandwich(self, rows: DenseRows, family: Any, summit: Summit) -> np.ndarray:
+        """Return a root of the robust covariance, with the factor n/(n − 1) of a survey's."""
+        factors = []
+        for block in rows.blocks:
+            scores = self._row_scores(block, family, summit.parameters)
+            factors.append(
+                triangular_factor(scores if block.weights is None else scores * block.weights.T)
+            )
+        root = summit.root @ (triangular_factor(np.vstack(factors)) @ summit.root).T
+        return root * np.sqrt(rows.n_rows / (rows.n_rows - 1))
 
     @abstractmethod
     def _names(self, frame: ModelFrame, levels: tuple[str, ...]) -> pd.Index:
@@ -75,18 +103,26 @@ class _Categorical(Analysis):
         estimates, root = layout.back @ summit.parameters + layout.shift, layout.back @ summit.root
         reach = np.linalg.norm(root, axis=1) * layout.reported_spans
         loglik, size = summit.loglik * unit, len(estimates)
+        robust = not are_whole(frame.weights) if self.robust is None else self.robust
+        notes = self._notes(frame)
+        if robust:
+            cases, root = float(len(y)), layout.back @ self._sandwich(rows, family, summit)
+        else:
+            cases, root = len(y) * unit, root / np.sqrt(unit)
+            notes += count_notes(frame.weights) if self.robust is None else []
         return Fit.from_arrays(
             self,
             names,
-            *with_aliased(layout.kept, estimates, root / np.sqrt(unit)),
-            df_resid=max(len(y) * unit - size, 1),
+            *with_aliased(layout.kept, estimates, root),
+            df_resid=max(cases - size, 1),
             nobs=len(y),
             loglik=loglik,
-            notes=(*self._notes(frame), *design.notes, *summit.notes(names[layout.kept], reach)),
+            notes=(*notes, *design.notes, *summit.notes(names[layout.kept], reach)),
             extras={
                 "levels": levels,
                 "deviance": -2 * loglik,
-                "aic": 2 * (size - loglik),
+                "robust": robust,
+                **information_criteria(loglik, size, len(y) * unit),
                 "converged": summit.converged,
             },
         )
@@ -123,6 +159,11 @@ class MultinomialLogit(_Categorical):
             raise FcsValueError(f"{self!r} needs two outcomes or more, not only {listed(levels)}.")
         check_size((len(levels) - 1) * len(frame.names), self)
         return pd.MultiIndex.from_product([levels[1:], frame.names], names=["y.level", "term"])
+
+    def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
+        chances = family.chances(block, parameters[None])[0].T
+        residuals = ((block.y[:, None] == family.classes) - chances)[:, 1:]
+        return (residuals[:, :, None] * block.x[:, None]).reshape(len(block.y), -1)
 
     def _layout(self, design: Whitened, family: Any, counts: np.ndarray, offset: float) -> _Layout:
         sets, has_intercept = len(counts) - 1, self.builder.design.intercept
@@ -164,6 +205,16 @@ class ProportionalOdds(_Categorical):
             f"{listed(frame.levels or ())}. Make it an ordered category to be sure."
         ]
 
+    def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
+        x, y = block.x[:, 1:], block.y
+        eta = x @ parameters[family.is_slope] + block.offset
+        cuts = np.concatenate([[-np.inf], parameters[~family.is_slope], [np.inf]])
+        above, below = special.expit(eta - cuts[y + 1]), special.expit(cuts[y] - eta)
+        widening = -np.exp(-np.diff(cuts)) / np.expm1(-np.diff(cuts))
+        seen = y[:, None] == family.classes
+        upper, lower = (above + widening[y])[:, None], (below + widening[y])[:, None]
+        return np.hstack([x * (below - above)[:, None], upper * seen[:, :-1] - lower * seen[:, 1:]])
+
     def _layout(self, design: Whitened, family: Any, counts: np.ndarray, offset: float) -> _Layout:
         cuts, slopes = np.ones(len(counts) - 1), design.rank - 1
         back = linalg.block_diag(design.back[1:, 1:], np.diag(cuts))
@@ -180,7 +231,11 @@ class ProportionalOdds(_Categorical):
 
 @names_keywords
 def multinom(
-    formula: str, *, weights: RowArgument = None, subset: RowArgument = None
+    formula: str,
+    *,
+    weights: RowArgument = None,
+    subset: RowArgument = None,
+    robust: bool | None = None,
 ) -> MultinomialLogit:
     """Specify a multinomial logistic regression, for `fcs.with_` or to call on one DataFrame.
 
@@ -192,15 +247,18 @@ def multinom(
         R's formula. The outcome's first level is the reference; ``relevel(y, ref = 'b')``
         chooses another.
     weights, subset
-        As in `fcs.lm`, but a weight is the number of times that a row occurred. Unlike in mice,
-        the degrees of freedom count those cases and not the rows.
+        As in `fcs.lm`, but a whole weight is the number of times that a row occurred. Unlike in
+        mice, the degrees of freedom count those cases and not the rows.
+    robust
+        Whether errors are the sandwich that sampling weights need. By default they are if the
+        weights are not whole numbers, as in `fcs.coxph`.
 
     Returns
     -------
     The model. Its coefficients are labelled by ``y.level`` and ``term``, and its fits also have
-    ``levels``, ``deviance``, ``aic`` and ``converged``.
+    ``levels``, ``deviance``, ``robust``, ``aic``, ``bic`` and ``converged``.
     """
-    return MultinomialLogit(formula, weights=weights, subset=subset)
+    return MultinomialLogit(formula, robust, weights=weights, subset=subset)
 
 
 @names_keywords
@@ -211,6 +269,7 @@ def polr(
     offset: RowArgument = None,
     subset: RowArgument = None,
     method: str = "logistic",
+    robust: bool | None = None,
 ) -> ProportionalOdds:
     """Specify the proportional-odds model logit P(y ≤ k) = ζₖ − xβ of McCullagh (1980).
 
@@ -219,15 +278,17 @@ def polr(
     formula
         R's formula, with an ordered category of three levels or more as its outcome.
     weights, offset, subset
-        As in `fcs.lm`, but a weight is the number of times that a row occurred.
+        As in `fcs.lm`, but a whole weight is the number of times that a row occurred.
     method
         Only "logistic".
+    robust
+        As in `fcs.multinom`.
 
     Returns
     -------
     The model. Its coefficients are the slopes, then the thresholds, named as ``low|mid``. Its
-    fits also have ``levels``, ``deviance``, ``aic`` and ``converged``.
+    fits also have ``levels``, ``deviance``, ``robust``, ``aic``, ``bic`` and ``converged``.
     """
     if method != "logistic":
         raise FcsValueError(f"polr() has only method='logistic', not {method!r}.")
-    return ProportionalOdds(formula, weights=weights, offset=offset, subset=subset)
+    return ProportionalOdds(formula, robust, weights=weights, offset=offset, subset=subset)

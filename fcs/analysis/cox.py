@@ -7,14 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.analysis.base import Analysis, Fit
+from fcs.analysis.base import Analysis, Fit, information_criteria
+from fcs.analysis.degrees_of_freedom import SandwichDf, df_without_intercept
+from fcs.analysis.events import check_status
 from fcs.analysis.frame import ModelFrame, RowArgument
 from fcs.analysis.least_squares import triangular_factor
 from fcs.analysis.maximum_likelihood import DenseRows, check_size, climb
 from fcs.analysis.partial_likelihood import PartialLikelihood, RiskSets, time_ranks
 from fcs.analysis.regression import linear_predictor
+from fcs.analysis.weights import are_whole, count_notes
 from fcs.analysis.whitening import Whitened, relative_weights, with_aliased
 from fcs.errors import FcsTypeError, FcsValueError, suggestion
+from fcs.expressions import Expression, parse_expression
 from fcs.signatures import names_keywords
 
 _TIES = ("efron", "breslow")
@@ -28,6 +32,13 @@ def _events(frame: ModelFrame) -> np.ndarray:
             "one of several causes write it as status == 2."
         )
     return status == 1
+
+
+def _check_labels(response: Expression, table: pd.DataFrame) -> None:
+    """Look at each argument of Surv(): only the status can have labels, and `type` is no status."""
+    for node in response.node.args:
+        if node.kind != "string":
+            check_status(parse_expression(node.text, table.columns).value(table), node.text)
 
 
 def _risk_sets(frame: ModelFrame) -> tuple[RiskSets, int]:
@@ -52,6 +63,14 @@ def _sandwich(root: np.ndarray, residuals: np.ndarray, cluster: np.ndarray | Non
             raise FcsValueError("All rows at risk are in one cluster. Check the cluster variable.")
         residuals = np.column_stack([np.bincount(cluster, column) for column in residuals.T])
     return root @ (triangular_factor(residuals) @ root).T
+
+
+def _term_df(frame: ModelFrame, sets: RiskSets, x: np.ndarray) -> SandwichDf | None:
+    if frame.cluster is None:
+        return None
+    events = sets.rows[: sets.n_events]
+    weights = None if frame.weights is None else frame.weights[events]
+    return SandwichDf(df_without_intercept(x[: sets.n_events], frame.cluster[events], weights))
 
 
 class Cox(Analysis):
@@ -81,6 +100,7 @@ class Cox(Analysis):
                 "The outcome of coxph() is Surv(time, status) or Surv(start, stop, status), not "
                 f"{frame.outcome!r}."
             )
+        _check_labels(response, table)
         status = frame.y[:, -1]
         if (status == 1).all():  # Only the rows left out can tell 0/1 from 1/2.
             status = response.value(table).data[:, -1]
@@ -93,11 +113,11 @@ class Cox(Analysis):
             raise FcsValueError("Clustered errors are robust ones. Leave out robust=False.")
         if self.robust is not None:
             return self.robust
-        fractional = frame.weights is not None and bool((frame.weights % 1).any())
-        return fractional or frame.cluster is not None
+        return not are_whole(frame.weights) or frame.cluster is not None
 
     def _row_notes(self, frame: ModelFrame, empty: int) -> list[str]:
-        notes = []
+        as_counts = self.robust is None and not self._is_robust(frame)
+        notes = count_notes(frame.weights) if as_counts else []
         if empty:
             notes.append(f"Rows of {frame.outcome!r} that do not stop after they start are unused.")
         if self._is_robust(frame) and frame.cluster is None and frame.y.shape[1] == 3:
@@ -113,7 +133,8 @@ class Cox(Analysis):
         weights, unit = relative_weights(
             None if frame.weights is None else frame.weights[sets.rows]
         )
-        design = Whitened(sets.centred(frame.x), frame.names, weights)
+        x = sets.centred(frame.x)
+        design, term_df = Whitened(x, frame.names, weights), _term_df(frame, sets, x)
         rows = _one_block(sets, design.x, frame.offset)
         family = PartialLikelihood(sets, weights, self.ties == "efron")
         summit = climb(rows, family, np.zeros(design.rank), np.abs(design.x).max(axis=0))
@@ -134,11 +155,12 @@ class Cox(Analysis):
             df_resid=max(sets.n_events - design.rank, 1),
             nobs=len(frame.y) - empty,
             loglik=loglik,
+            term_df=term_df,
             notes=(*self._row_notes(frame, empty), *design.notes, *trouble),
             extras={
                 "n_events": sets.n_events,
                 "robust": robust,
-                "aic": 2 * (design.rank - loglik),
+                **information_criteria(loglik, design.rank, sets.n_events),
                 "converged": summit.converged,
             },
         )
@@ -177,7 +199,8 @@ def coxph(
     formula
         R's formula, with ``Surv(time, status)`` or ``Surv(start, stop, status)`` on the left and
         any ``strata()``, ``cluster()`` and ``offset()`` terms on the right. The status is 0/1,
-        1/2, true/false, or a category whose second level is the event.
+        1/2, true/false, or a condition such as ``status == 'dead'``. Two labels serve only if
+        the second is clearly the event, as in no/yes, alive/dead or an ordered category.
     weights, offset, subset, cluster
         Each a column label, an R expression, or one value a row.
     ties
@@ -188,9 +211,9 @@ def coxph(
 
     Returns
     -------
-    The model. Its degrees of freedom are events less coefficients, and its fits also have
-    ``n_events``, ``robust``, ``aic`` and ``converged``. Unlike in mice, `fcs.D3` takes them,
-    and compares their partial likelihoods.
+    The model. Its degrees of freedom are events less coefficients, or with `cluster` those of
+    the clusters, as in `fcs.lm`. Its fits also have ``n_events``, ``robust``, ``aic``, ``bic``
+    and ``converged``. Unlike in mice, `fcs.D3` takes them, and compares their partial likelihoods.
     """
     arguments = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
     return Cox(formula, ties, robust, **arguments)

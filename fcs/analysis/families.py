@@ -179,6 +179,15 @@ FAMILIES = {
 }
 
 
+def _instead_of_family(name: str) -> str:
+    if name.lower().startswith(("neg", "nb")):
+        return (
+            "For a negative binomial model, pass with_() a function that fits statsmodels' "
+            "NegativeBinomial. family='quasipoisson' also allows for overdispersed counts."
+        )
+    return suggestion(name, FAMILIES)
+
+
 def family_and_link(family: str, link: str | None) -> tuple[str, str]:
     """Return the keys in `FAMILIES` and `LINKS`; `family` may be ``"binomial(link = 'log')"``."""
     if not isinstance(family, str) or not isinstance(link, str | None):
@@ -186,7 +195,7 @@ def family_and_link(family: str, link: str | None) -> tuple[str, str]:
     node = parse(family)
     name = node.value if node.kind in ("name", "call") else family
     if name not in FAMILIES:
-        raise FcsValueError(f"There is no family {name!r}. {suggestion(name, FAMILIES)}")
+        raise FcsValueError(f"There is no family {name!r}. {_instead_of_family(name)}")
     if node.args:
         if link is not None or node.keywords not in ((None,), ("link",)):
             raise FcsValueError(f"Give the link once, as in \"{name}(link = 'log')\".")

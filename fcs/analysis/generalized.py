@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from fcs.analysis.base import Fit
+from fcs.analysis.base import Fit, information_criteria
+from fcs.analysis.events import means_no_event
 from fcs.analysis.families import FAMILIES, LINKS, Outcome, family_and_link
 from fcs.analysis.frame import ModelFrame, RowArgument
 from fcs.analysis.least_squares import Predictors
 from fcs.analysis.regression import Regression, linear_predictor, numeric_outcome
 from fcs.analysis.scoring import Scored, Scoring
+from fcs.analysis.weights import are_whole, count_notes
 from fcs.errors import FcsValueError, listed
 from fcs.signatures import names_keywords
 
@@ -77,6 +79,16 @@ class Generalized(Regression):
     def options(self) -> dict[str, object]:
         return {"family": self.family, "link": self.link, **super().options()}
 
+    def instead_of_random(self) -> str:
+        is_linear = (self.family, self.link) == ("gaussian", "identity")
+        return "(terms | group) is for fcs.lmer." if is_linear else super().instead_of_random()
+
+    def has_sampling_weights(self, frame: ModelFrame) -> bool:
+        if FAMILIES[self.family].estimates_dispersion or are_whole(frame.weights):
+            return False
+        # A Poisson rate may be weighted by its exposure.
+        return self.family == "binomial" or not are_whole(frame.y * frame.weights)
+
     def _outcome(self, frame: ModelFrame) -> tuple[ModelFrame, Outcome]:
         family, binomial = FAMILIES[self.family], self.family.endswith("binomial")
         if binomial and frame.response_kind == "cbind":
@@ -105,13 +117,21 @@ class Generalized(Regression):
                 f"The outcome {frame.outcome!r} has {len(frame.levels)} levels; all but "
                 f"{frame.levels[0]!r} count as the event. To tell them apart use fcs.multinom."
             )
-        if self.family in ("binomial", "poisson") and not self.robust and frame.cluster is None:
-            counts = data.y * data.weights if self.family == "binomial" else data.y
+        elif frame.levels is not None and means_no_event(frame.levels[1]):
+            notes.append(
+                f"The event of {frame.outcome!r} is its second level, {frame.levels[1]!r}. Say "
+                f"which you mean, as in {frame.outcome} == {frame.levels[0]!r}."
+            )
+        if self.family in ("binomial", "poisson") and not self._robust_type(frame):
+            is_count = self.family == "poisson" and are_whole(data.y)
+            counts = data.y if is_count else data.y * data.weights
             if np.abs(counts - np.rint(counts)).max() > 1e-3:
                 notes.append(
                     f"The counts of {frame.outcome!r} are not whole, so {self.family} standard "
                     f"errors may be wrong. Use robust=True, or family='quasi{self.family}'."
                 )
+            elif self.robust is None and frame.y.ndim == 1 and are_whole(data.y):
+                notes += count_notes(frame.weights)
         return notes
 
     def fit_frame(self, frame: ModelFrame) -> Fit:
@@ -135,7 +155,7 @@ class Generalized(Regression):
             "link": self.link,
             "deviance": deviance,
             "dispersion": 1.0 if dispersion is None else dispersion,
-            "aic": 2 * (predictors.rank + len(nuisance) - loglik),
+            **information_criteria(loglik, predictors.rank + len(nuisance), rows),
             "converged": scored.converged,
         }
         notes = [*self._outcome_notes(frame, data), *_search_notes(scored)]
@@ -187,11 +207,13 @@ def glm(
         logit, probit, cloglog, cauchit, log, identity, inverse, sqrt or 1/mu^2.
     weights, offset, subset, robust, cluster
         As in `fcs.lm`, but clustered errors are HC0 by default, as in R's sandwich package.
+        Binomial and Poisson weights that cannot be counts are taken as sampling weights, and get
+        HC1 errors unless `robust` is False.
 
     Returns
     -------
     The model. Its fits also have ``family``, ``link``, ``deviance``, ``dispersion``, ``aic``,
-    ``rank`` and ``converged``.
+    ``bic``, ``rank`` and ``converged``.
     """
     arguments = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
     return Generalized(formula, family, link, robust, **arguments)

@@ -91,6 +91,10 @@ class Predictors:
         if not self.kept.all():
             self.x, self.factor = x[:, self.kept], triangular_factor(factor[:, self.kept])
 
+    def uncentred(self) -> np.ndarray:
+        """Return the kept columns as they were given."""
+        return self.x + self.centre[self.kept]
+
     def uncentring(self) -> np.ndarray:
         """Return the matrix that takes coefficients of `x` to those of the columns as given."""
         matrix = np.eye(self.rank)

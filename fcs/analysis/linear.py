@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fcs.analysis.base import Fit
+from fcs.analysis.base import Fit, information_criteria
 from fcs.analysis.families import normal_loglik
 from fcs.analysis.frame import ModelFrame, RowArgument
 from fcs.analysis.least_squares import Predictors, solve_normal
@@ -27,6 +27,9 @@ class Linear(Regression):
     name = "lm"
     specials = frozenset({"cluster"})
     clustered_default = "HC1"
+
+    def instead_of_random(self) -> str:
+        return "(terms | group) is for fcs.lmer."
 
     def fit_frame(self, frame: ModelFrame) -> Fit:
         y, weights = numeric_outcome(frame), frame.weights
@@ -52,7 +55,7 @@ class Linear(Regression):
             "r_squared": max(1 - unexplained, 0.0),
             "adj_r_squared": 1 - unexplained * (rows - predictors.intercept) / df,
             "deviance": rss,
-            "aic": 2 * (predictors.rank + 1 - loglik),
+            **information_criteria(loglik, predictors.rank + 1, rows),
         }
         solution = Solution(predictors, beta, predictors.factor, weights, residuals)
         nuisance = {"sigma2": rss / rows}
@@ -91,12 +94,12 @@ def lm(
         ``"HC0"`` to ``"HC3"``. True means R's sandwich package's default: HC3, or HC1 with
         `cluster`.
     cluster
-        Groups of dependent rows, given like `weights`. The degrees of freedom become the number
-        of clusters less one.
+        Groups of dependent rows, given like `weights`. Each term gets the degrees of freedom of
+        Bell and McCaffrey (2002), at most the number of clusters less one.
 
     Returns
     -------
     The model. Its fits also have ``sigma``, ``r_squared``, ``adj_r_squared``, ``deviance``,
-    ``aic`` and ``rank``.
+    ``aic``, ``bic`` and ``rank``.
     """
     return Linear(formula, robust, weights=weights, offset=offset, subset=subset, cluster=cluster)

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.analysis.base import Analysis, Fit
+from fcs.analysis.base import Analysis, Fit, information_criteria
+from fcs.analysis.degrees_of_freedom import SatterthwaiteDf
 from fcs.analysis.frame import ModelFrame, RandomEffects, RowArgument
 from fcs.analysis.least_squares import inverse_factor, scaled_rows
 from fcs.analysis.random_effects import Grouping, Marginal
@@ -21,6 +22,7 @@ from fcs.signatures import names_keywords
 
 MAX_VARIANCE_PARAMETERS = 36
 _SINGULAR = 1e-4  # lme4's tolerance, in residual standard deviations.
+_STEP = 1e-3  # Of a numerical derivative, in standard errors.
 
 
 def _labels(random: Sequence[RandomEffects]) -> list[str]:
@@ -119,6 +121,30 @@ class _Profile:
             )
         return minimise(self._criterion, start, self._scales, self.rows)
 
+    def satterthwaite(self, found: Minimum, factor: np.ndarray) -> SatterthwaiteDf:
+        """Find how the coefficients' covariance moves with the variances, around their `factor`."""
+
+        def relative(parameters: np.ndarray) -> np.ndarray:
+            moved = self.factor(parameters)[1]
+            root = factor[:-1, :-1] @ inverse_factor(moved[:-1, :-1])
+            return root @ root.T * (moved[-1, -1] / factor[-1, -1]) ** 2
+
+        at, design = found.parameters, self.design
+        steps = _STEP * found.errors
+        shifts = [(relative(at + step) - relative(at - step)) / (2 * _STEP) for step in steps]
+        # σ² follows Λ in those steps, and given Λ it is a χ² of its own.
+        shifts.append(np.eye(design.rank) * np.sqrt(2 / self.df))
+        root = np.zeros((len(design.kept), design.rank))
+        root[design.kept] = design.back @ inverse_factor(factor[:-1, :-1])
+        return SatterthwaiteDf(root, np.array(shifts))
+
+
+def satterthwaite_df(frame: ModelFrame, reml: bool) -> SatterthwaiteDf:
+    """Return the degrees of freedom of a mixed model that another library has fitted."""
+    profile = _Profile(frame, reml)
+    found = profile.search()
+    return profile.satterthwaite(found, profile.factor(found.parameters)[1])
+
 
 def _components(random: Sequence[RandomEffects], nuisance: Mapping[str, Any]) -> pd.DataFrame:
     """Lay out the variances as R's ``as.data.frame(VarCorr(fit))``."""
@@ -200,13 +226,14 @@ class Mixed(Analysis):
             nobs=profile.rows,
             loglik=loglik,
             nuisance=nuisance,
+            term_df=profile.satterthwaite(found, factor),
             notes=(*design.notes, *_search_notes(found, singular)),
             extras={
                 "variance_components": _components(frame.random, nuisance),
                 "sigma": float(np.sqrt(nuisance["sigma2"])),
                 "n_groups": {one.group: grouping.n_groups for one, grouping in groups},
                 "reml": self.reml,
-                "aic": 2 * (size - loglik),
+                **information_criteria(loglik, size, profile.rows),
                 "singular": bool(singular),
                 "converged": found.converged,
             },
@@ -256,8 +283,8 @@ def lmer(
 
     Returns
     -------
-    The model. Its coefficients are the fixed effects, and its degrees of freedom the rows less
-    all parameters, as in mice. Its fits also have ``variance_components``, ``sigma``,
-    ``n_groups``, ``reml``, ``aic``, ``singular`` and ``converged``.
+    The model. Its coefficients are the fixed effects, each with Satterthwaite's degrees of
+    freedom, as in lmerTest. Its fits also have ``variance_components``, ``sigma``,
+    ``n_groups``, ``reml``, ``aic``, ``bic``, ``singular`` and ``converged``.
     """
     return Mixed(formula, reml, weights=weights, offset=offset, subset=subset)

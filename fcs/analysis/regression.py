@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.analysis.base import Analysis, Fit
+from fcs.analysis.degrees_of_freedom import SandwichDf, cluster_df
 from fcs.analysis.families import LINKS
 from fcs.analysis.frame import ModelFrame, RowArgument
 from fcs.analysis.least_squares import Predictors, inverse_factor, scaled_rows
@@ -69,7 +70,7 @@ class Regression(Analysis):
         super().__init__(formula, **arguments)
         if not isinstance(robust, bool | None) and str(robust) not in ROBUST_TYPES:
             raise FcsValueError(f"robust must be True or one of {listed(ROBUST_TYPES)}.")
-        self.robust = robust or None
+        self.robust = robust
 
     def options(self) -> dict[str, object]:
         return {"robust": self.robust}
@@ -79,7 +80,13 @@ class Regression(Analysis):
             return self.robust
         if frame.cluster is not None:
             return self.clustered_default
+        if self.robust is None and self.has_sampling_weights(frame):
+            return "HC1"
         return "HC3" if self.robust else None
+
+    def has_sampling_weights(self, frame: ModelFrame) -> bool:
+        """Tell whether the weights cannot be what the model's own errors take them for."""
+        return False
 
     def result(
         self,
@@ -106,6 +113,9 @@ class Regression(Analysis):
             root = root * np.sqrt(dispersion)
         if frame.cluster is not None:
             df = min(df, int(frame.cluster.max()))
+            by_term = np.full(len(frame.names), np.nan)
+            by_term[predictors.kept] = cluster_df(predictors.uncentred(), frame.cluster, weights)
+            fields["term_df"] = SandwichDf(by_term)
         centred = _Centred(predictors.kept, predictors.centre, solution.beta, root)
         return Fit.from_arrays(
             self,
@@ -113,9 +123,9 @@ class Regression(Analysis):
             *predictors.restore(solution.beta, root),
             df_resid=df,
             nobs=rows,
-            test_df=np.inf if dispersion is None and frame.cluster is None else df,
+            test_df=np.inf if dispersion is None else df,
             notes=tuple(notes),
-            extras={**extras, "rank": predictors.rank, "_centred": centred},
+            extras={**extras, "rank": predictors.rank, "robust": bool(kind), "_centred": centred},
             **fields,
         )
 

@@ -20,11 +20,16 @@ _CLOSE_ENOUGH = 1e-4  # Where rounding hides any further gain.
 
 
 class Minimum(NamedTuple):
-    """Where the search ended; `flat` if the criterion is the same along some line through it."""
+    """Where the search ended; `flat` if the criterion is the same along some line through it.
+
+    The rows of `errors` are steps of one standard error along the Hessian's axes, flat ones
+    left out.
+    """
 
     parameters: np.ndarray
     converged: bool
     flat: bool
+    errors: np.ndarray
 
 
 def _derivatives(
@@ -70,7 +75,7 @@ def minimise(
     """Minimise a deviance over `rows` rows; ``scale(at)`` gives each parameter's natural unit."""
     at, value = _best_multiple(criterion, start)
     noise = 1e-4 + 1e-8 * rows  # What rounding leaves in a curvature.
-    precise = False
+    precise, errors = False, np.empty((0, len(at)))
     for _ in range(_MOST_STEPS):
         scales = scale(at)
         with np.errstate(invalid="ignore"):
@@ -79,16 +84,18 @@ def minimise(
             break
         curvatures, axes = np.linalg.eigh(hessian)
         slopes, flat = gradient @ axes, bool(curvatures[0] < 10 * noise)
+        curved = curvatures >= 10 * noise
+        errors = (axes[:, curved] * np.sqrt(2 / curvatures[curved])).T * scales
         moves = -slopes / np.maximum(np.abs(curvatures), noise)
         gain, saddle = -slopes @ moves, curvatures[0] < -10 * noise
         if precise and gain < _CLOSE and not saddle:
-            return Minimum(at + scales * (axes @ moves), True, flat)
+            return Minimum(at + scales * (axes @ moves), True, flat, errors)
         if saddle:
             moves[0] = np.copysign(max(abs(moves[0]), 0.25), moves[0])
         step = axes @ moves
         moved = _descend(criterion, at, value, scales * step / max(1, np.abs(step).max()))
         if moved is None and precise:
-            return Minimum(at, bool(gain < _CLOSE_ENOUGH), flat)
+            return Minimum(at, bool(gain < _CLOSE_ENOUGH), flat, errors)
         precise = precise or moved is None or gain < _NEAR
         at, value = moved or (at, value)
-    return Minimum(at, False, False)
+    return Minimum(at, False, False, errors)

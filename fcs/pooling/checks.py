@@ -42,10 +42,16 @@ def check_poolable(terms: Any, qhat: np.ndarray, u: np.ndarray) -> None:
         )
 
 
-def chosen_dfcom(given: Any, known: float) -> float:
+def known_dfcom(known: Any) -> np.ndarray:
+    """Return a model's complete-data degrees of freedom: at least 1, and infinite if unknown."""
+    values = np.asarray(known, float)
+    return np.where(np.isnan(values), np.inf, np.maximum(values, 1.0))
+
+
+def chosen_dfcom(given: Any, known: float | None) -> float:
     """Return the user's complete-data degrees of freedom, else the model's, else infinity."""
     if given is None:
-        return np.inf if np.isnan(known) else max(float(known), 1.0)
+        return float(known_dfcom(known))
     if not isinstance(given, Real) or not float(given) >= 1:
         raise FcsValueError(f"dfcom must be a number of at least 1, or infinity, not {given!r}.")
     return float(given)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.analysis.degrees_of_freedom import ListedDf
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.pooling.checks import as_floats, check_choice, check_several, check_share, chosen_dfcom
 from fcs.pooling.estimates import Estimates, term_index
@@ -35,6 +36,7 @@ def pool(
         The result of `with_`, or a list with one fit for each imputation.
     dfcom
         The complete-data degrees of freedom. By default those of the first fit, or infinity.
+        Mixed and clustered fits have their own for each term, which are averaged.
     rule
         "rubin1987", or "reiter2003" for partially synthetic data.
     custom_t
@@ -55,7 +57,7 @@ def pool_syn(fits: Any, dfcom: float | None = None, rule: str = "reiter2003") ->
 def as_mipo(fits: Any, dfcom: float | None = None) -> Mipo:
     """Pool `fits` unless they are pooled already."""
     if isinstance(fits, Mipo):
-        return replace(fits, dfcom=chosen_dfcom(dfcom, fits.dfcom))
+        return fits if dfcom is None else replace(fits, dfcom=chosen_dfcom(dfcom, None), term_df=())
     return pool(fits, dfcom)
 
 
@@ -65,16 +67,18 @@ def combine(estimates: Sequence[Estimates], dfcom: float | None = None, rule: Ru
     first, terms = estimates[0], _shared_terms(estimates)
     aligned = [(one, _positions(one.terms, terms)) for one in estimates]
     full = all(one.covariance.ndim == 2 for one in estimates)
+    by_term = dfcom is None and any(one.term_df for one in estimates)
     return Mipo(
         terms,
         np.array([one.coefficients.to_numpy()[at] for one, at in aligned]),
         np.array([one.variances[at] for one, at in aligned]),
         np.array([one.covariance[np.ix_(at, at)] for one, at in aligned]) if full else None,
-        chosen_dfcom(dfcom, np.nan if first.dfcom is None else first.dfcom),
+        chosen_dfcom(dfcom, first.dfcom),
         rule,
         first.baseline or (),
         first.groups,
         glance_of(estimates),
+        [one.df_by_term().take(at) for one, at in aligned] if by_term else (),
     )
 
 
@@ -90,11 +94,15 @@ def _shared_terms(estimates: Sequence[Estimates]) -> pd.Index:
             raise FcsValueError(
                 f"Imputations 1 and {k} differ in their terms: only one of them estimates "
                 f"{listed(sorted(odd, key=str))}. Fit the same model to each. If a level is too "
-                "rare to occur in every imputation, merge it with another."
+                "rare to occur in every imputation, merge it with another. If a penalty selects "
+                "the terms, choose one set for all."
             )
     if len(terms) < len(estimates[0].terms):
         left_out = [term for term in estimates[0].terms if term not in terms]
-        warn(f"No imputation could estimate {listed(left_out)}, so the pooled table omits that.")
+        warn(
+            f"No imputation could estimate {listed(left_out)}, so the pooled table omits that. "
+            "Such a term repeats others, or is fixed by a constraint or a penalty."
+        )
     return terms
 
 
@@ -114,7 +122,10 @@ def pool_table(
     `w` may also be a list of tables, and the terms may be its index. Columns ``component``,
     ``y.level``, ``parameter`` and ``contrast`` are part of the label, and ``robust.se`` is
     preferred to ``std.error``. `type` is "all" or "tests", as in `Mipo.summary`, or "minimal"
-    for the columns of `Mipo.pooled`. Unlike in mice, `dfcom` wins over a column ``df.residual``.
+    for the columns of `Mipo.pooled`.
+
+    The complete-data degrees of freedom are `dfcom`, or else each term's own in a column ``df``,
+    or else the first imputation's in a column ``df.residual``. `Mira.tidy` gives those columns.
     """
     check_choice(type, ("all", "minimal", "tests"), "type")
     table = _stacked(w)
@@ -122,14 +133,20 @@ def pool_table(
     errors = as_floats(table["robust.se" if "robust.se" in table else "std.error"], "std.error")
     if (errors < 0).any():
         raise FcsValueError("The table has a negative std.error.")
-    known = as_floats(table["df.residual"], "df.residual")[0] if "df.residual" in table else np.nan
+    term_df = _term_df(table, rows) if dfcom is None else []
     estimates = as_floats(table["estimate"], "estimate")[rows]
-    pooled = Mipo(
-        terms, estimates, errors[rows] ** 2, None, chosen_dfcom(dfcom, known), Rule(rule, custom_t)
-    )
+    dfcom, rules = chosen_dfcom(dfcom, None), Rule(rule, custom_t)
+    pooled = Mipo(terms, estimates, errors[rows] ** 2, None, dfcom, rules, term_df=term_df)
     if type == "minimal":
         return pooled.pooled
     return pooled.summary(type, conf_int, conf_level, exponentiate)
+
+
+def _term_df(table: pd.DataFrame, rows: np.ndarray) -> list[ListedDf]:
+    for name, used in (("df", rows), ("df.residual", rows[:1])):
+        if name in table:
+            return [ListedDf(df) for df in as_floats(table[name], name)[used]]
+    return []
 
 
 def _stacked(w: Any) -> pd.DataFrame:

@@ -61,7 +61,8 @@ def D1(fit1: Any, fit0: Any = None, dfcom: float | None = None, terms: Any = Non
     fit1, fit0
         Nested models, in either order: results of `with_`, lists of fits, or pooled ones.
     dfcom
-        The complete-data degrees of freedom; by default those of the larger model.
+        The complete-data degrees of freedom; by default those of the larger model, or for
+        mixed and clustered fits those of the tested terms.
     terms
         In place of `fit0`, the coefficients or the formula's terms to test. With neither, all
         but the intercept are tested.
@@ -70,13 +71,13 @@ def D1(fit1: Any, fit0: Any = None, dfcom: float | None = None, terms: Any = Non
     for k(m − 1) ≤ 4 or very few rows, they are (k + 1)/2 times Barnard and Rubin's (Marchenko and
     Reiter 2009), so that a test of one coefficient is the t test of `Mipo.summary`.
     """
-    pooled, estimates, covariances = _tested(fit1, fit0, terms, dfcom)
+    _, complete, estimates, covariances = _tested(fit1, fit0, terms, dfcom)
     m, k = estimates.shape
     qbar, deviations = centred(estimates)
     lengths = _squared_lengths(np.vstack([qbar, deviations]), covariances.mean(axis=0))
     riv = float((1 + 1 / m) * lengths[1:].sum() / (m - 1) / k)
     statistic = float(lengths[0] / (k * (1 + riv)))
-    return Comparison("D1", m, statistic, k, _wald_df(k, m, riv, pooled.dfcom), riv, pooled.dfcom)
+    return Comparison("D1", m, statistic, k, _wald_df(k, m, riv, complete), riv, complete)
 
 
 @names_keywords
@@ -92,6 +93,7 @@ def D2(
 
     The models are given as for `D1`, and `use` is "wald" or "likelihood"; for `imp` see `D3`.
     Or `fit1` holds the m statistics of any χ² test, and `df` their degrees of freedom.
+    Wald statistics of mixed and clustered fits are first turned from F into χ² with the same p.
     The statistic can be negative, as in mice; the p value is then 1.
     """
     check_choice(use, ("wald", "likelihood"), "use")
@@ -102,9 +104,11 @@ def D2(
     elif use == "likelihood":
         k, statistics, _ = likelihood_ratios(fit1, fit0, terms, imp, at_pooled=False)
     else:
-        _, estimates, covariances = _tested(fit1, fit0, terms)
+        pooled, complete, estimates, covariances = _tested(fit1, fit0, terms)
         k = estimates.shape[1]
         statistics = np.concatenate(list(map(_squared_lengths, estimates[:, None], covariances)))
+        if pooled.term_df and complete < np.inf:
+            statistics = _as_chi_squared(statistics, k, complete)
     m = len(statistics)
     riv = float((1 + 1 / m) * np.sum(centred(np.sqrt(statistics))[1] ** 2) / (m - 1))
     statistic = (float(statistics.mean()) / k - riv * (m + 1) / (m - 1)) / (1 + riv)
@@ -160,8 +164,8 @@ def anova(*fits: Any, method: str = "D1", use: str = "wald", **options: Any) -> 
 
 def _tested(
     fit1: Any, fit0: Any, terms: Any, dfcom: float | None = None
-) -> tuple[Mipo, np.ndarray, np.ndarray]:
-    """Return the larger model, and the (m, k) estimates and (m, k, k) covariances under test."""
+) -> tuple[Mipo, float, np.ndarray, np.ndarray]:
+    """Return the larger model, and the test's dfcom, (m, k) estimates and (m, k, k) covariances."""
     check_one_null(fit0, terms)
     pooled = as_mipo(fit1, dfcom)
     if fit0 is None:
@@ -177,7 +181,13 @@ def _tested(
             f"The covariance matrix of {listed(pooled.terms[positions])} is singular, so they "
             "cannot be tested together. Test fewer, or drop those that repeat others."
         )
-    return pooled, pooled.qhat[:, positions], covariances
+    complete, inflation = pooled.joint_df(positions)
+    return pooled, complete, pooled.qhat[:, positions], covariances * inflation
+
+
+def _as_chi_squared(statistics: np.ndarray, k: int, df: float) -> np.ndarray:
+    """Return the χ² values with the tail probabilities of k times F(k, df)."""
+    return special.chdtri(k, np.maximum(special.fdtrc(k, df, statistics / k), 1e-300))
 
 
 def _positive_definite(covariances: np.ndarray) -> bool:

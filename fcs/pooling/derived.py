@@ -9,6 +9,7 @@ import pandas as pd
 from fcs.errors import FcsValueError, suggestion
 from fcs.pooling.checks import as_floats
 from fcs.pooling.estimates import labelled_values, term_index
+from fcs.pooling.spelling import respeller
 
 
 def unknown_term(label: object, known: Any) -> FcsValueError:
@@ -35,10 +36,11 @@ def contrast_weights(weights: Any, terms: pd.Index) -> tuple[pd.Index, np.ndarra
 
 def _by_label(weights: Any, terms: pd.Index) -> np.ndarray:
     row: dict[Hashable, float] = dict.fromkeys(terms, 0.0)
+    spelt = respeller(terms)
     for term, weight in labelled_values(weights, "A contrast").items():
-        if term not in row:
+        if spelt(term) not in row:
             raise unknown_term(term, terms)
-        row[term] = weight
+        row[spelt(term)] += weight
     return np.array(list(row.values()))
 
 

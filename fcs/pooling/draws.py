@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from fcs.errors import FcsValueError, listed
 from fcs.pooling.checks import as_floats, check_several, check_share
@@ -13,6 +14,7 @@ from fcs.pooling.display import Displayed
 from fcs.pooling.estimates import term_index
 from fcs.pooling.mira import as_mira
 from fcs.pooling.reporting import Report
+from fcs.pooling.rules import RUBIN, ratio
 from fcs.signatures import names_keywords
 
 
@@ -28,16 +30,21 @@ class PooledDraws(Displayed):
         """Return the posterior mean, SD, median and central interval of each parameter.
 
         The columns are estimate, std.error, median, conf.low, conf.high and mc.error, the Monte
-        Carlo error of the estimate.
+        Carlo error of the estimate. A mixture of few imputations is too narrow, so the SD and
+        the quantiles' distances from the median are stretched to agree with Rubin's rules.
         """
         check_share(conf_level, "conf_level")
         values = self.draws.to_numpy()
-        means = values.reshape(self.m, -1, values.shape[1]).mean(axis=1)
+        samples = values.reshape(self.m, -1, values.shape[1])
+        pooled = RUBIN.combine(samples.mean(axis=1), samples.var(axis=1))
         shares = [0.5, (1 - conf_level) / 2, (1 + conf_level) / 2]
         median, low, high = np.quantile(values, shares, axis=0)
-        table = {"estimate": means.mean(axis=0), "std.error": values.std(axis=0, ddof=1)}
+        margin = pooled.quantile(conf_level) * pooled.std_error
+        stretch = ratio(margin, special.ndtri(shares[2]) * values.std(axis=0))
+        low, high = (median + stretch * (limit - median) for limit in (low, high))
+        table = {"estimate": pooled.qbar, "std.error": pooled.std_error}
         table |= {"median": median, "conf.low": low, "conf.high": high}
-        table["mc.error"] = means.std(axis=0, ddof=1) / np.sqrt(self.m)
+        table["mc.error"] = np.sqrt(pooled.b / self.m)
         return pd.DataFrame(table, self.draws.columns)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
@@ -52,8 +59,8 @@ def pool_draws(draws: Any) -> PooledDraws:
     array of draws by parameters, a vector of draws, or a dict of such vectors. Longer samples
     are thinned evenly to the shortest, so that every imputation weighs the same.
 
-    Nothing is assumed to be normal, but the limits are too narrow unless m is large: Zhou and
-    Reiter (2010) advise about 100.
+    The mixture itself is too narrow unless m is large, about 100 (Zhou and Reiter 2010). Its
+    `summary` allows for that, and keeps the posterior's skewness.
     """
     given = as_mira(draws)
     check_several(given.m)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.analysis.degrees_of_freedom import ListedDf, TermDf
 from fcs.errors import FcsValueError, listed
-from fcs.pooling.checks import as_floats
+from fcs.pooling.checks import as_floats, known_dfcom
 from fcs.pooling.display import Displayed
 
 _INTERCEPTS = ("(Intercept)", "Intercept", "const")
@@ -39,7 +40,10 @@ class Estimates(Displayed):
         Their (k, k) covariance matrix, or their k variances if no more is known; joint tests
         and contrasts need the matrix. pandas objects are matched to the terms by label.
     dfcom
-        The complete-data degrees of freedom; infinite, NaN or None if unknown.
+        The complete-data degrees of freedom; infinite, NaN or None if unknown. One number,
+        or one for each term, given like the variances.
+    term_df
+        Degrees of freedom by term, which win over `dfcom`. Built-in adapters set this.
     nobs
         The number of rows used.
     baseline
@@ -60,8 +64,9 @@ class Estimates(Displayed):
 
     coefficients: Any
     covariance: Any
-    dfcom: float | None = None
+    dfcom: Any = None
     _: KW_ONLY
+    term_df: TermDf | None = None
     nobs: float | None = None
     baseline: Sequence[Hashable] | None = None
     groups: Mapping[Any, Sequence[Hashable]] = field(default_factory=dict)
@@ -73,7 +78,18 @@ class Estimates(Displayed):
     def __post_init__(self) -> None:
         labelled = isinstance(self.coefficients, pd.Series | Mapping)
         self.coefficients = labelled_values(self.coefficients, "coefficients")
-        self.covariance = _matched(self.covariance, self.terms, labelled)
+        self.covariance = _matched(self.covariance, self.terms, labelled, "covariance")
+        k = len(self.terms)
+        if self.covariance.shape not in ((k,), (k, k)):
+            raise FcsValueError(
+                f"{k} coefficients need a ({k}, {k}) covariance matrix or {k} variances, "
+                f"not shape {self.covariance.shape}."
+            )
+        if isinstance(self.dfcom, Mapping) or np.ndim(self.dfcom):
+            df = _matched(self.dfcom, self.terms, labelled, "dfcom")
+            if df.shape != (k,):
+                raise FcsValueError("dfcom must be one number, or one for each term.")
+            self.term_df, self.dfcom = ListedDf(known_dfcom(df)), None
         if self.baseline is None:
             self.baseline = list(self.terms[last_labels(self.terms).isin(_INTERCEPTS)])
 
@@ -86,6 +102,10 @@ class Estimates(Displayed):
     def variances(self) -> np.ndarray:
         """The (k,) squared standard errors."""
         return np.diag(self.covariance) if self.covariance.ndim == 2 else self.covariance
+
+    def df_by_term(self) -> TermDf:
+        """Return `term_df`, or else `dfcom` for every term."""
+        return self.term_df or ListedDf(np.full(len(self.terms), known_dfcom(self.dfcom)))
 
     def table(self) -> pd.DataFrame:
         """Return estimate and std.error by term."""
@@ -110,22 +130,16 @@ def labelled_values(given: Any, argument: str) -> pd.Series:
     return pd.Series(values, index, name="estimate")
 
 
-def _matched(covariance: Any, terms: pd.Index, by_label: bool) -> np.ndarray:
-    if isinstance(covariance, Mapping):
-        covariance = labelled_values(covariance, "covariance")
-    values = np.atleast_1d(as_floats(covariance, "covariance"))
-    if by_label and isinstance(covariance, pd.Series | pd.DataFrame):
-        for axis, labels in enumerate(covariance.axes):
+def _matched(given: Any, terms: pd.Index, by_label: bool, argument: str) -> np.ndarray:
+    if isinstance(given, Mapping):
+        given = labelled_values(given, argument)
+    values = np.atleast_1d(as_floats(given, argument))
+    if by_label and isinstance(given, pd.Series | pd.DataFrame):
+        for axis, labels in enumerate(given.axes):
             if labels.equals(terms) or isinstance(labels, pd.RangeIndex):
                 continue
             positions = labels.get_indexer_for(terms)
             if len(positions) != len(terms) or (positions < 0).any():
-                raise FcsValueError(f"covariance must have each of the labels {listed(terms)}.")
+                raise FcsValueError(f"{argument} must have each of the labels {listed(terms)}.")
             values = values.take(positions, axis)
-    k = len(terms)
-    if values.shape not in ((k,), (k, k)):
-        raise FcsValueError(
-            f"{k} coefficients need a ({k}, {k}) covariance matrix or {k} variances, "
-            f"not shape {values.shape}."
-        )
     return values

@@ -10,6 +10,7 @@ from fcs.errors import FcsValueError, listed
 from fcs.pooling.derived import unknown_term
 from fcs.pooling.estimates import last_labels
 from fcs.pooling.mipo import Mipo
+from fcs.pooling.spelling import respeller
 
 
 def check_one_null(fit0: object, terms: object) -> None:
@@ -35,8 +36,9 @@ def check_comparable(one: Mipo, other: Mipo) -> None:
 def extra_terms(larger: Mipo, smaller: Mipo) -> np.ndarray:
     """Return the positions of the coefficients that `smaller` lacks."""
     check_comparable(larger, smaller)
-    known, kept = set(larger.terms), set(smaller.terms)
-    if foreign := [term for term in smaller.terms if term not in known]:
+    known, spelt = set(larger.terms), respeller(larger.terms)
+    kept = dict.fromkeys(map(spelt, smaller.terms))
+    if foreign := [term for term in kept if term not in known]:
         raise FcsValueError(
             f"The models are not nested: the larger one lacks {listed(foreign)}. Write the smaller "
             "model with some of the larger one's terms."
@@ -57,11 +59,12 @@ def named_terms(pooled: Mipo, terms: Any) -> np.ndarray:
     known: dict[Hashable, Any] = {label: [label] for pair in labels for label in pair}
     known.update(pooled.groups)
     wanted: set[Hashable] = set()
-    single = not is_list_like(terms) or (isinstance(terms, tuple) and terms in known)
+    spelt = respeller(known)
+    single = not is_list_like(terms) or (isinstance(terms, tuple) and spelt(terms) in known)
     for name in [terms] if single else terms:
-        if not isinstance(name, Hashable) or name not in known:
+        if not isinstance(name, Hashable) or spelt(name) not in known:
             raise unknown_term(name, known)
-        wanted.update(known[name])
+        wanted.update(known[spelt(name)])
     return _some([not wanted.isdisjoint(pair) for pair in labels], "terms names no coefficient.")
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fcs.analysis.base import Fit
 from fcs.analysis.frame import ModelFrame
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, listed, warn
 from fcs.pooling.combining import combine
 from fcs.pooling.estimates import Estimates, last_labels
 from fcs.pooling.hypotheses import check_comparable, check_one_null, named_terms
@@ -17,6 +17,9 @@ from fcs.pooling.imputations import Imputations, as_imputations, original
 from fcs.pooling.mipo import Mipo
 from fcs.pooling.mira import Mira, as_mira
 from fcs.pooling.reporting import Report
+from fcs.pooling.spelling import respeller
+
+_FEW_DF = 20  # On fewer, a χ² test at 5% rejects a true null 7% of the time or more.
 
 
 class Ratios(NamedTuple):
@@ -50,13 +53,14 @@ class _Model:
         self.built_in = all(isinstance(fit, Fit) for fit in mira)
         if not all(map(self._has_likelihood, mira, self.estimates)):
             raise FcsValueError(
-                "These fits have no likelihood to compare: quasi-likelihood, GEE and REML give "
-                "none, nor does lifelines here. Use D1, or refit mixed models with reml=False."
+                "These fits have no likelihood to compare: quasi-likelihood, GEE, REML and fits "
+                "with robust or clustered errors give none, nor does lifelines here. Use D1, or "
+                "refit mixed models with reml=False."
             )
 
     def _has_likelihood(self, fit: Any, estimates: Estimates) -> bool:
         if self.built_in:
-            return np.isfinite(fit.loglik) and not fit.extras.get("reml")
+            return np.isfinite(fit.loglik) and not any(map(fit.extras.get, ("reml", "robust")))
         return estimates.loglik is not None
 
     def without(self, terms: Any) -> "_Model":
@@ -135,6 +139,18 @@ def _mean_nuisance(estimates: Sequence[Estimates]) -> dict[str, Any]:
     return {name: np.mean([one.nuisance[name] for one in estimates], axis=0) for name in names}
 
 
+def _warn_of_few_groups(larger: Mipo, smaller: Mipo) -> None:
+    if not larger.term_df:
+        return
+    kept = set(map(respeller(larger.terms), smaller.terms))
+    by_term = zip(larger.terms, larger.dfcom_by_term, strict=True)
+    if few := [term for term, df in by_term if df < _FEW_DF and term not in kept]:
+        warn(
+            f"Few groups inform {listed(few)}, and a likelihood-ratio test needs many, so its "
+            "p-value is too small. Use D1 on the REML fits."
+        )
+
+
 def likelihood_ratios(fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: bool) -> Ratios:
     """Compare `fit1` with `fit0`, or with itself less `terms`; pooled ratios only if asked for."""
     check_one_null(fit0, terms)
@@ -152,6 +168,7 @@ def likelihood_ratios(fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: boo
             "The models are not nested: one must have more parameters than the other, and fit at "
             "least as well. Check both formulas, and that both fits converged."
         )
+    _warn_of_few_groups(larger.pooled, smaller.pooled)
     pooled = np.full_like(own, np.nan)
     if at_pooled:
         if fit0 is not None:

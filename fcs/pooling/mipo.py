@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.analysis.degrees_of_freedom import JointDf, TermDf, harmonic_mean
 from fcs.errors import FcsValueError, listed
-from fcs.pooling.checks import check_choice, check_poolable, check_several
+from fcs.pooling.checks import check_choice, check_poolable, check_several, known_dfcom
 from fcs.pooling.derived import contrast_weights, values_and_gradients
 from fcs.pooling.display import Displayed, Table
 from fcs.pooling.rules import RUBIN, Combined, Rule, centred
@@ -34,13 +35,15 @@ class Mipo(Displayed):
     covariances
         The (m, k, k) covariance matrices, or None if the fits gave standard errors only.
     dfcom
-        The complete-data degrees of freedom.
+        The complete-data degrees of freedom; the least, if they differ by term.
     rule
         How the variances are added.
     baseline, groups
         As in `Estimates`.
     glanced
         The figures of each fit, as from `Mira.glance`.
+    term_df
+        Each fit's degrees of freedom by term, if it has such.
     """
 
     terms: pd.Index
@@ -52,10 +55,13 @@ class Mipo(Displayed):
     baseline: Sequence[Hashable] = ()
     groups: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
     glanced: pd.DataFrame = field(default_factory=pd.DataFrame)
+    term_df: Sequence[TermDf] = ()
 
     def __post_init__(self) -> None:
         check_several(self.m)
         check_poolable(self.terms, self.qhat, self.u)
+        if self.term_df:
+            object.__setattr__(self, "dfcom", float(self.dfcom_by_term.min(initial=np.inf)))
 
     @property
     def m(self) -> int:
@@ -63,9 +69,23 @@ class Mipo(Displayed):
         return len(self.qhat)
 
     @cached_property
+    def dfcom_by_term(self) -> np.ndarray:
+        """The (k,) complete-data degrees of freedom, averaged over the fits if they are by term."""
+        if not self.term_df:
+            return np.full(len(self.terms), self.dfcom)
+        return harmonic_mean([known_dfcom(one.values()) for one in self.term_df])
+
+    def joint_df(self, positions: np.ndarray) -> JointDf:
+        """Return the complete-data degrees of freedom of a test of the terms at `positions`."""
+        if not self.term_df:
+            return JointDf(self.dfcom)
+        df, inflation = zip(*(one.take(positions).joint() for one in self.term_df), strict=True)
+        return JointDf(float(harmonic_mean(df)), float(np.mean(inflation)))
+
+    @cached_property
     def combined(self) -> Combined:
         """The pooled figures as arrays."""
-        return self.rule.combine(self.qhat, self.u, self.dfcom)
+        return self.rule.combine(self.qhat, self.u, self.dfcom_by_term)
 
     @property
     def pooled(self) -> pd.DataFrame:
@@ -157,7 +177,7 @@ class Mipo(Displayed):
         left_out = np.empty((self.m, len(self.terms), len(columns)))
         for k in range(self.m):
             rest = np.arange(self.m) != k
-            combined = self.rule.combine(self.qhat[rest], self.u[rest], self.dfcom)
+            combined = self.rule.combine(self.qhat[rest], self.u[rest], self.dfcom_by_term)
             figures = self._figures(combined, conf_level, exponentiate)
             left_out[k] = np.column_stack([figures[name] for name in columns])
         with np.errstate(invalid="ignore", over="ignore"):
@@ -193,9 +213,14 @@ class Mipo(Displayed):
             raise FcsValueError("The result depends on no coefficient, so there is none to pool.")
         covariances = slopes @ self.covariances_of(used) @ slopes.transpose(0, 2, 1)
         u = np.maximum(np.einsum("kjj->kj", covariances), 0)
-        return replace(
-            self, terms=names, qhat=values, u=u, covariances=covariances, baseline=(), groups={}
-        )
+        term_df = [one.combine(own) for one, own in zip(self.term_df, gradients, strict=False)]
+        derived: dict[str, Any] = {
+            "terms": names,
+            "qhat": values,
+            "u": u,
+            "covariances": covariances,
+        }
+        return replace(self, **derived, baseline=(), groups={}, term_df=term_df)
 
     def _figures(
         self, pooled: Combined, conf_level: float = 0.95, exponentiate: bool = False
@@ -212,7 +237,7 @@ class Mipo(Displayed):
             "conf.low": low,
             "conf.high": high,
             "lambda": pooled.lambda_,
-            "dfcom": self.dfcom,
+            "dfcom": self.dfcom_by_term,
         }
 
     def _table(self, figures: dict[str, Any], columns: list[str]) -> pd.DataFrame:
@@ -220,4 +245,5 @@ class Mipo(Displayed):
 
     def _display(self) -> tuple[str, pd.DataFrame]:
         table = self._table(self._figures(self.combined), [*_TESTS, *_LIMITS, "fmi"])
-        return f"Mipo: {self.m} imputations pooled, dfcom {self.dfcom:g}, 95% limits", table
+        dfcom = "by term" if self.term_df else f"{self.dfcom:g}"
+        return f"Mipo: {self.m} imputations pooled, dfcom {dfcom}, 95% limits", table

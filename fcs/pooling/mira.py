@@ -93,8 +93,17 @@ class Mira(Displayed, Sequence[Any]):
         return pool(self, *args, **options)
 
     def tidy(self) -> pd.DataFrame:
-        """Return ``.imp``, ``term``, ``estimate`` and ``std.error`` of every fit, stacked."""
-        tables = {k: one.table() for k, one in enumerate(self.estimates(), 1)}
+        """Return ``.imp``, ``term``, ``estimate`` and ``std.error`` of every fit, stacked.
+
+        The complete-data degrees of freedom follow, for `pool_table`: ``df`` where each term has
+        its own, and otherwise ``df.residual``.
+        """
+        estimates = self.estimates()
+        name = "df" if any(one.term_df for one in estimates) else "df.residual"
+        tables = {
+            k: one.table().assign(**{name: one.df_by_term().values()})
+            for k, one in enumerate(estimates, 1)
+        }
         return pd.concat(tables, names=[".imp"]).reset_index()
 
     def glance(self) -> pd.DataFrame:

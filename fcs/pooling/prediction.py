@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.analysis.degrees_of_freedom import harmonic_mean
 from fcs.data.foreign import is_table
 from fcs.errors import FcsTypeError, FcsValueError
-from fcs.pooling.checks import check_choice, check_several
+from fcs.pooling.checks import check_choice, check_several, chosen_dfcom
 from fcs.pooling.estimates import Estimates
 from fcs.pooling.imputations import as_imputations, original
 from fcs.pooling.mira import as_mira
@@ -27,6 +28,7 @@ def predict_mi(
     level: float = 0.95,
     type: str = "link",
     scale: str = "identity",
+    dfcom: float | None = None,
 ) -> pd.DataFrame:
     """Predict from each linear or generalised linear fit, and pool each row by Rubin's rules.
 
@@ -46,9 +48,12 @@ def predict_mi(
     scale
         The scale of the pooling, as in `pool_scalar`. With "logit", the limits of predicted
         probabilities stay between 0 and 1.
+    dfcom
+        The complete-data degrees of freedom. By default the fits' own, and for clustered fits
+        the least among their terms. mice takes them as infinite.
 
-    Returns a DataFrame with the index of `newdata` and a column ``fit``. As in mice, dfcom is
-    infinite. A row that lacks a predictor gives NaN.
+    Returns a DataFrame with the index of `newdata` and a column ``fit``. A row that lacks a
+    predictor gives NaN.
     """
     check_choice(interval, ("none", "confidence", "prediction"), "interval")
     check_choice(type, ("link", "response"), "type")
@@ -63,15 +68,22 @@ def predict_mi(
             for v, e in zip(values, errors, strict=True)
         ]
         return pd.concat(dict(enumerate(each, 1)), names=[".imp"])
-    pooled = RUBIN.combine(*transform.onto(values, errors**2))
+    dfcom = chosen_dfcom(dfcom, _least_df(estimates))
+    pooled = RUBIN.combine(*transform.onto(values, errors**2), dfcom)
     table = {"fit": transform.inverse(pooled.qbar)}
     if se_fit:
         table["se.fit"] = pooled.std_error / transform.slope(table["fit"])
     if interval == "prediction":
-        pooled = RUBIN.combine(*transform.onto(values, errors**2 + _residual_variances(estimates)))
+        variances = errors**2 + _residual_variances(estimates)
+        pooled = RUBIN.combine(*transform.onto(values, variances), dfcom)
     if interval != "none":
         table["lwr"], table["upr"] = map(transform.inverse, pooled.limits(level))
     return pd.DataFrame(table, index)
+
+
+def _least_df(estimates: list[Estimates]) -> float:
+    estimable = [one.df_by_term().values()[one.coefficients.notna()] for one in estimates]
+    return float(harmonic_mean([df.min(initial=np.inf) for df in estimable]))
 
 
 def _predictions(

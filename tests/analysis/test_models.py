@@ -67,7 +67,7 @@ def test_fits_pickle_and_leave_the_table_alone(model):
 
 
 @every_model
-@pytest.mark.filterwarnings("ignore:D3 finds a negative increase")
+@pytest.mark.filterwarnings("ignore:D3 finds a negative increase", "ignore:Few groups")
 def test_d3_by_terms_equals_d3_by_a_smaller_model(model):
     large, small = (fcs.with_(completed(), model(terms)) for terms in ("x + z", "z"))
     by_terms = fcs.D3(large, terms=["x"])
@@ -155,7 +155,9 @@ def test_splitting_follow_up_changes_nothing():
     split = pd.concat([early, data.assign(start=early.time)])
     whole = fcs.coxph("Surv(time, status) ~ x + a", robust=True)(data)
     pieces = fcs.coxph("Surv(start, time, status) ~ x + a", cluster="id")(split)
-    pd.testing.assert_frame_equal(pieces.summary(), whole.summary())
+    pd.testing.assert_frame_equal(pieces.covariance, whole.covariance)
+    clustered = fcs.coxph("Surv(time, status) ~ x + a", cluster="id")(data)
+    pd.testing.assert_frame_equal(pieces.summary(), clustered.summary())
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1, 1e9), (1, -50)])

@@ -68,12 +68,14 @@ def test_the_likelihood_at_the_estimates_is_the_fits(case):
 def test_pooled_results_and_tests_equal_r(case):
     large = fcs.with_(completed(), specified(case))
     small = fcs.with_(completed(), specified(case | {"formula": case["smaller"]}))
-    pooled = fcs.pool(large).pooled
+    # mice counts rows or events where fcs counts clusters.
+    mices = {"dfcom": case["pooled"][0]["dfcom"]} if large[0].term_df else {}
+    pooled = fcs.pool(large, **mices).pooled
     for column in ("estimate", "t", "dfcom", "df", "fmi"):
         expected = [row[column] for row in case["pooled"]]
         np.testing.assert_allclose(pooled[column], expected, rtol=2e-5, atol=1e-6, err_msg=column)
     for name in ("D1", "D3"):
         if case[name]:
-            test = getattr(fcs, name)(large, small)
+            test = getattr(fcs, name)(large, small, **mices)
             assert [test.statistic, test.df1] == pytest.approx(case[name][:2], rel=1e-5)
             assert test.df2 == pytest.approx(case[name][2], rel=1e-4)

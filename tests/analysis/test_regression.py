@@ -125,7 +125,7 @@ def test_doubtful_outcomes_are_reported():
     with pytest.warns(fcs.FcsWarning, match="all but 'west' count as the event"):
         fcs.glm("a ~ x", "binomial")(DATA)
     with pytest.warns(fcs.FcsWarning, match="not whole"):
-        fcs.glm("event ~ x", "binomial", weights="z")(DATA)
+        fcs.glm("event ~ x", "binomial", weights="z", robust=False)(DATA)
 
 
 @each_model

@@ -53,7 +53,9 @@ def test_glm_equals_r(trial, equals_r):
     ],
 )
 def test_other_models_equal_r(trial, equals_r, case, model):
-    equals_r(fcs.with_(trial, model()).pool().summary("all", True), case, 1e-5)
+    fits = fcs.with_(trial, model())
+    dfcom = fits[0].df_resid if case == "mixed" else None  # mice counts rows.
+    equals_r(fits.pool(dfcom).summary("all", True), case, 1e-5)
 
 
 def test_pool_syn_equals_r(full, equals_r):

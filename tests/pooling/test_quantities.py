@@ -72,11 +72,18 @@ def test_the_interval_of_a_small_r_squared_holds_the_estimate(trial, ols):
 def test_predictions_equal_r(full, r):
     expected = r["predict"]
     np.testing.assert_allclose(fcs.predict_mi(full, NEW), expected["none"], 1e-8)
-    limits = fcs.predict_mi(full, [NEW] * 6, interval="confidence")
+    limits = fcs.predict_mi(full, [NEW] * 6, interval="confidence", dfcom=np.inf)
     np.testing.assert_allclose(limits, expected["confidence"], 1e-8)
-    wider = fcs.predict_mi(full, NEW, interval="prediction", level=0.9)
+    wider = fcs.predict_mi(full, NEW, interval="prediction", level=0.9, dfcom=np.inf)
     np.testing.assert_allclose(wider, expected["prediction"], 1e-8)
     assert list(wider.index) == ["p", "q"]
+
+
+def test_the_interval_of_a_prediction_is_that_of_the_same_contrast(trial):
+    fits = fcs.with_([table[:15] for table in trial], fcs.lm("y ~ x"))
+    predicted = fcs.predict_mi(fits, pd.DataFrame({"x": [2.0]}), interval="confidence")
+    expected = fits.pool().contrast([1, 2]).summary(conf_int=True)
+    np.testing.assert_allclose(predicted, expected[["estimate", "conf.low", "conf.high"]])
 
 
 def test_predictions_of_each_imputation(full, trial):
@@ -196,6 +203,15 @@ def test_mixed_draws_have_the_total_variance():
     assert row[["estimate", "std.error", "conf.high"]].tolist() == pytest.approx(
         [centres.mean(), spread, centres.mean() + 1.96 * spread], rel=0.02
     )
+
+
+def test_draws_from_five_imputations_cover():
+    """Half the information is missing. The mixture's own quantiles cover 90%."""
+    rng, k = np.random.default_rng(1), 4000
+    centres = np.sqrt(2) * rng.normal(size=k) + rng.normal(size=(5, 1, k))
+    within = special.ndtri(np.linspace(0, 1, 202)[1:-1, None])
+    table = fcs.pool_draws(list(centres + within)).summary()
+    assert 0.935 < ((table["conf.low"] < 0) & (table["conf.high"] > 0)).mean() < 0.965
 
 
 def test_every_imputation_weighs_the_same_among_draws():

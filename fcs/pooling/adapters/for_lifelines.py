@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fcs.analysis.degrees_of_freedom import SandwichDf, cluster_df
 from fcs.errors import FcsTypeError
 from fcs.hooks import hookimpl
 from fcs.pooling.estimates import Estimates
@@ -36,6 +37,16 @@ def _adapt(fitter: Any, information: Callable[[Any], int]) -> Estimates:
         fitter.params_,
         matrix if naive else variances,
         information(fitter.event_observed) - len(variances),
+        term_df=_clustered_df(fitter),
         nobs=len(fitter.event_observed),
         figures={"logLik": fitter.log_likelihood_},
     )
+
+
+def _clustered_df(fitter: Any) -> SandwichDf | None:
+    """lifelines keeps no design, so each term gets the df of one that halves the clusters."""
+    if not getattr(fitter, "cluster_col", None):
+        return None
+    clusters = np.asarray(fitter._clusters)[np.asarray(fitter.event_observed, bool)]
+    df = cluster_df(np.ones((len(clusters), 1)), clusters)[0] - 1
+    return SandwichDf(np.full(len(fitter.params_), max(df, 1.0)))

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.analysis.weights import are_whole
 from fcs.errors import FcsValueError, listed, warn
 from fcs.hooks import hookimpl
 from fcs.pooling.adapters import estimates_of
+from fcs.pooling.adapters import statsmodels_designs as designs
 from fcs.pooling.estimates import Estimates
 
 Nuisance = Mapping[str, Any]
@@ -20,32 +22,63 @@ Nuisance = Mapping[str, Any]
 @hookimpl
 def fcs_adapters() -> dict[str, Callable[[Any], Estimates]]:
     adapters = {
-        "base.wrapper.ResultsWrapper": lambda wrapper: estimates_of(wrapper._results),
         "base.model.LikelihoodModelResults": _any_model,
         "regression.linear_model.RegressionResults": _least_squares,
         "regression.quantile_regression.QuantRegResults": _any_model,
         "regression.mixed_linear_model.MixedLMResults": _mixed,
         "genmod.generalized_linear_model.GLMResults": _glm,
-        "genmod.generalized_estimating_equations.GEEResults": _any_model,
+        "genmod.generalized_estimating_equations.GEEResults": _gee,
         "discrete.discrete_model.DiscreteResults": _discrete,
         "discrete.discrete_model.MultinomialResults": _multinomial,
         "miscmodels.ordinal_model.OrderedResults": _ordered,
         "duration.hazard_regression.PHRegResults": _cox,
     }
-    return {f"statsmodels.{name}": adapter for name, adapter in adapters.items()}
+    return {
+        "statsmodels.base.wrapper.ResultsWrapper": lambda wrapper: estimates_of(wrapper._results),
+        **{f"statsmodels.{name}": partial(_adapt, one) for name, one in adapters.items()},
+    }
+
+
+def _adapt(adapter: Callable[[Any], Estimates], results: Any) -> Estimates:
+    estimates = _without_fixed(adapter(results), results)
+    kind = getattr(designs.error_source(results), "cov_type", None)
+    if (term_df := designs.clustered_df(results)) or kind not in (None, "nonrobust"):
+        # A likelihood ratio would ignore these errors.
+        return replace(estimates, term_df=term_df, loglik=None)
+    return estimates
+
+
+def _without_fixed(estimates: Estimates, results: Any) -> Estimates:
+    """Mark as not estimated the terms that a constraint or a penalty has set."""
+    is_penalised = hasattr(results, "trimmed") or getattr(results, "regularized", False)
+    if not is_penalised and designs.constraint_matrix(results) is None:
+        return estimates
+    if is_penalised:
+        warn(
+            "The fit is regularised, and its standard errors ignore the shrinking and selecting of "
+            "terms. For valid tests, choose the terms first and fit them without a penalty."
+        )
+    fixed = designs.is_fixed(results)[: len(estimates.terms)]
+    # Likelihood tests count the terms that are left, and take the others for 0.
+    only_drops = getattr(results, "k_constr", None) == fixed.sum()
+    only_drops = only_drops and np.allclose(estimates.coefficients[fixed], 0, atol=1e-14)
+    loglik = estimates.loglik if only_drops else None
+    return replace(estimates, coefficients=estimates.coefficients.mask(fixed), loglik=loglik)
 
 
 def _any_model(results: Any) -> Estimates:
-    # Clustered errors come with degrees of freedom of their own, clusters minus one.
+    # Panel errors come with degrees of freedom of their own.
     dfcom = getattr(results, "df_resid_inference", None) or getattr(results, "df_resid", None)
-    names = results.model.data.param_names
+    names = designs.parameter_names(results.model)
     if np.shape(results.params) != (len(names),):
         raise FcsValueError(
             f"The parameters of this {type(results).__name__} do not match their names. "
             "Return fcs.Estimates(coefficients, covariance) from the analysis."
         )
     coefficients = pd.Series(np.asarray(results.params), _flat(names))
-    return _labelled(results, coefficients, np.asarray(results.cov_params()), dfcom)
+    estimates = _labelled(results, coefficients, np.asarray(results.cov_params()), dfcom)
+    baseline = estimates.terms[~designs.is_slope(results.model, names)]
+    return replace(estimates, baseline=list(baseline))
 
 
 def _flat(names: Any) -> pd.Index:
@@ -97,16 +130,16 @@ def _least_squares(results: Any) -> Estimates:
             "sigma": np.sqrt(results.scale),
         },
     )
-    return _without_aliases(estimates, model.exog, results.df_model + model.k_constant)
+    return _without_aliases(estimates, model.exog, model.df_model + model.k_constant)
 
 
 def _glm(results: Any) -> Estimates:
     model = results.model
-    family, outcomes = type(model.family).__name__, model.endog_names
-    if family == "Binomial" and isinstance(outcomes, list) and _are_levels(outcomes):
+    family = type(model.family).__name__
+    if not are_whole(np.asarray(model.freq_weights)):
         warn(
-            f"statsmodels took {outcomes[0]!r} as the event, so every sign is the opposite of "
-            "R's. Code the outcome as 0 and 1, or use fcs.glm()."
+            "freq_weights count repeated rows, but these are not whole. If they are sampling "
+            "weights the standard errors are wrong: use fcs.glm(..., weights=, robust=True)."
         )
     scale = results.scale
     if family == "Gaussian":
@@ -122,7 +155,40 @@ def _glm(results: Any) -> Estimates:
         nuisance={"scale": scale},
         predict=partial(_predict, results, {"link": {"which": "linear"}}),
     )
-    return _without_aliases(estimates, model.exog, results.df_model + 1)
+    rank = model.df_model + 1
+    return _second_level_as_event(_without_aliases(estimates, model.exog, rank), model)
+
+
+def _gee(results: Any) -> Estimates:
+    return _second_level_as_event(_any_model(results), results.model)
+
+
+def _second_level_as_event(estimates: Estimates, model: Any) -> Estimates:
+    """statsmodels takes the first level of a text or boolean outcome as the event."""
+    outcomes = model.endog_names
+    if not (isinstance(outcomes, list) and _are_levels(outcomes)):
+        return estimates
+    taken = f"statsmodels took {outcomes[0]!r} as the event"
+    link, points = model.family.link.inverse, np.array([0.3, 1.7])
+    offsets = [getattr(model, name, None) for name in ("offset", "exposure")]
+    if any(map(np.any, offsets)) or not np.allclose(link(points) + link(-points), 1):
+        raise FcsValueError(f"{taken}, not {outcomes[1]!r}. Code the outcome as 0 and 1.")
+    warn(
+        f"{taken}. The pooled results are for {outcomes[1]!r}, as in R, so their signs are the "
+        "opposite of the fits' own. Code the outcome as 0 and 1 to make them agree."
+    )
+    own_loglik, own_predict = estimates.loglik, estimates.predict
+    estimates = replace(estimates, coefficients=-estimates.coefficients)
+    if own_loglik is not None:
+        estimates.loglik = lambda coefficients, nuisance: own_loglik(-coefficients, nuisance)
+    if own_predict is not None:
+        estimates.predict = partial(_predict_complement, own_predict)
+    return estimates
+
+
+def _predict_complement(predict: Any, newdata: pd.DataFrame, type: str) -> tuple[Any, Any]:
+    values, errors = predict(newdata, type)
+    return (1 - values if type == "response" else -values), errors
 
 
 def _are_levels(outcomes: list[Any]) -> bool:
@@ -156,12 +222,7 @@ def _at_coefficients(model: Any, coefficients: np.ndarray, nuisance: Nuisance) -
 
 
 def _discrete(results: Any) -> Estimates:
-    estimates = _any_model(results)
-    extra = getattr(results.model, "k_extra", 0)  # Such as the dispersion of a count.
-    names = list(estimates.terms)
-    baseline = [*(estimates.baseline or []), *names[len(names) - extra :]]
-    baseline += [name for name in names if name in ("inflate_const", "inflate_Intercept")]
-    return replace(estimates, baseline=baseline, loglik=partial(_at_coefficients, results.model))
+    return replace(_any_model(results), loglik=partial(_at_coefficients, results.model))
 
 
 def _multinomial(results: Any) -> Estimates:
@@ -201,11 +262,12 @@ def _cox(results: Any) -> Estimates:
 
 
 def _mixed(results: Any) -> Estimates:
-    """Take the fixed effects; every variance parameter costs a degree of freedom, as in mice."""
+    """Take the fixed effects, each with its own degrees of freedom."""
     model, k = results.model, results.k_fe
     coefficients = pd.Series(np.asarray(results.fe_params), _flat(model.exog_names[:k]))
     dfcom = len(model.endog) - len(results.params) - 1
     estimates = _labelled(results, coefficients, np.asarray(results.cov_params())[:k, :k], dfcom)
+    estimates = replace(estimates, term_df=designs.mixed_df(results))
     if results.method == "REML" or model.k_vc:
         return estimates
     nuisance = {"sigma2": results.scale, "psi": np.asarray(results.cov_re)}

@@ -22,6 +22,7 @@ def fcs_adapters() -> dict[str, Callable[[Any], Estimates]]:
 
 def _adapt(fit: "Fit") -> Estimates:
     figures = {name.replace("_", "."): fit.extras[name] for name in _FIGURES if name in fit.extras}
+    criteria = {name.upper(): fit.extras[name] for name in ("aic", "bic") if name in fit.extras}
     groups = fit.model.builder.design.term_names
     terms = fit.coefficients.index
     slopes = [name for names in groups.values() for name in names]
@@ -29,12 +30,13 @@ def _adapt(fit: "Fit") -> Estimates:
         fit.coefficients,
         fit.covariance.to_numpy(),
         fit.df_resid,
+        term_df=fit.term_df,
         nobs=fit.nobs,
         baseline=list(terms[~last_labels(terms).isin(slopes)]),
         groups=groups,
         nuisance=fit.nuisance,
         predict=partial(_predict, fit),
-        figures={**figures, "logLik": fit.loglik},
+        figures={**figures, "logLik": fit.loglik, **criteria},
     )
 
 
