@@ -90,14 +90,20 @@ class NormalEstimates(Displayed):
 
     @names_keywords
     def summary(self, conf_int: bool = False, conf_level: float = 0.95) -> pd.DataFrame:
-        """Return the means in the table of `Fit.summary`, with z tests against 0."""
-        variances = pd.DataFrame(np.diag(self.mean_se**2))
-        means = Fit(None, self.mean, variances, np.inf, self.nobs)  # type: ignore[arg-type]
+        """Return the means in the table of `Fit.summary`, with t tests against 0.
+
+        The errors are `mean_se` with a small-sample correction, so a complete column's are those
+        of the one-sample t test.
+        """
+        sample = self._joint.curvature.sample
+        df = sample.counts @ ~sample.missing - 1.0
+        variances = pd.DataFrame(np.diag(self.mean_se**2 * (1 + 1 / df)))
+        means = Fit(None, self.mean, variances, np.inf, self.nobs, test_df=df)  # type: ignore[arg-type]
         return means.summary(conf_int, conf_level)
 
     @names_keywords
     def regression(self, formula: str) -> Fit:
-        """Return the linear regression that the model implies, with z tests.
+        """Return the linear regression that the model implies, with t tests.
 
         Columns that `formula` does not name stay in the model as auxiliary variables. Where it
         transforms a column, the model is fitted anew with ``log(w)``, say, normal in place of w.

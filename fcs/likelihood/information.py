@@ -45,6 +45,18 @@ class Curvature:
         """Return R with RRᵀ the covariance, by the delta method, of functions with `gradients`."""
         return scipy.linalg.solve_triangular(self.information_root, gradients.T, lower=True).T
 
+    def small_sample_df(self, gradients: np.ndarray, x: Sequence[int], y: int) -> float:
+        """The degrees of freedom of a regression, whose coefficients have `gradients`.
+
+        Its rows are as many complete ones as would give the worst-hit coefficient its precision,
+        but at least those that are complete, and at most those in which `y` is observed.
+        """
+        variances = np.square(self.error_roots(gradients)).sum(axis=1)
+        equivalent = (np.square(gradients).sum(axis=1) / variances).min()
+        missing, counts = self.sample.missing, self.sample.counts
+        least, most = (counts[~missing[:, own].any(axis=1)].sum() for own in ([*x, y], [y]))
+        return float(max(np.clip(equivalent, least, most) - len(gradients), 1))
+
     @cached_property
     def information_root(self) -> np.ndarray:
         if len(self.names) > MAX_VARIABLES:

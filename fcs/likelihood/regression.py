@@ -101,7 +101,9 @@ def implied_regression(model: Implied, joint: Joint, x: Sequence[int], y: int) -
     gradients = [curvature.of_means(residual), curvature.of_covariances(inverse, residual)]
     units = scale[y] / np.append(1.0, scale[x])
     triangle = np.linalg.qr(curvature.error_roots(np.vstack(gradients)).T, mode="r")
-    root = np.transpose(triangle) * units[:, None]
+    df = curvature.small_sample_df(np.vstack(gradients), x, y)
+    # As least squares does, allow for the coefficients that the residual variance has lost.
+    root = np.transpose(triangle) * units[:, None] * np.sqrt(1 + len(units) / df)
     centre, beta = (
         np.append(0.0, joint.fit.mean[x]),
         np.append(joint.fit.mean[y], slopes * units[1:]),
@@ -116,6 +118,7 @@ def implied_regression(model: Implied, joint: Joint, x: Sequence[int], y: int) -
         (uncentre @ root) @ (uncentre @ root).T,
         df_resid=joint.nobs - len(beta),
         nobs=joint.nobs,
+        test_df=df,
         nuisance={"sigma2": variance * scale[y] ** 2},
         extras={
             "sigma": float(np.sqrt(variance) * scale[y]),

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, ttest_1samp
 
 import fcs
 
@@ -66,14 +66,18 @@ def test_errors_are_those_of_the_numerical_hessian(base):
 
     at = np.append(fit.mean, fit.cov.to_numpy()[i, j])
     expected = inverse_information(lambda point: log_likelihood(values, *unpack(point)), at, 2e-4)
-    errors = np.append(fit.summary()["std.error"], fit.cov_se.to_numpy()[i, j])
+    errors = np.append(fit.mean_se, fit.cov_se.to_numpy()[i, j])
     assert_allclose(errors, np.sqrt(np.diag(expected)), rtol=1e-4)
     slopes = np.array(
         [(coefficients(at + h) - coefficients(at - h)) / 2e-6 for h in np.eye(9) / 1e6]
     )
     line = fit.regression("y ~ x + z")
     assert_allclose(line.coefficients, coefficients(at))
-    assert_allclose(line.covariance, slopes.T @ expected @ slopes, atol=1e-7)
+    rows = line.test_df + 3
+    assert (
+        len(values) - np.isnan(values).any(axis=1).sum() <= rows <= np.isfinite(values[:, 0]).sum()
+    )
+    assert_allclose(line.covariance * (1 - 3 / rows), slopes.T @ expected @ slopes, atol=1e-7)
 
 
 def test_rate_is_the_largest_fraction_of_missing_information():
@@ -92,10 +96,9 @@ def test_with_only_the_outcome_missing_it_is_least_squares(base):
     data = base.drop(columns="x").assign(y=np.exp(base.y))
     formula = "log(y) ~ z * g + I(z^2)"
     ours, theirs = fcs.em(data).regression(formula), fcs.lm(formula)(data)
-    shrinking = np.sqrt(theirs.df_resid / theirs.nobs)
     pd.testing.assert_series_equal(ours.coefficients, theirs.coefficients)
-    assert_allclose(ours.std_errors, theirs.std_errors * shrinking)
-    assert_allclose(ours.predict(data), theirs.predict(data) * [1, shrinking])
+    assert_allclose(ours.summary(True), theirs.summary(True), atol=1e-9)
+    assert_allclose(ours.predict(data), theirs.predict(data))
 
 
 def test_columns_left_out_of_a_formula_still_inform_it(base):
@@ -206,3 +209,9 @@ def test_what_only_the_observed_values_would_decide_is_refused(base):
                 run(formula)
     scaled, plain = (fit.regression(one) for one in ("y ~ scale(x, 1, 2) + scale(z)", "y ~ x + z"))
     assert scaled.coefficients.iloc[1] == pytest.approx(2 * plain.coefficients["x"])
+
+
+def test_a_complete_columns_mean_has_the_limits_of_the_t_test(base):
+    data = base[:15].assign(z=np.random.default_rng(5).normal(size=15))
+    limits = fcs.em(data[["y", "z"]]).summary(conf_int=True).loc["z", ["conf.low", "conf.high"]]
+    assert_allclose(limits, ttest_1samp(data["z"], 0).confidence_interval(), rtol=1e-6)
