@@ -36,7 +36,8 @@ def split_rows(
     draft: Draft, positions: Sequence[int], folds: int, most: int, rng: np.random.Generator
 ) -> list[Rows]:
     """Deal up to `most` cells of each column to runs, none of which loses over one of `folds`."""
-    chosen, n_runs = {}, 1
+    chosen: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    n_runs = 1
     for units, members in _deleted_together(draft):
         if not set(members).isdisjoint(positions):
             rows = {at: checkable_rows(draft, at) for at in members}
@@ -73,7 +74,7 @@ def _deleted_together(draft: Draft) -> Iterator[tuple[np.ndarray, list[int]]]:
 
 def _are_alike(gaps: np.ndarray, others: np.ndarray) -> bool:
     shared = np.count_nonzero(gaps & others)
-    return shared >= _FEWEST_SHARED and shared >= _ALIKE * np.count_nonzero(gaps | others)
+    return bool(shared >= max(_FEWEST_SHARED, _ALIKE * np.count_nonzero(gaps | others)))
 
 
 def _shared_within(draft: Draft, target: Target) -> int | None:
