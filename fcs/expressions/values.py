@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.column import in_units
+from fcs.data.frames import with_quiet_nans
 from fcs.errors import FcsTypeError, FcsValueError, listed
 
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
@@ -215,7 +217,8 @@ def from_column(column: Any) -> Value:
         return _from_categorical(column.array if isinstance(column, pd.Series) else column)
     if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
         values = column.to_numpy() if isinstance(column, pd.Series) else column
-        return Value("logical" if dtype.kind == "b" else "numeric", np.asarray(values, float))
+        numbers = with_quiet_nans(np.asarray(values, float))
+        return Value("logical" if dtype.kind == "b" else "numeric", numbers)
     return _from_other(pd.Series(column, copy=False))
 
 
@@ -232,12 +235,10 @@ def _from_other(column: pd.Series) -> Value:
     inferred = pd.api.types.infer_dtype(column) if column.dtype == object else None
     if kind == "c":
         raise FcsTypeError("Complex numbers cannot be used. Split them into two columns.")
-    if kind == "M" or inferred in ("date", "datetime"):
-        column, kind = pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC"), "m"
-    if kind == "m":
-        column = column / pd.Timedelta(days=1)
-    if kind in "fiubm" or inferred in _NUMBERS or inferred == "boolean":
-        data = column.to_numpy(float, na_value=np.nan)
+    if kind in "mM" or inferred in ("date", "datetime", "timedelta"):
+        return Value("numeric", in_units(column, "D"))
+    if kind in "fiub" or inferred in _NUMBERS or inferred == "boolean":
+        data = with_quiet_nans(column.to_numpy(float, na_value=np.nan))
         return Value("logical" if kind == "b" or inferred == "boolean" else "numeric", data)
     try:
         codes, levels = pd.factorize(column)

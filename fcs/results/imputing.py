@@ -3,6 +3,7 @@
 import dataclasses
 import secrets
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -173,15 +174,17 @@ def mice(
         events=plan.events,
         flavour=flavour,
     )
-    save = reached = None
-    if checkpoint is not None:
-        from fcs.storage.checkpoints import Checkpoint
+    with ExitStack() as held:
+        save = reached = None
+        if checkpoint is not None:
+            from fcs.storage.checkpoints import Checkpoint
 
-        is_auto = maxit == AUTO
-        file = Checkpoint(checkpoint, record, [int(m), seed if is_seeded else None, is_auto, known])
-        save, reached = file.save, file.found(LIMIT if is_auto else int(maxit))
-    with naming_the_cure():
-        record = driven(record, plan, known, maxit, engine, print_flag, save, reached)
+            is_auto, given_seed = maxit == AUTO, seed if is_seeded else None
+            file = Checkpoint(checkpoint, record, [int(m), given_seed, is_auto, known])
+            held.enter_context(file.locked())
+            save, reached = file.save, file.found(LIMIT if is_auto else int(maxit))
+        with naming_the_cure():
+            record = driven(record, plan, known, maxit, engine, print_flag, save, reached)
     # The result's own copy of the data comes last, to take the place of the working table.
     return Mids(dataclasses.replace(record, data=private_copy(data) if flavour == PANDAS else data))
 

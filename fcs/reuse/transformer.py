@@ -79,7 +79,8 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             data = to_pandas(X)[0]
             validate_data(self, data, skip_check_array=True)
         else:
-            data = pd.DataFrame(validate_data(self, X, **_ARRAY))
+            with np.errstate(invalid="ignore"):  # It sums the values, and R's NA signals.
+                data = pd.DataFrame(validate_data(self, X, **_ARRAY))
         self._is_numeric = all(dtype.kind in "fiu" for dtype in data.dtypes)
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
@@ -135,7 +136,8 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         has_names = hasattr(self, "feature_names_in_")
         if is_plain and not has_names and X.shape[1:] == (self.n_features_in_,):
             return X.copy()
-        return validate_data(self, X, reset=False, copy=True, **_ARRAY)
+        with np.errstate(invalid="ignore"):
+            return validate_data(self, X, reset=False, copy=True, **_ARRAY)
 
     def _numbers(
         self, models: Models, array: np.ndarray, seed: int, labels: pd.Index | None

@@ -26,6 +26,8 @@ WAYS_IN = {
     "new rows": lambda data: fcs.mice(AIR, 2, seed=1).impute(data, seed=1).complete(2),
     "rbind": lambda data: fcs.rbind(fcs.mice(AIR, 2, seed=1), data).iterate().complete(2),
     "lm": lambda data: fcs.lm("log(Ozone) ~ Solar.R * Wind")(data).coefficients,
+    "predict": lambda data: fcs.lm("Temp ~ Ozone * Wind")(AIR).predict(data),
+    "transformer": lambda data: fcs.MiceImputer(random_state=1).fit_transform(data.to_numpy()),
     "quickpred": fcs.quickpred,
     "little_test": lambda data: repr(fcs.little_test(data)),
     "em": lambda data: repr(fcs.em(data)),
@@ -62,6 +64,14 @@ def test_times_beyond_the_nanosecond_range(form):
     completed = imp.complete(2).end
     assert completed.drop(7).tolist() == end.drop(7).tolist()
     assert any(completed[7] == time for time in end.drop(7))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_model_counts_far_times_in_days(form):
+    end = pd.Series([FORMS[form](time) for time in TIMES if time], dtype=object)
+    days = [(time - end[0]) / dt.timedelta(1) for time in end]
+    fit = fcs.lm("y ~ end")(pd.DataFrame({"y": np.add(days, [1, -1] * 4), "end": end}))
+    assert fit.coefficients["end"] == pytest.approx(1, abs=1e-4)
 
 
 def test_all_unusable_columns_are_in_one_error():

@@ -180,3 +180,38 @@ class Constant(fcs.Method):
     assert_same(run(25.0), run(25.0))
     with pytest.raises(fcs.FcsValueError, match="other arguments"):
         run(30.0)
+
+
+HOLDER = """
+import sys
+import fcs
+
+def wait(values):
+    print("running", flush=True)
+    sys.stdin.read()
+
+fcs.mice(fcs.datasets.load("nhanes2"), post={"bmi": wait}, checkpoint=sys.argv[1])
+"""
+
+
+def test_a_live_run_keeps_its_checkpoint_until_it_is_killed(path):
+    command, root = [sys.executable, "-c", HOLDER, path], Path(fcs.__file__).parents[1]
+    with subprocess.Popen(
+        command, cwd=root, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as child:
+        try:
+            assert child.stdout.readline().strip() == b"running"
+            with pytest.raises(fcs.FcsValueError, match="in use by a run that is still going"):
+                fcs.mice(DATA, checkpoint=path)
+        finally:
+            child.kill()
+    assert fcs.mice(DATA, checkpoint=path).iteration == 5
+
+
+def test_two_runs_in_one_process_share_no_checkpoint(path):
+    def post(values):
+        with pytest.raises(fcs.FcsValueError, match="still going"):
+            fcs.mice(DATA, checkpoint=path)
+        return values
+
+    assert fcs.mice(DATA, 1, maxit=1, post={"bmi": post}, checkpoint=path).iteration == 1
