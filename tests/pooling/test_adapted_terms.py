@@ -111,6 +111,10 @@ def test_the_empty_model_keeps_intercepts_and_dispersions(make, slopes):
     assert fcs.D1(pooled) == fcs.D1(pooled, terms=named)
 
 
+def test_the_lags_of_a_time_series_are_tested():
+    assert fcs.D1(twice(lambda: sm.tsa.AutoReg(DATA.y, 2, exog=DATA[["x"]]).fit())).df1 == 3
+
+
 def test_the_thresholds_of_an_ordinal_gee_are_not_tested():
     assert fcs.D1(twice(lambda: smf.ordinal_gee("grade ~ 0 + x", "g", DATA).fit())).df1 == 1
 

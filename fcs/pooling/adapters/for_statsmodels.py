@@ -77,8 +77,9 @@ def _any_model(results: Any) -> Estimates:
         )
     coefficients = pd.Series(np.asarray(results.params), _flat(names))
     estimates = _labelled(results, coefficients, np.asarray(results.cov_params()), dfcom)
-    baseline = estimates.terms[~designs.is_slope(results.model, names)]
-    return replace(estimates, baseline=list(baseline))
+    if (slopes := designs.is_slope(results.model, names)) is not None:
+        estimates.baseline = list(estimates.terms[~slopes])
+    return estimates
 
 
 def _flat(names: Any) -> pd.Index:

@@ -42,10 +42,14 @@ def parameter_names(model: Any) -> list[Any]:
     return names
 
 
-def is_slope(model: Any, names: list[Any]) -> np.ndarray:
-    """Mark the parameters that are not intercepts, thresholds or dispersions."""
+def is_slope(model: Any, names: list[Any]) -> np.ndarray | None:
+    """Mark the parameters that are not intercepts, thresholds or dispersions, if the design can."""
+    if type(model).__module__.startswith("statsmodels.tsa"):
+        return None
     slopes = np.zeros(len(names), bool)
     for span, design in _equations(model):
+        if len(slopes[span]) != design.shape[1]:
+            return None
         slopes[span] = np.ptp(design, axis=0) > 0
     # Ordinal and nominal GEE stack the rows, so their intercepts are columns that vary.
     stacked = ("I(y>", "Intercept[", "const[") if hasattr(model, "endog_orig") else ()
@@ -82,7 +86,7 @@ def _groupings(results: Any) -> list[np.ndarray]:
     if str(getattr(source, "cov_type", "")).lower().startswith("cluster"):
         groups = source.cov_kwds["groups"]
     elif hasattr(results.model, "cov_struct") or hasattr(results.model, "surv"):  # GEE, PHReg.
-        groups = results.model.groups
+        groups = getattr(results.model, "groups", None)
     else:
         groups = None
     return [] if groups is None else list(np.asarray(groups).reshape(len(groups), -1).T)
