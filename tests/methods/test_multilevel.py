@@ -322,3 +322,31 @@ def test_options_are_checked_or_logged():
     ]:
         with pytest.raises(fcs.FcsValueError, match=next(iter(option))):
             run(full, gaps, method, **option)
+
+
+@pytest.mark.filterwarnings("ignore::fcs.FcsWarning")
+@pytest.mark.parametrize("method", ["2l.bin", *LEVEL_2])
+@pytest.mark.parametrize("case", ["rare", "own indicator", "by group"])
+def test_a_number_that_is_constant_in_the_training_rows_is_left_out(method, case):
+    full, gaps = suited(method, n_clusters=60)
+    flag = gaps & (full.g == 3 if case == "rare" else full.g >= 0).to_numpy()
+    options = {"m": 20, "maxit": 1}
+    if case == "by group":  # The flag varies among the other group's training rows.
+        full["half"], options["by"] = full.g % 2, "half"
+        flag = np.where(full.half == 1, gaps, np.random.default_rng(0).random(len(full)) < 0.01)
+    checked = (flag & ((full.g % 2 == 1) | (case != "by group")))[gaps]
+    plain = draws(full, gaps, method, **options)[checked]
+    codes = {"flag": 2} if case == "rare" and method not in LEVEL_2 else None
+    flagged = draws(full.assign(flag=1.0 * flag), gaps, method, codes, **options)[checked]
+    assert flagged.mean(axis=0).std() < 2 * plain.mean(axis=0).std()
+    assert abs(flagged.mean() - plain.mean()) < 0.3 * full.y.std()
+
+
+@pytest.mark.filterwarnings("ignore::fcs.FcsWarning")
+@pytest.mark.parametrize("method", LEVEL_2)
+@pytest.mark.parametrize("unseen", ["a", "z"], ids=["reference", "last"])
+def test_a_level_that_no_training_cluster_has_gets_an_effect_on_the_targets_scale(method, unseen):
+    full, gaps = suited(method, n_clusters=60)
+    values = draws(full.assign(kind=np.where(gaps, unseen, "m")), gaps, method, m=30, maxit=1)
+    assert 0.5 < values.mean(axis=0).std() / full.y.std() < 1.5
+    assert method == "2lonly.norm" or np.isin(values, full.y[~gaps]).all()

@@ -119,14 +119,20 @@ class ClusterRegression(Method):
     def _draw(
         self, recipients: Recipients, chain: int, y: np.ndarray, x: np.ndarray, x_new: np.ndarray
     ) -> np.ndarray:
-        names, x, x_new = _with_unseen_references(recipients, x, x_new)
+        names, rng = recipients.predictor_names, recipients.rngs[chain]
+        unseen = _replace_unseen_levels(recipients, x, x_new, rng)
         # The means of a predictor that was centred within clusters are only rounding error.
-        varies = np.ptp(np.hstack([x, x_new]), axis=1) > _ROUNDING
+        varies = np.ptp(x, axis=1) > _ROUNDING
+        if constant := np.flatnonzero(
+            ~varies & (np.ptp(np.hstack([x, x_new]), axis=1) > _ROUNDING)
+        ).tolist():
+            left_out = ", ".join(names[j] for j in constant)
+            recipients.log(chain, f"constant in the training clusters, so left out: {left_out}")
         known, wanted = visit_arrays(
             y,
             x[varies].T,
             x_new[varies].T,
-            recipients.rngs[chain],
+            rng,
             n_levels=recipients.column.n_levels,
             names=[names[j] for j in np.flatnonzero(varies)],
             log=functools.partial(_log, recipients, chain),
@@ -135,24 +141,36 @@ class ClusterRegression(Method):
             message = f"is imputed from only {len(y)} cluster{'s' * (len(y) > 1)}"
             recipients.log(chain, message, warn=True)
         method = self.single_level()
-        return method.impute(method.fit(known), wanted)[0]
+        drawn = method.impute(method.fit(known), wanted)[0]
+        if recipients.column.n_levels or not unseen.any():
+            return drawn
+        drawn = drawn + y.std() * unseen
+        if not self.copies:
+            return drawn
+        values = np.unique(y)
+        return values[np.searchsorted(values[:-1] + np.diff(values) / 2, drawn)]
 
 
-def _with_unseen_references(
-    recipients: Recipients, x: np.ndarray, x_new: np.ndarray
-) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Add the share of each first level that no training cluster has, and return the names too.
+def _replace_unseen_levels(
+    recipients: Recipients, x: np.ndarray, x_new: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """In `x_new`, move the share of each level that no training cluster has to a random other one.
 
-    As a constant it gets a drawn effect. Otherwise the level would take that of another, as known.
+    Returns each cluster's part of those levels' own effects, which are standard normal.
     """
-    names, labels = list(recipients.predictor_names), np.array(recipients.predictor_labels)
+    labels, effects = np.array(recipients.predictor_labels), np.zeros(x_new.shape[1])
     for label in dict.fromkeys(labels[recipients.is_dummy].tolist()):
         dummies = np.flatnonzero(labels == label)
-        if len(dummies) > 1 and (x[dummies].sum(axis=0) > 1 - _ROUNDING).all():
-            names.append(f"the first level of {label}")
-            x = np.vstack([x, np.zeros(x.shape[1])])
-            x_new = np.vstack([x_new, 1 - x_new[dummies].sum(axis=0)])
-    return names, x, x_new
+        known, shares = (
+            np.vstack([1 - own[dummies].sum(axis=0), own[dummies]]) for own in (x, x_new)
+        )
+        is_seen = known.max(axis=1) > _ROUNDING
+        for level in np.flatnonzero(~is_seen):
+            effects += rng.standard_normal() * shares[level]
+            shares[rng.choice(np.flatnonzero(is_seen))] += shares[level]
+            shares[level] = 0.0
+        x_new[dummies] = shares[1:]
+    return effects
 
 
 def _log(recipients: Recipients, chain: int, message: str, warn: bool) -> None:

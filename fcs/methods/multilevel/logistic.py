@@ -41,12 +41,16 @@ class MixedLogreg(Mixed):
             w = np.ones((training.n_coefficients + 1, training.n_rows))
             w[1:-1] = training.dense(chain).T.take(grouping.order, axis=1)
             z, transform = whitened(self.slopes(training, w[1:-1]))
+            # The prior of a constant number's slope would be per SD of rows that never trained it.
+            is_constant = np.append(False, (np.ptp(w[1:-1], axis=1) == 0) & ~training.is_dummy)
+            w[:-1][is_constant] = 0.0
             rounds = memory["rounds"]
             if not resumes(memory, grouping, len(z)):
                 memory["effects"] = np.zeros((len(z), len(grouping.ids)))
                 rounds *= BURN_IN
             for _ in range(rounds):
                 _round(memory, grouping, w, z, signs, scales, rng)
+            memory["coefficients"][is_constant] = 0.0
             chains.append({name: transform @ memory[name] for name in ("effects", "root")})
         coefficients = np.array([memory["coefficients"] for memory in training.memory])
         return {"clusters": grouping.ids, "coefficients": coefficients, "chains": chains}
