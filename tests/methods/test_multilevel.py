@@ -261,8 +261,8 @@ def test_a_cluster_keeps_its_one_value(method):
     gaps = share_of(full)
     assert (full.y[gaps].to_numpy() == draws(full, gaps, method).T).all()
     row = np.flatnonzero(~gaps)[-1]
-    full.loc[row, "y"] = 77.0
-    with pytest.raises(fcs.FcsValueError, match=f"(?s)'y'.*{row} of one cluster hold .* 77.0"):
+    full.loc[row, "y"] = 1.25
+    with pytest.raises(fcs.FcsValueError, match=f"(?s)'y'.*{row} of one cluster hold .* 1.25"):
         run(full, gaps, method, **({"average": False} if method == "2lonly.mean" else {}))
 
 
