@@ -115,18 +115,19 @@ class Compiled(Backend):
         self, pool: dict[str, Any], scores: np.ndarray, how: Matching, by_chains: ByChains
     ) -> np.ndarray:
         ranked, chosen = np.ascontiguousarray(scores, dtype=float), np.empty(scores.shape, np.int64)
-        values, mask = pool["values"], pool["mask"]
+        values, mask, weights = pool["values"], pool["mask"], pool["weights"]
 
         def match(some: slice) -> None:
             rank(ranked[some], mask)
             pair: tuple[Any, Any, int, int] = pool["ranked"][some], ranked[some], mask, how.size
-            chances = how.bootstrap, pool["weights"], how.rows, how.keys[some]
-            if how.limits is None:
-                limits: np.ndarray = _NO_LIMITS
-                draw_kernels.pick_nearest(*pair, *chances, chosen[some])
+            limits = _NO_LIMITS if how.limits is None else how.limits[:, some].copy()
+            noise = how.rows, how.keys[some]
+            if limits.size or len(weights):
+                draw_kernels.pick_allowed(
+                    *pair, how.bootstrap, weights, *noise, values, limits, chosen[some]
+                )
             else:
-                limits = how.limits[:, some].copy()
-                draw_kernels.pick_allowed(*pair, *chances, values, limits, chosen[some])
+                draw_kernels.pick_nearest(*pair, how.bootstrap, *noise, chosen[some])
             if how.outwards is not False:
                 eligible = _ALL if how.outwards is True else how.outwards[some]
                 draw_kernels.move_outwards(

@@ -22,6 +22,7 @@ so that their sums are exact in any order."""
 _SPARSE = 200  # Donors to a recipient, past which a search beats a walk.
 _SPARE = LANES + 9
 _TRIES = 32
+_LEAST_RUN = 16  # Ranked donors that share a cap on their weights.
 
 
 @part
@@ -163,17 +164,15 @@ def pick_nearest(
     mask: int,
     size: int,
     bootstrap: bool,
-    weights: np.ndarray,
     rows: np.ndarray,
     keys: np.ndarray,
     chosen: np.ndarray,
 ) -> None:
     """Give each recipient one of its `size` nearest donors, or one that is tied with it.
 
-    Both sides are ranked, and like `chosen` have the chains on their first axis. `weights`, by
-    donor, may be empty.
+    Both sides are ranked, and like `chosen` have the chains on their first axis.
     """
-    n_donors = donors.shape[1]
+    n_donors, weights = donors.shape[1], np.empty(0)
     running, is_sparse = np.empty(n_donors + _SPARE), n_donors > _SPARSE * len(rows)
     for k in range(len(keys)):
         ranked, low, start, stop = donors[k], 0, 0, 0
@@ -195,18 +194,47 @@ def pick_nearest(
 
 
 @part
-def _pick_near(score: float, size: int, chances: Any, allowed: Any, key: np.uint64) -> int:
-    """Draw a place among the `size` nearest allowed donors; −1 if there is none."""
+def _thin(ranked: np.ndarray, mask: int, weights: np.ndarray, kept: np.ndarray) -> None:
+    """Write each ranked donor's chance to be `kept` as one of a recipient's candidates.
+
+    A draw by weight among a few donors favours the light ones, because it divides by the few's own
+    total. Keeping each with the chance weight/cap has no such bias. The cap is the greatest weight
+    nearby, unless that would send recipients too far for their candidates.
+    """
+    n, ordered = len(kept), np.empty(len(kept))
+    run, reach = max(_LEAST_RUN, int(math.sqrt(n) / 2)), max(2.0, math.sqrt(n) / 6)
+    for place in range(n):
+        ordered[place] = weights[bits_of(ranked[place]) & mask]
+    for first in range(0, n, run):
+        start, stop, most, total = max(first - run, 0), min(first + 2 * run, n), 0.0, 0.0
+        for place in range(start, stop):
+            most, total = max(most, ordered[place]), total + ordered[place]
+        cap = min(most, reach * total / (stop - start))
+        for place in range(first, min(first + run, n)):
+            kept[place] = min(ordered[place] / cap, 1.0)
+
+
+@part
+def _pick_near(
+    score: float, right: int, size: int, chances: Any, allowed: Any, kept: Any, key: np.uint64
+) -> int:
+    """Draw a place among the `size` nearest donors that are allowed and `kept`; −1 if none is.
+
+    `right` is the first place past `score`. An empty `kept` keeps all.
+    """
     (running, donors, mask), (values, lower, upper) = chances, allowed
-    right = int(np.searchsorted(donors, score))
     left, found, total, picked = right - 1, 0, 0.0, -1
+    is_free = lower == -np.inf and upper == np.inf
     while found < size and (left >= 0 or right < len(donors)):
         if left < 0 or (right < len(donors) and donors[left] + donors[right] < 2 * score):
             place, right = right, right + 1
         else:
             place, left = left, left - 1
-        if lower <= values[bits_of(donors[place]) & mask] <= upper:
-            weight = running[place + 1] - running[place]
+        chance = kept[place] if len(kept) else 1.0
+        if chance < 1.0 and _uniform(key, left - right) > chance:
+            continue
+        if is_free or lower <= values[bits_of(donors[place]) & mask] <= upper:
+            weight = (running[place + 1] - running[place]) / chance
             total += weight
             found += 1
             if _uniform(key, found) * total <= weight:
@@ -248,21 +276,29 @@ def pick_allowed(
     limits: np.ndarray,
     chosen: np.ndarray,
 ) -> None:
-    """Like `pick_nearest`, among the donors within the (2, chains, rows) limits; −1 if none is."""
-    running = np.empty(donors.shape[1] + _SPARE)
+    """Like `pick_nearest`, under the donors' `weights` and within (2, chains, rows) `limits`.
+
+    Either may be empty. A recipient for whom no donor is allowed gets −1.
+    """
+    n_donors = donors.shape[1]
+    running, kept = np.empty(n_donors + _SPARE), np.empty(len(weights))
     for k in range(len(keys)):
         _accumulate(donors[k], mask, _hash(keys[k], WEIGHTS), bootstrap, weights, running)
+        _thin(donors[k], mask, weights, kept)
         key, tie_key = _hash(keys[k], WINDOW), _hash(keys[k], TIES)
-        chances = running, donors[k], mask
+        chances, right = (running, donors[k], mask), 0
         for i in range(len(rows)):
-            recipient = bits_of(recipients[k, i]) & mask
-            allowed, row = (
-                (values, limits[0, k, recipient], limits[1, k, recipient]),
-                rows[recipient],
-            )
-            place = _pick_near(recipients[k, i], size, chances, allowed, _hash(key, row))
+            score, recipient = recipients[k, i], bits_of(recipients[k, i]) & mask
+            while right < n_donors and donors[k, right] < score:
+                right += 1
+            lower = limits[0, k, recipient] if limits.size else -np.inf
+            upper = limits[1, k, recipient] if limits.size else np.inf
+            allowed, own = (values, lower, upper), _hash(key, rows[recipient])
+            place = _pick_near(score, right, size, chances, allowed, kept, own)
+            if place < 0 < len(kept):
+                place = _pick_near(score, right, size, chances, allowed, kept[:0], own)
             if place >= 0:
-                place = _pick_tied(place, chances, allowed, _hash(tie_key, row))
+                place = _pick_tied(place, chances, allowed, _hash(tie_key, rows[recipient]))
                 place = bits_of(donors[k, place]) & mask
             chosen[k, recipient] = place
 

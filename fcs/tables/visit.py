@@ -22,6 +22,7 @@ from fcs.tables.table import Selection
 _FIT, _BOOTSTRAP, _IMPUTE, _NOISE, _FIRST_PARAMETERS = range(5)
 _NO_WEIGHTS = np.empty(0)
 _OUTWARDS = np.array([-1.0, 1.0])
+_NO_LIMITS = np.inf * _OUTWARDS[:, None, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -332,6 +333,7 @@ class Recipients(_Visited):
         *,
         bootstrap: bool = True,
         outwards: bool | np.ndarray = False,
+        unbounded: bool | np.ndarray = False,
     ) -> np.ndarray:
         """Draw one of the `size` donors nearest to `scores`, which are overwritten.
 
@@ -342,12 +344,11 @@ class Recipients(_Visited):
         `outwards`, which may be a (chains, rows) mask, is for scores that predict the standardised
         target. Beyond the last donor, the drawn value then moves by the gap between the recipient's
         score and the mean one of its `size` donors, and the outer donor nearest in value is taken.
+        Bounds do not hold where `unbounded`, a mask that broadcasts to (chains, rows), is true.
         """
-        weights = donors["weights"]
-        if len(weights) and size > 1:
-            # Unequal weights make few donors count as fewer (Kish 1965).
-            size = round(size * float(np.square(weights).mean()))
-        size, limits = min(size, len(donors["values"])), self.limits if self.is_bounded else None
+        size, limits = min(size, len(donors["values"])), None
+        if self.is_bounded:
+            limits = np.where(unbounded, _NO_LIMITS, self.limits)
         how = Matching(size, bootstrap, self.positions, self._keys, limits, outwards, self.scale)
         chosen = self.backend.match(donors, scores, how, self.by_chains)
         if self.is_bounded and chosen.min() < 0:
