@@ -21,6 +21,8 @@ from fcs.kit import (
     visit_arrays,
 )
 from fcs.methods.dense import unseen_effects
+from fcs.methods.interpolation import if_sparse
+from fcs.methods.outskirts import donors_of
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200
@@ -173,7 +175,7 @@ class _HeldOutMatching(Method):
     def _match(self, recipients: Recipients, pool: Model, scores: np.ndarray, n: int) -> np.ndarray:
         """Use fewer donors where the `n` rows are few, since distant ones flatten the tails."""
         size = min(self.donors, max(1, n // _ROWS_PER_DONOR))
-        return pool["values"][recipients.match(pool, scores, size, bootstrap=False)]
+        return recipients.match(pool, scores, size, bootstrap=False)
 
 
 def _blend(
@@ -217,7 +219,15 @@ class Regressor(_HeldOutMatching):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         scores, pool = self._recipient_scores(model, recipients)[:, 0], model["pool"]
-        return self._match(recipients, pool, scores, len(pool["values"]))
+        chosen = self._match(recipients, pool, scores.copy(), len(pool["values"]))
+        drawn = pool["values"][chosen]
+        for chain, own in enumerate(chosen):
+            values, fitted = donors_of(pool, chain)
+            is_held = fitted < _LAST_RESORT / 2
+            donors, places = (values[is_held], fitted[is_held]), (is_held.cumsum() - 1)[own]
+            found = if_sparse(recipients, chain, donors, places, scores[chain], self.donors)
+            drawn[chain] = drawn[chain] if found is None else found
+        return drawn
 
 
 @dataclass(frozen=True)
@@ -256,7 +266,7 @@ class Classifier(_HeldOutMatching):
             scores = _by_turn(self._recipient_scores(model, recipients), recipients.rngs)
             for turn in reversed(range(len(scores))):
                 pool, n_left = model["pools"][turn], model["left"][turn]
-                given = self._match(recipients, pool, scores[turn], n_left)
+                given = pool["values"][self._match(recipients, pool, scores[turn], n_left)]
                 drawn[given == levels[turn]] = levels[turn]
         return drawn
 

@@ -21,6 +21,7 @@ from fcs.kit import (
     portable,
     with_scored_target,
 )
+from fcs.methods.interpolation import trusted_sigma
 from fcs.methods.outskirts import matched
 
 
@@ -35,7 +36,8 @@ class Pmm(Method):
 
     Unlike in mice, tied donors are all available to every recipient, donors are drawn under
     bootstrap weights, and with `extrapolate` a recipient beyond every donor gets an observed value
-    that lies further out.
+    that lies further out. With `interpolate`, donors that lie further apart than the noise lend
+    their residuals, so that a number may get a value between the observed ones.
     """
 
     abilities = frozenset({"proper", "weights", "bounds", "new rows"})
@@ -46,6 +48,7 @@ class Pmm(Method):
     quantify: bool = True
     trim: int = 1
     extrapolate: bool = True
+    interpolate: bool = True
 
     def __post_init__(self) -> None:
         check_count("donors", self.donors)
@@ -63,7 +66,8 @@ class Pmm(Method):
             drawn = draw_regression(training, fit, self._products)[0]
         for_donors = drawn if self.matchtype == 2 else estimate
         pool = training.donors(training.scores(for_donors))
-        return {"pool": pool, "fitted": for_donors, "drawn": drawn}
+        sigma = trusted_sigma(fit.sigma, fit.df * self.interpolate)
+        return {"pool": pool, "fitted": for_donors, "drawn": drawn, "sigma": sigma}
 
     def _eligible(self, training: Training) -> Training:
         column = training.column
@@ -88,7 +92,8 @@ class Pmm(Method):
         if recipients.column.n_levels:
             return pool["values"][recipients.match(pool, scores, self.donors)]
         fitted = functools.partial(recipients.scores, model["fitted"])
-        return matched(recipients, pool, scores, self.donors, fitted, self.extrapolate)
+        sigma = model["sigma"]
+        return matched(recipients, pool, scores, self.donors, fitted, sigma, self.extrapolate)
 
 
 @portable

@@ -19,6 +19,7 @@ from fcs.kit import (
     with_scored_target,
 )
 from fcs.methods.dense import resample
+from fcs.methods.interpolation import if_sparse
 from fcs.methods.special.outwards import is_beyond, moved
 
 _MOST_KAPPA = 100.0
@@ -36,6 +37,7 @@ class Midastouch(Method):
     to the nearest, so units do not matter; levels are scored by their canonical variate; and only
     a block of the distances is held at a time. With `extrapolate`, a number whose prediction lies
     beyond every donor's moves by its distance from its own donor, to the nearest observed value.
+    `interpolate` is as in pmm.
     """
 
     abilities = frozenset({"proper", "new rows"})
@@ -43,6 +45,7 @@ class Midastouch(Method):
     outout: bool = True
     midas_kappa: float | None = None
     extrapolate: bool = True
+    interpolate: bool = True
 
     def __post_init__(self) -> None:
         if self.outout not in (True, False):
@@ -94,12 +97,15 @@ class Midastouch(Method):
         for chain, pool in enumerate(model["pools"]):
             x = _with_intercept(recipients.dense(chain))
             chosen = draw_donors(pool, x, uniforms[chain])
-            if self.extrapolate and not recipients.column.n_levels:
-                scores = x @ pool["estimate"]
+            scores, donors = x @ pool["estimate"], (pool["values"], pool["scores"])
+            values = None
+            if self.interpolate:
+                values = if_sparse(recipients, chain, donors, chosen, scores, 1, self.extrapolate)
+            if values is None and self.extrapolate and not recipients.column.n_levels:
                 beyond = is_beyond(pool["scores"], scores)
                 gaps = recipients.scale * (scores - pool["scores"][chosen])[beyond]
                 chosen[beyond] = moved(pool["values"], chosen[beyond], gaps)
-            drawn.append(pool["values"][chosen])
+            drawn.append(pool["values"][chosen] if values is None else values)
         return np.array(drawn)
 
 
