@@ -96,6 +96,8 @@ def _check_movable(plan: Plan, slot: int) -> None:
         raise FcsValueError(f"{step.title} is multivariate. Impute the column by itself.")
     if isinstance(column, TimeColumn):
         raise FcsTypeError(f"Column {column.label!r} holds times. Make a number of it, as days.")
+    if column.n_levels and any(one.choice.name != step.choice.name for one in steps):
+        raise FcsValueError(f"Column {column.label!r} follows from another column. Move that one.")
     if column.n_levels and type(step.choice.method).impute is not Polyreg.impute:
         raise FcsValueError(
             f"{step.title} has no log odds to shift. Impute it with 'logreg', 'polyreg' or 'polr', "

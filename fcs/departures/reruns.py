@@ -59,15 +59,14 @@ class Reruns:
 
     def _moved_plan(self, delta: float) -> tuple[Plan, list[Step]]:
         """The plan that moves the draws, and the steps that fetch those which it puts by."""
-        sweep, recalls = list(self._plan.sweep), dict[int, Step]()
-        for at, step in reversed(list(enumerate(sweep))):
-            slot = step.slots[0]
-            if isinstance(step, Step) and slot in self._departure.multiples and slot not in recalls:
-                move = self._departure.move(slot, delta)
+        sweep, recalls = list(self._plan.sweep), list[Step]()
+        for at, step in enumerate(sweep):
+            if isinstance(step, Step) and step.slots[0] in self._departure.multiples:
+                move = self._departure.move(step.slots[0], delta)
                 sweep[at] = _using(step, Moved(step.choice.method, move, not self._feedback))
                 if not self._feedback:
-                    recalls[slot] = _using(step, Recalled())
-        return dataclasses.replace(self._plan, sweep=tuple(sweep)), list(recalls.values())[::-1]
+                    recalls.append(_using(step, Recalled()))
+        return dataclasses.replace(self._plan, sweep=tuple(sweep)), recalls
 
     def cells(self, imp: Mids) -> dict[Hashable, np.ndarray]:
         """By chosen column, its (m, rows) chosen cells: numbers, codes, or 1 for its `level`."""

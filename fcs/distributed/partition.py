@@ -106,8 +106,8 @@ class Bench(Batch):
             for slot in step.slots:
                 self._held.pop(slot, None)
             super().run(step, iteration)
-        elif iteration == 1:
-            self._undrawn.difference_update(step.slots)
+        elif isinstance(step, Step):
+            self._note_drawn(step, iteration)
 
     def derive(self, slots: tuple[int, ...], iteration: int) -> None:
         for derivation in self.plan.derivations:

@@ -115,7 +115,7 @@ def _check_method(step: Step) -> None:
 def _check_post(plan: Plan, slot: int, post: Post) -> None:
     column, frame = plan.columns[slot], plan.data.copy()
     for at in plan.fields:
-        if at == slot or len(plan.fields[at].rows):
+        if at == slot or (at < len(plan.columns) and len(plan.fields[at].rows)):
             frame.isetitem(at, plan.columns[at].natural(_completed(plan, at)))
 
     def values_in(rows: Any) -> np.ndarray:

@@ -13,6 +13,7 @@ from fcs.plan.rules import blaming
 from fcs.plan.steps import Derivation, Event, Plan, Step
 from fcs.tables.chains import Chains
 from fcs.tables.draw_kernels import subkeys
+from fcs.tables.placement import beside
 from fcs.tables.table import Selection
 from fcs.tables.visit import Recipients, Training, Visit
 
@@ -52,7 +53,19 @@ class Batch:
         self.first, self.keys, self.memory = first, keys, memory
         self.events = events
         self._user_code = UserCode(plan, chains)
-        self._undrawn = {at for step in plan.sweep if isinstance(step, Step) for at in step.slots}
+        self._steps = [step for step in plan.sweep if isinstance(step, Step)]
+        self._last_stream = {at: step.stream for step in self._steps for at in step.slots}
+        self._undrawn = set(self._last_stream)
+
+    @functools.cached_property
+    def _places(self) -> dict[Hashable, np.ndarray]:
+        """By stream, which of its column's cells a step with a pattern imputes."""
+        fields = self.plan.fields
+        return {
+            step.stream: step.pattern.places(fields, fields[step.regression.slot].rows)
+            for step in self._steps
+            if step.pattern
+        }
 
     def run(self, step: Step | Derivation, iteration: int) -> None:
         """Take one step; iteration 0 is the drawing of starting values, and logs nothing."""
@@ -60,30 +73,48 @@ class Batch:
             cells = self._cells(step.slots, step.slots[0], np.array(step.slots))
             # Starting values respect no bounds, so a rule must hold only once they are replaced.
             strict = iteration > 1 or (iteration == 1 and self._undrawn.isdisjoint(step.reads))
-            values = self._user_code.derive(step, cells.rows, strict)
+            values, places = self._user_code.derive(step, cells.rows, strict), None
         else:
+            self._note_drawn(step, iteration)
+            places = self._places.get(step.stream)
+            if places is not None and not len(places):
+                return
             cells = self._cells(step.stream, step.regression.slot, step.regression.slots)
             values = self._impute(step, cells, iteration)
-            if iteration == 1:
-                self._undrawn.difference_update(step.slots)
         for slot, own in zip(step.slots, values, strict=True):
-            self.chains.write(slot, cells, own)
+            self.chains.write(slot, cells, own, places)
+
+    def _note_drawn(self, step: Step, iteration: int) -> None:
+        if iteration == 1:
+            self._undrawn -= {at for at in step.slots if self._last_stream.get(at) == step.stream}
 
     def look_ahead(self, step: Step) -> None:
         """Have idle threads find and gather the rows of a later step, which no chain affects."""
         regression, chores = step.regression, self.chains.chores
         cells = self._cells(step.stream, regression.slot, regression.slots, early=True)
         chores.clear()
-        if cells.is_copied and cells.keeps_copies and not step.groups and not step.gate:
+        if (
+            len(cells.rows)
+            and cells.is_copied
+            and cells.keeps_copies
+            and not step.groups
+            and not step.gate
+        ):
             chores.append(functools.partial(self._training, step, early=True))
             chores.extend(functools.partial(cells.gathered, piece) for piece in cells.pieces)
 
     def _cells(self, key: Hashable, slot: int, slots: np.ndarray, early: bool = False) -> Selection:
-        """Select the rows of a field's cells, with all that a write or a model reads."""
+        """Select the rows of a field's cells, with all that a write or a model reads.
+
+        Where `key` is the stream of a step with a pattern, they are that pattern's rows.
+        """
         slots = self.chains.tracked if len(self.chains.tracked) else slots
-        return self.table.select(
-            (key, "cells"), lambda: self.table.cell_rows[slot], slots, early=early
-        )
+
+        def find_rows() -> np.ndarray:
+            rows, places = self.table.cell_rows[slot], self._places.get(key)
+            return rows if places is None else rows[beside(places, rows)]
+
+        return self.table.select((key, "cells"), find_rows, slots, early=early)
 
     def _training(self, step: Step, early: bool = False) -> Selection:
         slot, slots = step.regression.slot, step.regression.slots
@@ -118,10 +149,13 @@ class Batch:
 
     def _whole(self, step: Step, cells: Selection) -> _Part:
         regression, training = step.regression, self._training(step)
-        n_training, n_cells = len(training.rows), len(cells.rows)
+        n_training, n_cells = len(training.rows), len(self.plan.fields[regression.slot].rows)
         is_rest = n_cells == regression.column.n_missing == self.table.n_rows - n_training
         subtracts = is_rest and n_cells <= n_training and len(self.chains.tracked)
-        return _Part(0, self.chains.everyone, training, cells, cells if subtracts else None)
+        rest = cells if subtracts else None
+        if subtracts and len(cells.rows) < n_cells:
+            rest = Batch._cells(self, step.slots, regression.slot, regression.slots)
+        return _Part(0, self.chains.everyone, training, cells, rest)
 
     def _parts(self, step: Step, rows: np.ndarray) -> Iterator[_Part]:
         """Split a step by group, and behind a gate also by chain."""
@@ -160,7 +194,8 @@ class Batch:
 
         name = f"{label!r}/{method}/{step.stream}/{part.group}"
         memory = [self.memory[k].setdefault(name, {}) if iteration else {} for k in part.members]
-        return Visit(self.chains, part.members, step.regression, keys[part.members], memory, record)
+        regression = step.regression_in(part.group)
+        return Visit(self.chains, part.members, regression, keys[part.members], memory, record)
 
     def _draw(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> list[np.ndarray]:
         method, visit = step.choice.method, self._visit(step, part, keys, iteration)

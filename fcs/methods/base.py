@@ -35,7 +35,9 @@ class Method(ABC):
     kinds: ClassVar[tuple[Kind, ...]] = KINDS
     abilities: ClassVar[frozenset[Ability]] = frozenset()
     uses_predictors: ClassVar[bool] = True
-    # Whether it returns only observed values.
+    # Whether it may refer to predictors by name or by place, so that fcs must leave none out.
+    names_predictors: ClassVar[bool] = False
+    # Whether it returns observed values, wherever those lie closer together than the noise.
     copies: ClassVar[bool] = False
     # Whether it can draw starting values from a subset of its predictors; if not, pmm does.
     draws_starts: ClassVar[bool] = False
@@ -94,6 +96,7 @@ class FunctionMethod(Method):
     """A plain function ``(y, x, x_new, rng, **options)`` of one chain's arrays, as a method."""
 
     abilities = frozenset({"new rows"})
+    names_predictors = True
     function: Callable[..., Any]
 
     def __post_init__(self) -> None:

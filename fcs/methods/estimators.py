@@ -80,7 +80,7 @@ def _seeded(estimator: Any, rng: np.random.Generator) -> Any:
 class _HeldOutMatching(Method):
     """Fit on one half of the training rows, and score the other half as donors."""
 
-    copies = True
+    copies = names_predictors = True
     estimator: Any
     donors: int = 5
     standardise: bool = True

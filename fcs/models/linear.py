@@ -157,10 +157,11 @@ def _varies(products: np.ndarray, centred: np.ndarray) -> np.ndarray:
 def _prior_sd(training: Training, products: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Give the target's own spread to effects that the recipients may show but no training row.
 
-    Those are the dummies and the constant predictors. A redundant number adds nothing.
+    Those are the dummies. A redundant or constant number adds nothing, since a recipient's value
+    could lie any number of standard deviations away.
     """
     centred = _centred(products)
-    unseen = ~kept[:, 1:] & (training.is_dummy | ~_varies(products, centred)[:, :-1])
+    unseen = ~kept[:, 1:] & training.is_dummy
     for k in np.flatnonzero(~kept.all(axis=1)):
         names = [training.predictor_names[j] for j in np.flatnonzero(~kept[k, 1:])]
         training.log(k, "redundant in the training rows: " + ", ".join(names))

@@ -69,13 +69,16 @@ def likelihood_parameters(
 def _centre_unseen(training: Training, chain: int, slopes: np.ndarray, is_seen: np.ndarray) -> None:
     """Add to each unseen level's (sets, columns) `slopes` those of a random seen level.
 
-    Otherwise it would always resemble the first level, which is first only by its name.
+    Otherwise it would always resemble the first level, which is first only by its name. A number
+    that never varies gets no slope.
     """
     stop = 0
     for n_levels in training.predictor_levels:
         start, stop = stop, stop + max(n_levels - 1, 1)
         own, seen = slopes[:, start:stop], is_seen[start:stop]
-        if n_levels and not seen.all():
+        if not n_levels:
+            own[:, ~seen] = 0
+        elif not seen.all():
             effects = np.pad(own[:, seen], ((0, 0), (1, 0)))
             own[:, ~seen] += training.rngs[chain].choice(effects, np.count_nonzero(~seen), axis=1)
 

@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsValueError
-from fcs.plan import cautions, schedule
+from fcs.plan import cautions, limits, schedule
 from fcs.plan.blocks import formula_text
+from fcs.plan.constant_predictors import ConstantPredictors
 from fcs.plan.draft import Draft, Target
 from fcs.plan.fields import Fields
+from fcs.plan.joint_draws import JointDraws, dependences_of
 from fcs.plan.predictors import CLUSTER, Predictors
 from fcs.plan.rows import complete_codes
 from fcs.plan.settings import Settings
@@ -32,14 +34,20 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
         model.choose_methods([*predictors.hidden, *predictors.targets])
     fields = Fields(draft, predictors.needed)
     models = {t: _step(draft, fields, t) for t in (*predictors.hidden, *predictors.targets)}
+    # The columns of a substantive model learn from all rows, and have their own way to mix.
+    inside = {t.position for t in models if model is not None and model.holds(t.position)}
+    constants = ConstantPredictors(draft, fields)
+    models |= {t: constants.removed_from(models[t]) for t in models if t.position not in inside}
     visits = [*predictors.hidden, *(t for name in draft.order for t in draft.targets.get(name, ()))]
     steps = [dataclasses.replace(models[target], stream=at) for at, target in enumerate(visits)]
     steps = schedule.constraints_last(steps, draft.lineage)
+    steps = limits.with_mutual_limits(draft, steps, fields.by_slot.keys() - inside)
 
     slots = sorted({step.regression.slot for step in steps})
     overlaps = schedule.Overlaps(slots, [draft.columns[slot].missing for slot in slots])
     with single_threaded_blas():
-        overlaps.find_ties(draft, steps)
+        dependences = dependences_of(draft, steps, overlaps)
+        overlaps.tie(dependences)
     cautions.check_rows(draft)
     cautions.check_levels(draft, steps)
     cautions.check_pairs(draft, steps, overlaps)
@@ -51,6 +59,10 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
         ordinary, compatibility = steps, Compatibility(draft, fields, model, steps, overlaps)
         steps = compatibility.sweep(ordinary)
         warm_up += compatibility.burn_in(ordinary, steps, len(steps) + len(warm_up))
+    outside = [one for one in dependences if inside.isdisjoint([one.slot, *one.sources])]
+    joint = JointDraws(draft, fields, outside)
+    steps = joint.sweep(steps, len(steps) + len(warm_up))
+    joint.log()
     derivations = tuple(fields.derivations)
     outline, requested = _outline(draft, predictors), _requested(draft)
     return Plan(
@@ -111,6 +123,7 @@ def _step(draft: Draft, fields: Fields, target: Target) -> Step:
     posts = draft.posts_of([position, *target.companions])
     step = Step(0, target.choice, regression, groups, draft.gates.get(position), posts)
     cautions.check_step(draft, fields, step, 1 + int(draft.widths[plain].sum()) + len(derived))
+    limits.check_censoring(draft, step)
     return step
 
 

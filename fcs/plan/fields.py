@@ -154,9 +154,7 @@ class Fields:
         sources = tuple(self._draft.labels.positions(list(term.columns), "formulas"))
         gaps = functools.reduce(np.logical_or, (columns[at].missing for at in sources))
         rule = Rule(sources, True, lambda table: design.term_matrix(term, table).T)
-        return self._add_derived(
-            f"The term {term.label}", design.term_names[term.label], rule, gaps
-        )
+        return self.add_derived(f"The term {term.label}", design.term_names[term.label], rule, gaps)
 
     def cluster_mean_slots(self, position: int, cluster: int, codes: np.ndarray) -> tuple[int, ...]:
         """Return the slots of a column's means, or its levels' shares, by the clusters `codes`."""
@@ -171,9 +169,9 @@ class Fields:
         names = tuple(f"mean({name} | {by})" for name in self.by_slot[position].names)
         gaps = np.bincount(codes, column.missing)[codes] > 0
         title = f"The cluster mean of {column.label!r}"
-        return self._add_derived(title, names, Rule((position,), False, means), gaps)
+        return self.add_derived(title, names, Rule((position,), False, means), gaps)
 
-    def _add_derived(
+    def add_derived(
         self, title: str, names: tuple[str, ...], rule: Rule, gaps: np.ndarray
     ) -> tuple[int, ...]:
         """Add a field for each name, once; `gaps` masks the rows that depend on imputed cells."""

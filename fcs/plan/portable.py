@@ -12,13 +12,18 @@ import pandas as pd
 from fcs.errors import FcsError
 from fcs.plan import build, schedule
 from fcs.plan.choices import given_methods
+from fcs.plan.constant_predictors import ConstantPredictors
+from fcs.plan.dependence import Dependence
 from fcs.plan.draft import Draft, Target
 from fcs.plan.fields import Fields
+from fcs.plan.joint_draws import JointDraws, dependences_of
 from fcs.plan.labels import items
+from fcs.plan.limits import with_mutual_limits
 from fcs.plan.predictors import Predictors
 from fcs.plan.rules import Passive, Rule, is_passive
 from fcs.plan.settings import Settings
 from fcs.plan.steps import Plan, Step
+from fcs.threads import single_threaded_blas
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +59,20 @@ def build_portable(data: pd.DataFrame, settings: Settings) -> Portable:
             steps.append(dataclasses.replace(build._step(draft, fields, target), stream=stream))
         except FcsError as error:
             refusals[target.position] = str(error)
-    steps = schedule.constraints_last(steps, draft.lineage)
+    constants = ConstantPredictors(draft, fields)
+    steps = schedule.constraints_last(list(map(constants.removed_from, steps)), draft.lineage)
+    steps = with_mutual_limits(draft, steps, fields.by_slot)
+    with single_threaded_blas():
+        dependences = dependences_of(draft, steps, None)
+    joint = JointDraws(draft, fields, dependences, any_rows=True)
     passives = [one for one in fields.derivations if one.column is not None]
     derivations = (*passives, *fields.terms)
-    ties = _Ties(draft, steps)
+    ties = _Ties(draft, steps, dependences)
     warm_up = schedule.warm_up_steps(steps, ties, derivations, draft.chooser.find("pmm"))
     # A refused step leaves a stream unused, so the warm-up's are numbered anew.
     first = len(steps) + len(refusals)
     warm_up = [dataclasses.replace(one, stream=first + at) for at, one in enumerate(warm_up)]
+    steps = joint.sweep(steps, first + len(warm_up))
     plan = Plan(
         data,
         draft.columns,
@@ -132,10 +143,10 @@ class _WithSpares(Draft):
 class _Ties(schedule.Overlaps):
     """Columns that go missing together in the data, and tied ones, which might in other rows."""
 
-    def __init__(self, draft: Draft, steps: list[Step]) -> None:
+    def __init__(self, draft: Draft, steps: list[Step], dependences: list[Dependence]) -> None:
         slots = sorted({step.regression.slot for step in steps})
         super().__init__(slots, [np.ones(len(draft.data), dtype=bool)] * len(slots))
-        self.find_ties(draft, steps)
+        self.tie(dependences)
         self._seen = schedule.Overlaps(slots, [draft.columns[at].missing for at in slots])
 
     def shadows(self) -> dict[int, set[int]]:

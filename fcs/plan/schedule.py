@@ -1,17 +1,15 @@
 """The order of steps and derivations."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from fcs.plan.choices import Choice
-from fcs.plan.draft import Draft
+from fcs.plan.dependence import Dependence
 from fcs.plan.rules import Lineage
 from fcs.plan.steps import Derivation, Step
 
-_SAMPLE_ROWS = 400
-_LEAST_ROWS = 10
 # Past this squared correlation, five sweeps leave over a third of a bad start.
 _TIED = 0.8
 
@@ -81,22 +79,14 @@ class Overlaps:
             self.counts[j, j:] = self.counts[j:, j] = np.bitwise_count(words[j:] & own).sum(axis=1)
         self._tied = np.zeros(self.counts.shape, dtype=bool)
 
-    def find_ties(self, draft: Draft, steps: Sequence[Step]) -> None:
-        """Note, from a sample of rows, the columns that nearly determine each other."""
-        if np.count_nonzero(self.counts) == np.count_nonzero(self.counts.diagonal()):
-            return
-        is_used = np.zeros(len(draft.columns), dtype=bool)
-        for step in steps:
-            predictors = step.regression.predictors
-            is_used[predictors[predictors < len(is_used)]] = True
-        is_used[self.slots] = False
-        rows = (
-            np.arange(self.n_rows) if draft.trainable is None else np.flatnonzero(draft.trainable)
-        )
-        rows = rows[:: 1 + len(rows) // _SAMPLE_ROWS]
-        slots, own = [*self.slots, *np.flatnonzero(is_used)], slice(len(self.slots))
-        sample = _standardised(np.array([draft.columns[at].values[rows] for at in slots]))
-        self._tied = _correlate(sample[own]) | _correlate_given_rest(sample)[own, own]
+    def tie(self, dependences: Iterable[Dependence]) -> None:
+        """Note the columns that nearly determine each other."""
+        for one in dependences:
+            places = np.searchsorted(self.slots, [one.slot, *one.sources])
+            self._tied[np.ix_(places, places)] |= one.strength > _TIED
+        # Two copies of a third column are copies of each other.
+        among = np.ix_(*[self._tied.any(axis=0)] * 2)
+        self._tied[among] |= np.linalg.matrix_power(self._tied[among].astype(float), 2) > 0
 
     def shadows(self) -> dict[int, set[int]]:
         """For each column, those that are missing in most of its missing rows, beyond chance, or
@@ -111,30 +101,13 @@ class Overlaps:
         }
 
 
-def _standardised(sample: np.ndarray) -> np.ndarray:
-    """Centre (columns, rows) values and scale them to at most 1; NaN stays."""
-    counts = np.maximum((~np.isnan(sample)).sum(axis=1, keepdims=True), 1)
-    centred = sample - np.nansum(sample / counts, axis=1, keepdims=True)
-    reach = np.fmax.reduce(np.abs(centred), axis=1, keepdims=True)
-    return centred / np.where(reach > 0, reach, 1.0)
-
-
-def _correlate(sample: np.ndarray) -> np.ndarray:
-    """Which pairs are tied over the rows where both are observed."""
-    is_seen = ~np.isnan(sample)
-    seen, values = is_seen.astype(float), np.where(is_seen, sample, 0.0)
-    squares = values**2 @ seen.T
-    return ((values @ values.T) ** 2 > _TIED * squares * squares.T) & (seen @ seen.T >= _LEAST_ROWS)
-
-
-def _correlate_given_rest(sample: np.ndarray) -> np.ndarray:
-    """Which pairs are tied given all other columns, as far as the complete rows can tell."""
-    complete = sample[:, ~np.isnan(sample).any(axis=0)]
-    if complete.shape[1] < len(sample) + _LEAST_ROWS:
-        return np.zeros((len(sample), len(sample)), dtype=bool)
-    complete = _standardised(complete)
-    precision = np.linalg.inv(complete @ complete.T + 1e-6 * np.eye(len(sample)))
-    return precision**2 > _TIED * np.outer(precision.diagonal(), precision.diagonal())
+def following(slots: Iterable[int], derivations: Sequence[Derivation]) -> set[int]:
+    """`slots`, and the fields that are derived from them."""
+    found = set(slots)
+    for one in derivations:
+        if not found.isdisjoint(one.rule.sources):
+            found.update(one.slots)
+    return found
 
 
 def warm_up_steps(
@@ -150,16 +123,10 @@ def warm_up_steps(
     warm_up: list[Step] = []
     for slot in sorted(waiting, key=lambda at: (by_slot[at].regression.column.n_missing, at)):
         step = by_slot[slot]
-        unknown = shadows.get(slot, set()) & waiting
-        for one in derivations:
-            if not unknown.isdisjoint(one.rule.sources):
-                unknown.update(one.slots)
-        old = step.regression
-        kept = ~np.isin(old.predictors, list(unknown))
-        new = dataclasses.replace(
-            old, predictors=old.predictors[kept], roles=old.roles[kept], limits=None
-        )
+        unknown = following(shadows.get(slot, set()) & waiting, derivations)
+        new = dataclasses.replace(step.regression.without(unknown), limits=None)
         choice = step.choice if step.choice.method.draws_starts else stand_in
-        warm_up.append(Step(len(steps) + len(warm_up), choice, new, step.groups, step.gate))
+        changes = {"choice": choice, "regression": new, "posts": {}}
+        warm_up.append(dataclasses.replace(step, stream=len(steps) + len(warm_up), **changes))
         waiting.remove(slot)
     return warm_up

@@ -33,9 +33,30 @@ class Event(NamedTuple):
     warn: bool = False
 
 
+class Pattern(NamedTuple):
+    """The rows that lack all the slots `lacking`, but not all those of any set in `larger`."""
+
+    lacking: tuple[int, ...]
+    larger: tuple[tuple[int, ...], ...]
+
+    def places(self, fields: Mapping[int, Field], rows: np.ndarray) -> np.ndarray:
+        """Where among `rows` they are."""
+        slots = set(self.lacking).union(*self.larger)
+        missing = {at: np.isnan(fields[at].values[rows]) for at in slots}
+
+        def lacks(some: tuple[int, ...]) -> np.ndarray:
+            return np.all([np.ones(len(rows), bool), *(missing[at] for at in some)], axis=0)
+
+        return np.flatnonzero(lacks(self.lacking) & ~np.any([*map(lacks, self.larger)], axis=0))
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A column or block imputed by one method. `stream` names its random numbers and memory."""
+    """A column or block imputed by one method. `stream` names its random numbers and memory.
+
+    With a `pattern`, it imputes only those rows. `left_out` holds, by the number of a group, the
+    predictors that the group does without.
+    """
 
     stream: int
     choice: Choice
@@ -43,6 +64,12 @@ class Step:
     groups: tuple[Group, ...] = ()
     gate: Gate | None = None
     posts: Mapping[int, Post] = field(default_factory=dict)
+    pattern: Pattern | None = None
+    left_out: Mapping[int, list[int]] = field(default_factory=dict)
+
+    def regression_in(self, group: int) -> Regression:
+        slots = self.left_out.get(group)
+        return self.regression.without(slots) if slots else self.regression
 
     @property
     def slots(self) -> tuple[int, ...]:

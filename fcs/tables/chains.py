@@ -119,23 +119,27 @@ class Chains:
         trusted = downdate(self._products, self._offset, left_out.design.columns, least, products)
         return products, trusted
 
-    def write(self, slot: int, selection: Selection, values: np.ndarray) -> None:
-        """Store (chains, rows) `values` in a field's cells; safe to repeat.
+    def write(
+        self, slot: int, selection: Selection, values: np.ndarray, places: np.ndarray | None = None
+    ) -> None:
+        """Store (chains, rows) `values` in a field's cells, or in those at `places`; safe to repeat.
 
         `selection` holds those cells' rows, with all tracked fields.
         """
         cells, field = self.cells[:, self.table.cells_of(slot)], self.table.fields[slot]
         if self._products is None or self._offset[slot] < 0:
-            cells[:] = values
+            cells[:, slice(None) if places is None else beside(places, cells)] = values
             self._taken.clear()
             return
 
         def exchange(block: Block) -> Sums:
-            change = self._design_change(slot, cells[:, block.span], values[:, block.span])
+            span: Any = block.span if places is None else places[block.span]
+            own = span if places is None else beside(span, cells)
+            change = self._design_change(slot, cells[:, own], values[:, block.span])
             if not field.has_only_holes:
-                change *= beside(field.is_hole[block.span], change)
+                change *= beside(field.is_hole[span], change)
             shift = block.project(change)
-            cells[:, block.span] = values[:, block.span]
+            cells[:, own] = values[:, block.span]
             return (
                 (shift,)
                 if field.n_levels

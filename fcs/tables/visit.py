@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,8 @@ class Regression:
 
     `clusters` (codes) and sampling `weights` have one entry for each row of the table. `limits`
     are a lower and an upper one, each a number or, as an int, a slot. `companions` are the further
-    targets of a multivariate method, by slot.
+    targets of a multivariate method, by slot. A limit that is `provisional` follows a column that is
+    drawn later in the sweep, and gives way where it would leave no value.
     """
 
     column: Column
@@ -42,6 +43,11 @@ class Regression:
     weights: np.ndarray | None = None
     limits: tuple[float | int, float | int] | None = None
     companions: Mapping[int, Column] = field(default_factory=dict)
+    provisional: tuple[bool, bool] = (False, False)
+
+    def without(self, slots: Iterable[int]) -> "Regression":
+        kept = ~np.isin(self.predictors, list(slots))
+        return replace(self, predictors=self.predictors[kept], roles=self.roles[kept])
 
     @functools.cached_property
     def slots(self) -> np.ndarray:
@@ -154,6 +160,14 @@ class _Visited(Rows):
                 side += self.chains.table.fields[limit].origin - self.column.origin
             else:
                 side[:] = limit
+        return self._widened(limits, limits[1], limits[0])
+
+    def _widened(self, limits: np.ndarray, highest: Any, lowest: Any) -> np.ndarray:
+        """Let a provisional lower limit fall to `highest`, and an upper one rise to `lowest`."""
+        if self._regression.provisional[1]:
+            np.maximum(limits[1], lowest, out=limits[1])
+        if self._regression.provisional[0]:
+            np.minimum(limits[0], highest, out=limits[0])
         return limits
 
     @property
@@ -349,6 +363,7 @@ class Recipients(_Visited):
         size, limits = min(size, len(donors["values"])), None
         if self.is_bounded:
             limits = np.where(unbounded, _NO_LIMITS, self.limits)
+            limits = self._widened(limits, donors["values"].max(), donors["values"].min())
         how = Matching(size, bootstrap, self.positions, self._keys, limits, outwards, self.scale)
         chosen = self.backend.match(donors, scores, how, self.by_chains)
         if self.is_bounded and chosen.min() < 0:

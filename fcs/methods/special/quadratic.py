@@ -31,6 +31,7 @@ class Quadratic(Method):
 
     kinds = ("numeric",)
     abilities = frozenset({"proper", "new rows"})
+    names_predictors = True
     trial: ClassVar[dict[str, Any]] = {"options": {"quad_outcome": "x"}}
     quad_outcome: Hashable = None
     donors: int = 5

@@ -1,0 +1,110 @@
+"""Leaving out predictors that are constant in a model's training rows.
+
+Nothing shows their effect, and any guess at it would be multiplied by a value that can lie any
+number of standard deviations away.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from fcs.data.column import LevelColumn
+from fcs.errors import listed
+from fcs.plan.dependence import scattered_rows
+from fcs.plan.draft import Draft
+from fcs.plan.fields import Fields
+from fcs.plan.steps import Step
+
+_GLANCE, _SECOND_LOOK = 64, 4096
+_LEAST_ROWS = 10
+
+
+class ConstantPredictors:
+    """Finds them from a glance at some rows, and reads more only where that shows no variation."""
+
+    def __init__(self, draft: Draft, fields: Fields) -> None:
+        self._draft, self._fields = draft, fields
+        self._rows = scattered_rows(len(draft.data), _GLANCE)
+        self._glance = np.zeros((max(fields.by_slot, default=0) + 1, len(self._rows)))
+        for slot, field in fields.by_slot.items():
+            self._glance[slot] = field.values[self._rows]
+        if draft.trainable is not None:
+            self._glance[:, ~draft.trainable[self._rows]] = np.nan
+
+    def removed_from(self, step: Step) -> Step:
+        regression, method = step.regression, step.choice.method
+        if method.names_predictors or method.not_at_random or not len(regression.predictors):
+            return step
+        suspects = regression.predictors
+        if not (step.gate or step.groups):
+            is_known = ~np.isnan(self._glance[regression.slot])
+            suspects = suspects[~_varies(self._glance[suspects][:, is_known])]
+            if not len(suspects):
+                return step
+        is_known = self._training_rows(step)
+        constant = self._among(step, suspects, np.flatnonzero(is_known), None)
+        regression = regression.without(constant)
+        left_out = {
+            number: self._among(
+                step, regression.predictors, group.rows[is_known[group.rows]], number
+            )
+            for number, group in enumerate(step.groups)
+        }
+        left_out = {number: slots for number, slots in left_out.items() if slots}
+        return dataclasses.replace(step, regression=regression, left_out=left_out)
+
+    def _training_rows(self, step: Step) -> np.ndarray:
+        mask, trainable = ~step.regression.column.missing, self._draft.trainable
+        if step.gate:
+            mask &= step.gate.holds(self._fields.reference(step.gate.condition.sources))
+        return mask if trainable is None else mask & trainable
+
+    def _among(
+        self, step: Step, slots: np.ndarray, rows: np.ndarray, group: int | None
+    ) -> list[int]:
+        """Log and return those of `slots` that are constant in `rows`, and so are to go."""
+        fields, constant = self._fields.by_slot, []
+        for size in (_GLANCE, _SECOND_LOOK, len(rows)) if len(rows) > 1 else ():
+            some = rows[:: -(-len(rows) // size)]
+            values = np.array([fields[at].values[some] for at in slots]).reshape(-1, len(some))
+            is_constant = ~_varies(values)
+            slots, values = slots[is_constant], values[is_constant]
+            if len(some) == len(rows):
+                counts = np.count_nonzero(~np.isnan(values), axis=1)
+                # Columns that are hardly observed together have a warning of their own.
+                pairs = zip(
+                    slots.tolist(), values, counts >= min(_LEAST_ROWS, len(rows)), strict=True
+                )
+                constant = [
+                    at for at, own, is_sure in pairs if is_sure and self._goes(step, at, own, group)
+                ]
+                break
+        if constant:
+            scope = "" if group is None else f"within {step.groups[group].name} "
+            names = listed(fields[at].label or fields[at].names[0] for at in constant)
+            why = f"{scope}is not predicted from {names}, which never varies where it is observed"
+            self._draft.log(
+                step.regression.slot, step.choice.name, why, warn=self._is_skip(constant)
+            )
+        return constant
+
+    def _goes(self, step: Step, slot: int, values: np.ndarray, group: int | None) -> bool:
+        """A number always goes. A category goes only if it marks the missing rows, and so no more.
+
+        Otherwise its unseen levels get an effect from a prior.
+        """
+        field, missing = self._fields.by_slot[slot], step.regression.column.missing
+        if not field.n_levels:
+            return True
+        rows = slice(None) if group is None else step.groups[group].rows
+        wanted = field.values[rows][missing[rows]]
+        return len(wanted) > 0 and not (wanted == np.fmax.reduce(values)).any()
+
+    def _is_skip(self, slots: list[int]) -> bool:
+        """Whether an answer to another question may be why the values are missing."""
+        columns = [self._draft.columns[at] for at in slots if at < len(self._draft.columns)]
+        return any(isinstance(one, LevelColumn) and one.series.dtype.kind != "b" for one in columns)
+
+
+def _varies(values: np.ndarray) -> np.ndarray:
+    return np.fmin.reduce(values, 1, initial=np.inf) < np.fmax.reduce(values, 1, initial=-np.inf)

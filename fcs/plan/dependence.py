@@ -1,0 +1,297 @@
+"""Finding columns that nearly determine each other and go missing together.
+
+Imputed one at a time, such columns only predict each other, and keep their starting values. The
+search runs on a sample of rows, and picks a column's sources by forward selection.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from fcs.data.column import Column
+
+_ROWS, _ROWS_IF_WIDE, _WIDE = 1000, 400, 200
+_LEAST_ROWS = 10
+_MOST_LEVELS, _MOST_SOURCES = 60, 40
+# The share of a start that one sweep keeps. Below this, five sweeps leave under 3% of it.
+_LEAST_STRENGTH = 0.5
+# A column is examined past this squared rank correlation, or this variance inflation.
+_NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.45, 0.1, 4.0
+_EXACT = 1e-10
+_PRODUCT_ERROR = 1e-3
+
+
+class Product(NamedTuple):
+    """Columns whose logarithms, times `powers`, add up to `constant`: height, weight and BMI."""
+
+    slots: tuple[int, ...]
+    powers: tuple[float, ...]
+    constant: float
+
+
+@dataclass(frozen=True)
+class Dependence:
+    """The column in `slot` is held in place by its `sources`, in rows that lack them too.
+
+    `strength` is the share of its variance that they explain, of what other columns leave; `spread`
+    is what those leave, in standard deviations. With `is_function`, the one source fixes its value.
+    """
+
+    slot: int
+    sources: tuple[int, ...]
+    strength: float
+    spread: float
+    is_function: bool = False
+    product: Product | None = None
+
+
+def find_dependences(
+    columns: Sequence[Column],
+    predictors: Mapping[int, np.ndarray],
+    trainable: np.ndarray | None,
+    together: np.ndarray | None,
+) -> list[Dependence]:
+    """Examine the columns that have `predictors`, most gaps first.
+
+    A column that depends on others is no source of a later one, or it would hide what they depend
+    on. `together` masks, among those columns in order, the pairs that share a missing row; None
+    stands for all.
+    """
+    targets = sorted(predictors)
+    if together is not None:
+        together = together & ~np.eye(len(targets), dtype=bool)
+        if not together.any():
+            return []
+    is_used = np.zeros(len(columns), dtype=bool)
+    for slot, own in predictors.items():
+        is_used[own] = is_used[slot] = True
+    sample = _Sample(columns, np.flatnonzero(is_used), trainable)
+    found: list[Dependence] = []
+    for slot in sorted(sample.suspects(targets), key=lambda at: (-columns[at].n_missing, -at)):
+        met = targets if together is None else np.compress(together[targets.index(slot)], targets)
+        taken = [one.slot for one in found]
+        candidates = np.setdiff1d(predictors[slot], taken)
+        partners = {at for at in np.intersect1d(met, candidates).tolist() if slot in predictors[at]}
+        if partners and (dependence := sample.dependence(slot, candidates, partners)):
+            found.append(dependence)
+    return found
+
+
+class _Fit(NamedTuple):
+    """A regression on the columns `sources`, in the `rows` that have them all."""
+
+    sources: list[int]
+    rows: np.ndarray
+    residuals: np.ndarray
+    variance: float
+
+
+class _Sample:
+    """Some rows of the columns in `slots`: `values` by slot, and as numbers and dummies in `x`."""
+
+    def __init__(
+        self, columns: Sequence[Column], slots: np.ndarray, trainable: np.ndarray | None
+    ) -> None:
+        self._columns = columns
+        slots = slots[[columns[at].n_levels <= _MOST_LEVELS for at in slots]]
+        widths = [max(columns[at].n_levels, 1) for at in slots]
+        rows = _spread_rows(len(columns[0].values), trainable, sum(widths))
+        self.values = {at: columns[at].values[rows] for at in slots.tolist()}
+        self.owners = slots.repeat(widths)
+        parts = [_as_numbers(own, columns[at].n_levels) for at, own in self.values.items()]
+        raw = np.vstack([np.empty((0, len(rows))), *parts])
+        self.seen = ~np.isnan(raw)
+        self.x = _standardised(raw, self.seen)
+        is_number = np.array([not columns[at].n_levels for at in self.owners], dtype=bool)
+        raw[is_number] = _ranks(raw[is_number])
+        ranks, seen = _standardised(raw, self.seen), self.seen.astype(np.float32)
+        counts = seen @ seen.T
+        self.correlations = np.where(
+            counts >= _LEAST_ROWS, ranks @ ranks.T / np.maximum(counts, 1), 0
+        )
+        self.correlations[self.owners[:, None] == self.owners] = 0
+        self._is_number = is_number
+
+    def suspects(self, slots: list[int]) -> list[int]:
+        """Those of `slots` that other columns may predict well, by a quick look at all pairs."""
+        best = np.square(self.correlations).max(axis=1, initial=0)
+        is_suspect = best > np.where(self._is_number, _NUMBER_SCREEN, _LEVEL_SCREEN)
+        if 2 * len(best) < self.x.shape[1]:
+            values, vectors = np.linalg.eigh(self.correlations + np.eye(len(best)))
+            inflation = np.square(vectors) @ (1 / np.maximum(values, 0.01))
+            is_suspect |= inflation > _INFLATION_SCREEN
+        else:
+            is_suspect |= best > _LEVEL_SCREEN
+        return np.intersect1d(self.owners[is_suspect], slots).tolist()
+
+    def dependence(
+        self, slot: int, candidates: np.ndarray, partners: set[int]
+    ) -> Dependence | None:
+        """What holds a column in place, among the `partners` that go missing with it."""
+        is_candidate = np.isin(self.owners, candidates)
+        closeness = np.abs(self.correlations[self.owners == slot]).max(axis=0) * is_candidate
+        if not closeness.any():
+            return None
+        nearest = np.argsort(-closeness)[:3]
+        y, ceiling = self._target(slot, nearest[0])
+        for source in dict.fromkeys(self.owners[nearest].tolist()):
+            if source in partners and self._is_function(slot, source):
+                spread = math.sqrt(self._without(y, slot, source, is_candidate, partners)[1])
+                return Dependence(slot, (source,), 1.0, spread, is_function=True)
+        fit = self._select(y, is_candidate)
+        if not (held := [at for at in fit.sources if at in partners]):
+            return None
+
+        def strength(variance: float) -> float:
+            # A category's score is no line even where a number fixes it, so it has a ceiling.
+            lost = 1 - fit.variance / max(variance, _EXACT)
+            return lost if ceiling == 1 else min(max(lost, 0) / ceiling, 1) ** 2
+
+        alone = {
+            at: strength(self._fit(y, [o for o in fit.sources if o != at], fit.rows).variance)
+            for at in held
+        }
+        absent, variance = self._without(y, slot, held[0], is_candidate, partners)
+        jointly = strength(variance)
+        sources = [at for at in held if max(alone[at], jointly * (at in absent)) > _LEAST_STRENGTH]
+        if not sources:
+            return None
+        product = self._product(slot, fit)
+        most = max(jointly, *alone.values())
+        return Dependence(slot, tuple(sources), most, math.sqrt(variance), product=product)
+
+    def _target(self, slot: int, nearest: int) -> tuple[np.ndarray, float]:
+        """A column as one standardised number, and the most of it that a normal one can explain.
+
+        Levels are scored by their means of the row `nearest` of `x`.
+        """
+        values, own = self.values[slot], self.owners == slot
+        if not (n_levels := self._columns[slot].n_levels):
+            return np.where(np.isnan(values), np.nan, self.x[own][0]), 1.0
+        both = ~np.isnan(values) & self.seen[nearest]
+        codes = values[both].astype(np.intp)
+        counts = np.bincount(codes, minlength=n_levels)
+        means = np.bincount(codes, self.x[nearest, both], n_levels) / np.maximum(counts, 1)
+        y = np.append(means, np.nan)[np.nan_to_num(values, nan=n_levels).astype(np.intp)]
+        shares = counts[np.argsort(means)] / counts.sum()
+        cuts = ndtri(np.append(0, shares.cumsum()).clip(0, 1))
+        densities = np.exp(-(cuts**2) / 2) / math.sqrt(2 * math.pi)
+        ceiling = (np.diff(densities) ** 2 / np.maximum(shares, _EXACT)).sum()
+        return y / (np.nanstd(y) or 1), max(float(ceiling), 0.2)
+
+    def _is_function(self, slot: int, source: int) -> bool:
+        """Whether a column is a recoding, a rounding, a monotone function or groups of `source`."""
+        y, x = self.values[slot], self.values[source]
+        both = np.flatnonzero(~np.isnan(y + x))
+        order = both[np.argsort(x[both])]
+        steps = np.diff(y[order])
+        if np.count_nonzero(steps[np.diff(x[order]) == 0]):
+            return False
+        counts = np.unique(y[both], return_counts=True)[1]
+        if len(both) - counts.max(initial=0) < _LEAST_ROWS:
+            return False
+        if n_levels := self._columns[source].n_levels:
+            return len(both) >= n_levels + _LEAST_ROWS
+        if self._columns[slot].n_levels:
+            return np.count_nonzero(steps) == len(counts) - 1
+        return bool((steps >= 0).all() or (steps <= 0).all())
+
+    def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _Fit:
+        own = np.isin(self.owners, sources)
+        rows = rows & self.seen[own].all(axis=0)
+        x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
+        residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
+        if df < max(_LEAST_ROWS, len(x)):
+            return _Fit(sources, rows, residuals, math.inf)
+        slopes = np.linalg.solve(x @ x.T + _EXACT * x.shape[1] * np.eye(len(x)), x @ y[rows])
+        residuals[rows] = y[rows] - slopes @ x
+        return _Fit(sources, rows, residuals, max(float(residuals @ residuals) / df, _EXACT))
+
+    def _select(self, y: np.ndarray, is_candidate: np.ndarray) -> _Fit:
+        """Add the column that best predicts the residuals, while its gain is more than chance."""
+        fit, is_candidate = self._fit(y, [], ~np.isnan(y)), is_candidate.copy()
+        chance = 2 * math.log(len(is_candidate)) + 1
+        while is_candidate.any() and fit.variance > _EXACT and len(fit.sources) < _MOST_SOURCES:
+            squares = np.square(self.x) @ fit.rows
+            gains = np.square(self.x @ fit.residuals) / np.maximum(squares, 1) * is_candidate
+            slot = int(self.owners[gains.argmax()])
+            is_candidate &= self.owners != slot
+            larger = self._fit(y, [*fit.sources, slot], fit.rows)
+            before = np.square(fit.residuals[larger.rows]).sum()
+            if before - np.square(larger.residuals).sum() <= chance * larger.variance:
+                break
+            fit = larger
+        return fit
+
+    def _without(
+        self, y: np.ndarray, slot: int, source: int, is_candidate: np.ndarray, partners: set[int]
+    ) -> tuple[set[int], float]:
+        """The columns that most rows lack if they lack these two, and the variance without them."""
+        rows = np.isnan(self.values[slot]) & np.isnan(self.values[source])
+        is_absent = 2 * np.count_nonzero(~self.seen[:, rows], axis=1) > np.count_nonzero(rows)
+        absent = {source, *partners.intersection(self.owners[is_absent].tolist())}
+        variance = self._select(y, is_candidate & ~np.isin(self.owners, list(absent))).variance
+        return absent, min(variance, 1.0)
+
+    def _product(self, slot: int, fit: _Fit) -> Product | None:
+        """The relation of a column to its first two or three sources, if it is a product."""
+        for count in (2, 3)[: len(fit.sources) - 1] if fit.variance > _EXACT else ():
+            slots = [slot, *fit.sources[:count]]
+            values = np.array([self.values[at] for at in slots])
+            values = values[:, ~np.isnan(values).any(axis=0)]
+            columns = [self._columns[at] for at in slots]
+            if any(one.n_levels or one.origin or not one.extent[0] > 0 for one in columns):
+                return None
+            logs = np.log(values)
+            centred = logs - logs.mean(axis=1, keepdims=True)
+            slopes = np.linalg.lstsq(centred[1:].T, centred[0])[0]
+            error = np.square(centred[0] - slopes @ centred[1:]).sum()
+            parts = np.square(centred).sum(axis=1) * np.append(1, slopes) ** 2
+            if error < min(_PRODUCT_ERROR, fit.variance / 4) * parts[0] and 20 * error < min(parts):
+                powers = np.append(1, -slopes)
+                return Product(tuple(slots), tuple(powers), float(powers @ logs.mean(axis=1)))
+        return None
+
+
+def _spread_rows(n_rows: int, trainable: np.ndarray | None, width: int) -> np.ndarray:
+    """Rows from all over the table, at steps that no periodic order of it can follow."""
+    size = _ROWS if width <= _WIDE else _ROWS_IF_WIDE
+    rows = None if trainable is None else np.flatnonzero(trainable)
+    n = n_rows if rows is None else len(rows)
+    places = np.arange(n) if n <= size else scattered_rows(n, size)
+    return places if rows is None else rows[places]
+
+
+def scattered_rows(n_rows: int, size: int) -> np.ndarray:
+    """About `size` distinct rows of `n_rows`, in order, at multiples of the golden section."""
+    return np.unique((np.arange(size) * (math.sqrt(5) - 1) / 2 % 1 * n_rows).astype(np.intp))
+
+
+def _as_numbers(values: np.ndarray, n_levels: int) -> np.ndarray:
+    if not n_levels:
+        return values[None]
+    return np.where(np.isnan(values), np.nan, values == np.arange(n_levels)[:, None])
+
+
+def _standardised(raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Give (columns, rows) values mean 0 and variance 1, with zeros for the missing ones."""
+    counts = np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    centred = np.where(seen, raw - np.where(seen, raw / counts, 0).sum(axis=1, keepdims=True), 0)
+    reach = np.abs(centred).max(axis=1, keepdims=True, initial=0)
+    is_constant = np.fmin.reduce(raw, axis=1) == np.fmax.reduce(raw, axis=1)
+    centred /= np.where((reach > 0) & ~is_constant[:, None], reach, np.inf)
+    return centred / np.sqrt(
+        np.maximum(np.square(centred).sum(axis=1, keepdims=True) / counts, _EXACT)
+    )
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Mean ranks within each row of `values`; NaN stays."""
+    ranks = np.empty(values.shape)
+    for own, ordered, out in zip(values, np.sort(values), ranks, strict=True):
+        out[:] = np.searchsorted(ordered, own) + np.searchsorted(ordered, own, "right")
+    return np.where(np.isnan(values), np.nan, ranks)

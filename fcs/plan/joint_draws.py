@@ -1,0 +1,227 @@
+"""Drawing columns that determine each other in sequence, where a row lacks them together.
+
+For a set of such columns, the first is drawn from a model without the others, the second from one
+with the first but not the rest, and so on. That is one Gibbs update of the whole set (Liu 1994), so
+it forgets their last values however tight their relation is. Rows that lack only some of the set
+are left to a smaller set or to the ordinary steps, in which the observed members still predict.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fcs.errors import listed
+from fcs.plan.dependence import Dependence, Product, find_dependences, scattered_rows
+from fcs.plan.draft import Draft
+from fcs.plan.fields import Fields
+from fcs.plan.rules import Rule
+from fcs.plan.schedule import Overlaps, following
+from fcs.plan.steps import Pattern, Step
+
+_PATTERN_ROWS, _MOST_PATTERNS = 20_000, 500
+_SWEEPS = 5
+# The bias that is put up with after that many sweeps, in standard errors.
+_MOST_BIAS = 0.05
+# A group of dependent columns may add this many steps, or this many for each column.
+_MOST_STEPS, _STEPS_A_COLUMN = 24, 4
+
+Members = frozenset[int]
+
+
+def dependences_of(
+    draft: Draft, steps: Sequence[Step], overlaps: Overlaps | None
+) -> list[Dependence]:
+    """Find the dependent columns. Without `overlaps`, any of them may go missing together."""
+    n_columns = len(draft.columns)
+    is_data = np.ones(n_columns, dtype=bool)
+    is_data[list(draft.passives)] = False
+    predictors = {}
+    for step in steps:
+        own = step.regression.predictors[step.regression.predictors < n_columns]
+        if len(step.slots) == 1 and len(own) and not step.choice.method.not_at_random:
+            predictors[step.slots[0]] = own[is_data[own]]
+    together = None
+    if overlaps is not None:
+        places = np.searchsorted(overlaps.slots, sorted(predictors))
+        together = overlaps.counts[np.ix_(places, places)] > 0
+    return find_dependences(draft.columns, predictors, draft.trainable, together)
+
+
+class JointDraws:
+    """The `sets` of columns to draw in sequence. With `any_rows`, also those that new rows need."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        fields: Fields,
+        dependences: Sequence[Dependence],
+        *,
+        any_rows: bool = False,
+    ) -> None:
+        self._draft, self._fields = draft, fields
+        self._dependences = dependences
+        self._lateness = {one.slot: len(dependences) - at for at, one in enumerate(dependences)}
+        self.sets: list[Members] = []
+        everything = {at for one in dependences for at in (one.slot, *one.sources)}
+        for group in self._connected(everything):
+            self.sets += self._frequent(group)
+            if any_rows:
+                self.sets += self._possible(group)
+        self.sets = sorted(dict.fromkeys(self.sets), key=lambda one: (-len(one), sorted(one)))
+        members = set().union(*self.sets)
+        kept = [one for one in dependences if one.slot in members]
+        self._functions = {one.slot: one.sources[0] for one in kept if one.is_function}
+        products = [one.product for one in kept if one.product]
+        self._products = {
+            at: (set(one.slots) - {at}, self._term(one, at))
+            for one in products
+            for at in members.intersection(one.slots)
+        }
+
+    def _connected(self, slots: Iterable[int]) -> list[Members]:
+        """Divide `slots` into the groups of two or more that dependences join."""
+        among, groups = set(slots), list[Members]()
+        for one in self._dependences:
+            if len(joined := among.intersection([one.slot, *one.sources])) > 1:
+                met = [group for group in groups if not joined.isdisjoint(group)]
+                groups = [*(g for g in groups if g not in met), frozenset(joined.union(*met))]
+        return groups
+
+    def _bias(self, members: Members) -> float:
+        """How much of a start the ordinary sweeps would leave, in standard deviations."""
+        return max(
+            one.strength**_SWEEPS * one.spread
+            for one in self._dependences
+            if len(members.intersection([one.slot, *one.sources])) > 1
+        )
+
+    def _frequent(self, group: Members) -> list[Members]:
+        """The sets within a group that enough rows lack to matter, as far as the steps allow."""
+        slots, n = np.array(sorted(group)), len(self._draft.data)
+        rows = np.arange(n) if n <= _PATTERN_ROWS else scattered_rows(n, _PATTERN_ROWS)
+        missing = np.isnan([self._draft.columns[at].values[rows] for at in slots]).T
+        packed = np.packbits(missing[missing.sum(axis=1) > 1], axis=1)
+        counts = Counter[Members]()
+        for pattern, count in Counter(map(bytes, packed)).most_common(_MOST_PATTERNS):
+            is_missing = np.unpackbits(np.frombuffer(pattern, np.uint8), count=len(slots))
+            for members in self._connected(slots[is_missing > 0].tolist()):
+                counts[members] += count
+        harm = {one: self._bias(one) * c / len(rows) * math.sqrt(n) for one, c in counts.items()}
+        return _affordable(
+            group, sorted((o for o in harm if harm[o] > _MOST_BIAS), key=harm.get, reverse=True)
+        )  # type: ignore[arg-type]
+
+    def _possible(self, group: Members) -> list[Members]:
+        """The whole group, each of its relations, and their pairs."""
+        relations = [frozenset([o.slot, *o.sources]) for o in self._dependences if o.slot in group]
+        pairs = [frozenset(two) for one in relations for two in itertools.combinations(one, 2)]
+        sets = [one for one in (group, *relations, *pairs) if self._bias(one) > _MOST_BIAS]
+        return _affordable(group, list(dict.fromkeys(sets)))
+
+    def _term(self, product: Product, slot: int) -> int:
+        """Add the field that a product gives for one of its columns, from the others."""
+        columns, powers = self._draft.columns, dict(zip(product.slots, product.powers, strict=True))
+        own = powers.pop(slot)
+        factors = {columns[at].label: (-p / own, columns[at].extent[0]) for at, p in powers.items()}
+        constant = product.constant / own
+
+        def evaluate(table: Mapping[Hashable, Any]) -> np.ndarray:
+            # A draw from 'norm' may be negative.
+            logs = (p * np.log(np.maximum(table[k], low / 2)) for k, (p, low) in factors.items())
+            return np.exp(constant + sum(logs))[None]
+
+        name = " * ".join(f"{label}^{power:.3g}" for label, (power, _) in factors.items())
+        gaps = np.any([columns[at].missing for at in powers], axis=0)
+        rule = Rule(tuple(powers), True, evaluate)
+        return self._fields.add_derived(f"The term {name}", (name,), rule, gaps)[0]
+
+    def sweep(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
+        """Add each set's steps before the visit of its first member, numbered from `first_stream`."""
+        by_slot = {step.slots[0]: step for step in reversed(steps)}
+        streams, waiting, sweep = itertools.count(first_stream), list(self.sets), []
+        for step in steps:
+            for members in [one for one in waiting if step.slots[0] in one]:
+                waiting.remove(members)
+                sweep += self._sequence(members, by_slot, streams)
+            sweep.append(self._ordinary(step))
+        return sweep
+
+    def log(self) -> None:
+        names = self._draft.labels.names
+        for group in self._connected(set().union(*self.sets)):
+            first, *others = self._in_order(group)
+            why = (
+                f"and {listed(names[at] for at in others)} nearly determine each other, so a row "
+                "that lacks several of them has those drawn in sequence, from the other columns"
+            )
+            self._draft.log(first, "together", why)
+
+    def _in_order(self, members: Members) -> list[int]:
+        return sorted(members, key=lambda at: (self._lateness.get(at, 0), at))
+
+    def _sequence(
+        self, members: Members, steps: Mapping[int, Step], streams: Iterator[int]
+    ) -> Iterator[Step]:
+        order, pattern = self._in_order(members), self._pattern(members)
+        for at, slot in enumerate(order):
+            step = steps[slot]
+            later = following(order[at + 1 :], [*self._fields.derivations, *self._fields.terms])
+            regression, choice = step.regression.without(later), step.choice
+            if self._is_constrained(step):
+                regression = dataclasses.replace(regression, limits=None)
+            if choice.method.names_predictors:
+                choice = self._draft.chooser.find("pmm")
+            changes = {"stream": next(streams), "regression": regression, "pattern": pattern}
+            yield self._related(dataclasses.replace(step, choice=choice, **changes))
+
+    def _pattern(self, members: Members) -> Pattern:
+        larger = [tuple(sorted(one)) for one in self.sets if one > members]
+        return Pattern(tuple(sorted(members)), tuple(larger))
+
+    def _is_constrained(self, step: Step) -> bool:
+        """Whether imputed cells bound or gate the step."""
+        sources = self._draft.lineage.closure(step.constraints)
+        return any(self._draft.columns[at].n_missing or at in self._draft.filled for at in sources)
+
+    def _ordinary(self, step: Step) -> Step:
+        """Spare a step the rows that a set has drawn, unless it must have the last word."""
+        slot, method = step.slots[0], step.choice.method
+        if not (larger := self._pattern(frozenset([slot])).larger):
+            return step
+        is_last = method.names_predictors or "multilevel" in method.abilities
+        if not (is_last or self._is_constrained(step)):
+            step = dataclasses.replace(step, pattern=Pattern((), larger))
+        return self._related(step)
+
+    def _related(self, step: Step) -> Step:
+        """Make a step keep an exact relation to its predictors that no linear model holds."""
+        old, slot, method = step.regression, step.slots[0], step.choice.method
+        if method.names_predictors or "multilevel" in method.abilities:
+            return step
+        predictors, pmm = set(old.predictors.tolist()), self._draft.chooser.find("pmm")
+        source = self._functions.get(slot)
+        is_matched = type(method) is type(pmm.method)
+        if source in predictors and (is_matched or old.column.n_levels):
+            # The one donor nearest in the source has the function's value.
+            options = {"donors": 1, "matchtype": 0, "quantify": False}
+            choice = step.choice if is_matched else pmm
+            choice = dataclasses.replace(choice, method=choice.method.with_options(options))
+            new = dataclasses.replace(old.without(predictors - {source}), weights=None)
+            return dataclasses.replace(step, choice=choice, regression=new, left_out={})
+        sources, term = self._products.get(slot, ({-1}, -1))
+        if sources <= predictors:
+            slots, roles = np.append(term, old.predictors), np.append(1, old.roles)
+            new = dataclasses.replace(old, predictors=slots, roles=roles)
+            return dataclasses.replace(step, regression=new)
+        return step
+
+
+def _affordable(group: Members, sets: list[Members]) -> list[Members]:
+    most = max(_MOST_STEPS, _STEPS_A_COLUMN * len(group))
+    totals = itertools.accumulate(map(len, sets))
+    return [one for one, total in zip(sets, totals, strict=True) if total <= most]
