@@ -24,7 +24,8 @@ from fcs.results.completing import Completer
 from fcs.results.mids import Mids
 from fcs.results.partitioned import not_on_partitions
 from fcs.results.record import Record
-from fcs.results.running import advanced, announce
+from fcs.results.running import advanced, judged
+from fcs.results.warning import announce
 from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
@@ -164,6 +165,7 @@ class PartitionedMids:
         engine, plan = RowEngine(self._cluster), self._plan
         known = {one.slots[0]: () for one in plan.derivations}
         record = advanced(self._sample, plan, known, maxit, engine, show)
+        record = judged(record, self._layout.nmis.to_dict())
         cluster = dataclasses.replace(self._cluster, states=engine.states)
         return PartitionedMids(record, plan, cluster, self._layout)
 

@@ -33,7 +33,7 @@ from fcs.plan.steps import Event
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids
 from fcs.results.record import Record
-from fcs.results.running import announce
+from fcs.results.warning import announce
 from fcs.signatures import names_keywords
 from fcs.threads import single_threaded_blas, thread_count
 

@@ -156,7 +156,7 @@ class JointDraws:
         for group in self._connected(set().union(*self.sets)):
             first, *others = self._in_order(group)
             why = (
-                f"and {listed(names[at] for at in others)} nearly determine each other, so a row "
+                f"and {listed(names[at] for at in others)} predict each other strongly, so a row "
                 "that lacks several of them has those drawn in sequence, from the other columns"
             )
             self._draft.log(first, "together", why)

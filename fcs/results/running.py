@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from fcs.engine.engines import Engine
 from fcs.engine.progress import Progress
 from fcs.engine.sampler import Position
 from fcs.engine.starts import Known
-from fcs.errors import FcsValueError, listed, warn
+from fcs.errors import FcsValueError, listed
 from fcs.plan.build import build_plan
 from fcs.plan.steps import Event, Plan
 from fcs.results import stopping
 from fcs.results.absent import check_present
 from fcs.results.record import Imputed, Record
+from fcs.results.warning import announce
 
 Save = Callable[[Record], None]
 
@@ -71,8 +72,9 @@ def driven(
     last saved.
     """
     is_auto = isinstance(maxit, str)
+    counts = {plan.columns[slot].label: len(plan.fields[slot].rows) for slot in plan.requested}
     if not is_auto and not save:
-        return advanced(old, plan, known, int(maxit), engine, show)
+        return judged(advanced(old, plan, known, int(maxit), engine, show), counts)
     stops = stopping.looks(old.m) if is_auto else [int(maxit)]
     record, pace, steps = reached or old, _Pace(save, reached), old.m * len(plan.sweep)
     unmixed: Mapping[Hashable, float] = {}
@@ -90,10 +92,8 @@ def driven(
             if not is_auto or not (unmixed := stopping.unmixed(record, done)):
                 break
     pace.save(record)
-    if unmixed:
-        record = dataclasses.replace(record, events=(*record.events, _verdict(record, unmixed)))
     announce(record.events[len(old.events) :])
-    return record
+    return judged(record, counts, unmixed)
 
 
 class _Pace:
@@ -121,13 +121,23 @@ class _Pace:
             self._due = now + max(_LEAST_SECONDS, _WORK_PER_SAVE * (now - before))
 
 
-def _verdict(record: Record, unmixed: Mapping[Hashable, float]) -> Event:
-    message = (
-        f"The chains have not mixed after {record.iteration} iterations, in {listed(unmixed)} "
-        f"(R-hat up to {max(unmixed.values()):.2f}). Look at imp.plot(), and go on with "
-        "imp.iterate('auto') or drop predictors that nearly determine each other"
-    )
-    return Event(record.iteration, 0, "", "", message, warn=True)
+def judged(
+    record: Record, counts: Mapping[Hashable, int], unmixed: Collection[Hashable] = ()
+) -> Record:
+    """Warn of chains that have not mixed, in place of any earlier such event.
+
+    `counts` are the columns' numbers of imputed cells, and `unmixed` those that a longer look found.
+    """
+    events = [event for event in record.events if event.meth != stopping.MIXING]
+    if labels := [*dict.fromkeys([*unmixed, *stopping.clearly_unmixed(record, counts)])]:
+        message = (
+            f"The chains have not mixed after {record.iteration} iterations, in {listed(labels)}, "
+            "so the results depend on the starting values. Look at imp.plot(), and go on with "
+            "imp.iterate('auto') or drop predictors that nearly determine each other"
+        )
+        events.append(Event(record.iteration, 0, "", stopping.MIXING, message, warn=True))
+        announce(events[-1:])
+    return dataclasses.replace(record, events=tuple(events))
 
 
 def advanced(
@@ -172,9 +182,3 @@ def _swept(old: Record, plan: Plan, known: Known, maxit: int, engine: Engine, sh
         events=(*old.events, *outcome.events),
         software=tuple(dict.fromkeys([*old.software, *[""] * (maxit > 0)])),
     )
-
-
-def announce(events: Iterable[Event]) -> None:
-    """Give one warning for each cause among `events`."""
-    for label, message in dict.fromkeys((event.dep, event.out) for event in events if event.warn):
-        warn(f"{message}." if label == "" else f"Column {label!r} {message}.")

@@ -1,10 +1,10 @@
-"""When ``maxit="auto"`` has run long enough."""
+"""Whether the chains have mixed: when ``maxit="auto"`` may stop, and when any run must warn."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, fdtri
 
 from fcs.errors import FcsValueError, check_count
 from fcs.results.record import Record
@@ -19,6 +19,14 @@ _SLOWNESS = 0.2
 _FALSE_ALARMS = 0.05
 # Methods without noise settle on one value, to this share of the spread of the imputed cells.
 _NEGLIGIBLE = 1e-5
+
+MIXING = "mixing"
+"""The `meth` of the event that says that the chains have not mixed."""
+N_SNAPSHOTS, _FEWEST_CELLS = 4, 10
+_CLEAR_FALSE_ALARMS = 0.002  # For each of the two signs, over all columns.
+# The variance of a chain's mean over that within it, for an autocorrelation of 0.7.
+_TOLERATED = 1.6
+_LEAST_EFFECT = 0.25  # In standard errors of the mean of as many independent cells.
 
 
 def check_maxit(maxit: Any, m: int) -> None:
@@ -58,6 +66,36 @@ def unmixed(record: Record, n_sweeps: int) -> dict[Hashable, float]:
         if value > most_rhat or drift > most_drift * np.sqrt(trace.var(axis=1, ddof=1).mean()):
             found[label] = max(found.get(label, 0.0), value)
     return dict(sorted(found.items(), key=lambda pair: -pair[1]))
+
+
+def clearly_unmixed(record: Record, counts: Mapping[Hashable, int]) -> list[Hashable]:
+    """Return the columns whose chains stay apart, or still move together at the end.
+
+    It looks at the mean of the imputed cells, of which a column has `counts`, at four iterations
+    that are a quarter of the run apart. So it can judge a default run, which R-hat cannot.
+    """
+    m, last = record.m, record.iteration
+    labels = [label for label in record.moments if counts.get(label, 0) >= _FEWEST_CELLS]
+    if m < 2 or last < N_SNAPSHOTS or not labels:
+        return []
+    snapshots = last - 1 - last // N_SNAPSHOTS * np.arange(N_SNAPSHOTS)[::-1]
+    moments = np.array([record.moments_of(label, last)[:, snapshots] for label in labels])
+    errors = np.sqrt(moments[:, 1].mean(axis=(1, 2)) / [counts[label] for label in labels])
+    means = moments[:, 0] - moments[:, 0, -1:, :1]
+    means /= np.where(errors > 0, errors, np.inf)[:, None, None]
+    level, df = 1 - _CLEAR_FALSE_ALARMS / len(labels), (m - 1) * (N_SNAPSHOTS - 1)
+
+    apart = means - means.mean(axis=2, keepdims=True)
+    between, within = apart.mean(axis=1).var(axis=1, ddof=1), apart.var(axis=1).sum(axis=1)
+    limit = _TOLERATED * fdtri(m - 1, df, level) * within * N_SNAPSHOTS / df
+    is_stuck = between > np.maximum(limit, _LEAST_EFFECT**2)
+
+    steps = np.diff(means, axis=1)
+    drift, noise = steps[:, -1].mean(axis=1), steps.var(axis=2, ddof=1).mean(axis=1)
+    # With many chains, a drift far smaller than their own steps would be significant.
+    limit = max(fdtri(1, 2 * df / 3, level) / m, 1.0) * noise
+    is_drifting = drift**2 > np.maximum(limit, _LEAST_EFFECT**2)
+    return [label for label, found in zip(labels, is_stuck | is_drifting, strict=True) if found]
 
 
 def _moving(record: Record, label: Hashable, count: int) -> list[np.ndarray]:

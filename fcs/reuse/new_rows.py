@@ -16,7 +16,7 @@ from fcs.plan.steps import Event, Outline
 from fcs.results.imputing import check_mids, resolve_seed
 from fcs.results.mids import Mids
 from fcs.results.record import Imputed, Record
-from fcs.results.running import announce
+from fcs.results.warning import announce
 from fcs.reuse.models import Models, models_of
 from fcs.reuse.unseen import imputed_cells, run_keeping_levels, unseen_cells, unseen_rows
 from fcs.signatures import names_keywords

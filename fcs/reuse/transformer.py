@@ -11,7 +11,7 @@ from fcs.data.foreign import is_table, to_pandas
 from fcs.errors import FcsValueError, listed
 from fcs.plan.labels import items
 from fcs.results.imputing import mice, resolve_seed
-from fcs.results.running import announce
+from fcs.results.warning import announce
 from fcs.reuse.models import Models, models_of
 from fcs.reuse.new_rows import check_options, impute
 from fcs.reuse.unseen import imputed_cells, run_keeping_levels, unseen_cells

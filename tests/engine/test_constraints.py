@@ -189,7 +189,7 @@ def test_weighted_draws_have_the_sandwich_variance():
         ({"only_if": {"y": ("y > 0", 0)}}, "defined by itself"),
         ({"only_if": {"kind": ("x > 0", "none")}}, "no category 'none'"),
         ({"bounds": {"y": (1, 0)}}, "leave no value"),
-        ({"bounds": {"y": (90, None)}}, "No observed value of column 'y' lies within its bounds"),
+        ({"bounds": {"y": (90, None)}}, "'y' has 100% of its observed values outside its"),
         ({"bounds": {"y": ("xx", None)}}, "Did you mean 'x'"),
         ({"bounds": {"y": ("kind", None)}}, "'kind' cannot bound 'y'"),
         ({"bounds": {"kind": (0, 1)}}, "'kind' is categorical"),
