@@ -87,9 +87,3 @@ def running_correlation(trace: np.ndarray) -> np.ndarray:
         unit = centred / np.linalg.norm(centred, axis=0)
         steps = np.append(np.nan, (unit[:, 1:] * unit[:, :-1]).sum(axis=0))
         return np.nancumsum(steps) / np.cumsum(~np.isnan(steps))
-
-
-def chance_rhat(m: int, iterations: int) -> float:
-    """The R-hat that independent draws exceed one time in 100, by simulation."""
-    draws = np.random.default_rng(0).normal(size=(m, iterations, 1000))
-    return float(np.quantile(rhat(draws), 0.99))

@@ -5,7 +5,7 @@ search runs on a sample of rows, and picks a column's sources by forward selecti
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -106,34 +106,40 @@ class _Sample:
         raw = np.vstack([np.empty((0, len(rows))), *parts])
         self.seen = ~np.isnan(raw)
         self.x = _standardised(raw, self.seen)
-        is_number = np.array([not columns[at].n_levels for at in self.owners], dtype=bool)
-        raw[is_number] = _ranks(raw[is_number])
-        ranks, seen = _standardised(raw, self.seen), self.seen.astype(np.float32)
-        counts = seen @ seen.T
-        self.correlations = np.where(
-            counts >= _LEAST_ROWS, ranks @ ranks.T / np.maximum(counts, 1), 0
-        )
-        self.correlations[self.owners[:, None] == self.owners] = 0
-        self._is_number = is_number
+        self._is_number = np.array([not columns[at].n_levels for at in self.owners], dtype=bool)
+        self._squares = np.square(self.x)
+        counts = self.seen.astype(np.float32) @ self.seen.T.astype(np.float32)
+        counts[(counts < _LEAST_ROWS) | (self.owners[:, None] == self.owners)] = np.inf
+        # Long tails can hide a line from the ranks, or a curve from the values.
+        raw[self._is_number] = _ranks(raw[self._is_number])
+        ranks = _standardised(raw, self.seen)
+        self._correlations = self.x @ self.x.T / counts
+        self._closeness = np.maximum(np.abs(self._correlations), np.abs(ranks @ ranks.T / counts))
 
     def suspects(self, slots: list[int]) -> list[int]:
         """Those of `slots` that other columns may predict well, by a quick look at all pairs."""
-        best = np.square(self.correlations).max(axis=1, initial=0)
+        best = self._closeness.max(axis=1, initial=0) ** 2
         is_suspect = best > np.where(self._is_number, _NUMBER_SCREEN, _LEVEL_SCREEN)
         if 2 * len(best) < self.x.shape[1]:
-            values, vectors = np.linalg.eigh(self.correlations + np.eye(len(best)))
+            values, vectors = np.linalg.eigh(self._correlations + np.eye(len(best)))
             inflation = np.square(vectors) @ (1 / np.maximum(values, 0.01))
             is_suspect |= inflation > _INFLATION_SCREEN
         else:
             is_suspect |= best > _LEVEL_SCREEN
         return np.intersect1d(self.owners[is_suspect], slots).tolist()
 
+    def _of(self, slots: Iterable[int]) -> np.ndarray:
+        """The mask of the rows of `x` that come from `slots`."""
+        is_wanted = np.zeros(len(self._columns), dtype=bool)
+        is_wanted[list(slots)] = True
+        return is_wanted[self.owners]
+
     def dependence(
         self, slot: int, candidates: np.ndarray, partners: set[int]
     ) -> Dependence | None:
         """What holds a column in place, among the `partners` that go missing with it."""
-        is_candidate = np.isin(self.owners, candidates)
-        closeness = np.abs(self.correlations[self.owners == slot]).max(axis=0) * is_candidate
+        is_candidate = self._of(candidates)
+        closeness = self._closeness[self.owners == slot].max(axis=0) * is_candidate
         if not closeness.any():
             return None
         nearest = np.argsort(-closeness)[:3]
@@ -201,7 +207,7 @@ class _Sample:
         return bool((steps >= 0).all() or (steps <= 0).all())
 
     def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _Fit:
-        own = np.isin(self.owners, sources)
+        own = self._of(sources)
         rows = rows & self.seen[own].all(axis=0)
         x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
         residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
@@ -216,7 +222,7 @@ class _Sample:
         fit, is_candidate = self._fit(y, [], ~np.isnan(y)), is_candidate.copy()
         chance = 2 * math.log(len(is_candidate)) + 1
         while is_candidate.any() and fit.variance > _EXACT and len(fit.sources) < _MOST_SOURCES:
-            squares = np.square(self.x) @ fit.rows
+            squares = self._squares @ fit.rows
             gains = np.square(self.x @ fit.residuals) / np.maximum(squares, 1) * is_candidate
             slot = int(self.owners[gains.argmax()])
             is_candidate &= self.owners != slot
@@ -234,7 +240,7 @@ class _Sample:
         rows = np.isnan(self.values[slot]) & np.isnan(self.values[source])
         is_absent = 2 * np.count_nonzero(~self.seen[:, rows], axis=1) > np.count_nonzero(rows)
         absent = {source, *partners.intersection(self.owners[is_absent].tolist())}
-        variance = self._select(y, is_candidate & ~np.isin(self.owners, list(absent))).variance
+        variance = self._select(y, is_candidate & ~self._of(absent)).variance
         return absent, min(variance, 1.0)
 
     def _product(self, slot: int, fit: _Fit) -> Product | None:
@@ -244,7 +250,9 @@ class _Sample:
             values = np.array([self.values[at] for at in slots])
             values = values[:, ~np.isnan(values).any(axis=0)]
             columns = [self._columns[at] for at in slots]
-            if any(one.n_levels or one.origin or not one.extent[0] > 0 for one in columns):
+            if any(
+                c.n_levels or c.origin or c.extent[0] <= _EXACT * abs(c.extent[1]) for c in columns
+            ):
                 return None
             logs = np.log(values)
             centred = logs - logs.mean(axis=1, keepdims=True)

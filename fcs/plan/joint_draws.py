@@ -26,7 +26,9 @@ from fcs.plan.steps import Pattern, Step
 _PATTERN_ROWS, _MOST_PATTERNS = 20_000, 500
 _SWEEPS = 5
 # The bias that is put up with after that many sweeps, in standard errors.
-_MOST_BIAS = 0.05
+_MOST_BIAS = 0.2
+_MOST_ROW_BIAS = 0.05  # The same for one new row, in standard deviations.
+_EXACT = 100
 # A group of dependent columns may add this many steps, or this many for each column.
 _MOST_STEPS, _STEPS_A_COLUMN = 24, 4
 
@@ -93,9 +95,12 @@ class JointDraws:
         return groups
 
     def _bias(self, members: Members) -> float:
-        """How much of a start the ordinary sweeps would leave, in standard deviations."""
+        """How much of a start the ordinary sweeps would leave, in standard deviations.
+
+        An exact relation is worth keeping even in one row.
+        """
         return max(
-            one.strength**_SWEEPS * one.spread
+            one.strength**_SWEEPS * one.spread * (_EXACT if one.is_function or one.product else 1)
             for one in self._dependences
             if len(members.intersection([one.slot, *one.sources])) > 1
         )
@@ -112,15 +117,14 @@ class JointDraws:
             for members in self._connected(slots[is_missing > 0].tolist()):
                 counts[members] += count
         harm = {one: self._bias(one) * c / len(rows) * math.sqrt(n) for one, c in counts.items()}
-        return _affordable(
-            group, sorted((o for o in harm if harm[o] > _MOST_BIAS), key=harm.get, reverse=True)
-        )  # type: ignore[arg-type]
+        worst_first = sorted(harm, key=lambda one: -harm[one])
+        return _affordable(group, [one for one in worst_first if harm[one] > _MOST_BIAS])
 
     def _possible(self, group: Members) -> list[Members]:
         """The whole group, each of its relations, and their pairs."""
         relations = [frozenset([o.slot, *o.sources]) for o in self._dependences if o.slot in group]
         pairs = [frozenset(two) for one in relations for two in itertools.combinations(one, 2)]
-        sets = [one for one in (group, *relations, *pairs) if self._bias(one) > _MOST_BIAS]
+        sets = [one for one in (group, *relations, *pairs) if self._bias(one) > _MOST_ROW_BIAS]
         return _affordable(group, list(dict.fromkeys(sets)))
 
     def _term(self, product: Product, slot: int) -> int:
@@ -128,12 +132,12 @@ class JointDraws:
         columns, powers = self._draft.columns, dict(zip(product.slots, product.powers, strict=True))
         own = powers.pop(slot)
         factors = {columns[at].label: (-p / own, columns[at].extent[0]) for at, p in powers.items()}
-        constant = product.constant / own
+        constant, highest = product.constant / own, math.log(2 * columns[slot].extent[1])
 
         def evaluate(table: Mapping[Hashable, Any]) -> np.ndarray:
             # A draw from 'norm' may be negative.
             logs = (p * np.log(np.maximum(table[k], low / 2)) for k, (p, low) in factors.items())
-            return np.exp(constant + sum(logs))[None]
+            return np.exp(np.minimum(constant + sum(logs), highest))[None]
 
         name = " * ".join(f"{label}^{power:.3g}" for label, (power, _) in factors.items())
         gaps = np.any([columns[at].missing for at in powers], axis=0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fcs import plots
-from fcs.diagnostics.chains import chance_rhat, recorded_rhat, running_correlation, traces_of
+from fcs.diagnostics.chains import recorded_rhat, running_correlation, traces_of
 from fcs.diagnostics.mixing import FEWEST_DRAWS
 from fcs.plan.steps import Event
 from fcs.plots.canvas import MOST_PANELS
@@ -16,9 +16,8 @@ from fcs.reports.models import Model, is_foreign
 from fcs.reports.paragraph import counted, in_words
 from fcs.results.mids import Mids
 from fcs.results.record import Record
+from fcs.results.stopping import MIXING, mixing_event
 
-_USUAL_RHAT = 1.1
-_USELESS_RHAT = 2
 _MOST_IN_GRID = 60
 _MOST_EVENTS = 200
 _POOLED = ["estimate", "std.error", "df", "p.value", "conf.low", "conf.high", "fmi"]
@@ -108,7 +107,7 @@ def mixing(imp: Mids, drawn: Sequence[Hashable]) -> Iterator[Html]:
         yield caution(f"R-hat needs at least 2 imputations and {FEWEST_DRAWS} iterations.")
     else:
         rhats = {label: [recorded_rhat(trace) for trace in own] for label, own in traces.items()}
-        yield _verdict(rhats, imp.m, imp.iteration)
+        yield _verdict(imp._record)
         rows = [
             (label, *rhats[label], running_correlation(own[0])[-1]) for label, own in traces.items()
         ]
@@ -116,24 +115,17 @@ def mixing(imp: Mids, drawn: Sequence[Hashable]) -> Iterator[Html]:
     yield from _pages("Traces", plots.traceplot, imp, [one for one in drawn if one in traces], 8)
 
 
-def _verdict(rhats: Mapping[Hashable, Sequence[float]], m: int, iterations: int) -> Html:
-    if np.isnan(list(rhats.values())).all():
-        return tag("p", "R-hat is not defined, because the traces are constant or too short.")
-    chance = chance_rhat(m, iterations)
-    limit, why = max(chance, _USUAL_RHAT), ""
-    if chance > _USUAL_RHAT:
-        why = (
-            f" With {m} chains of {iterations} iterations R-hat is imprecise: independent draws "
-            "pass that limit one time in 100. A longer run gives a sharper check."
-        )
-    if high := [label for label, own in rhats.items() if any(one > limit for one in own)]:
-        return caution(
-            f"R-hat is above {limit:.2f} for {in_words(high)}, whose chains may not have mixed. "
-            f"Look at the traces, and iterate further.{why}"
-        )
-    if chance > _USELESS_RHAT:
-        return caution("This run is too short for R-hat to judge it. Iterate further.")
-    return tag("p", f"No R-hat is above {limit:.2f}.{why}")
+def _verdict(record: Record) -> Html:
+    """What the run itself warned of; a run that was joined or saved earlier is judged now."""
+    counts = {label: len(cells.rows) for label, cells in record.imputed.items()}
+    logged = [event for event in record.events if event.meth == MIXING]
+    if event := logged[-1] if logged else mixing_event(record, counts):
+        return caution(f"{event.out}.")
+    return tag(
+        "p",
+        "No column's chains stay apart or still drift. R-hat is imprecise in a short run, where "
+        "values well above 1.1 are common; a longer run gives a sharper check.",
+    )
 
 
 def distributions(imp: Mids, drawn: Sequence[Hashable]) -> Iterator[Html]:

@@ -30,8 +30,8 @@ from fcs.results.mids import Mids
 from fcs.results.partitioned import is_dask_frame, is_partitioned, not_on_partitions
 from fcs.results.record import Record
 from fcs.results.running import driven
-from fcs.results.warning import announce
 from fcs.results.stopping import AUTO, LIMIT, check_maxit
+from fcs.results.warning import announce
 from fcs.signatures import names_keywords
 
 

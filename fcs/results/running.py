@@ -13,9 +13,9 @@ from fcs.engine.engines import Engine
 from fcs.engine.progress import Progress
 from fcs.engine.sampler import Position
 from fcs.engine.starts import Known
-from fcs.errors import FcsValueError, listed
+from fcs.errors import FcsValueError
 from fcs.plan.build import build_plan
-from fcs.plan.steps import Event, Plan
+from fcs.plan.steps import Plan
 from fcs.results import stopping
 from fcs.results.absent import check_present
 from fcs.results.record import Imputed, Record
@@ -124,19 +124,11 @@ class _Pace:
 def judged(
     record: Record, counts: Mapping[Hashable, int], unmixed: Collection[Hashable] = ()
 ) -> Record:
-    """Warn of chains that have not mixed, in place of any earlier such event.
-
-    `counts` are the columns' numbers of imputed cells, and `unmixed` those that a longer look found.
-    """
+    """Warn of chains that have not mixed, in place of any earlier such event; see `mixing_event`."""
     events = [event for event in record.events if event.meth != stopping.MIXING]
-    if labels := [*dict.fromkeys([*unmixed, *stopping.clearly_unmixed(record, counts)])]:
-        message = (
-            f"The chains have not mixed after {record.iteration} iterations, in {listed(labels)}, "
-            "so the results depend on the starting values. Look at imp.plot(), and go on with "
-            "imp.iterate('auto') or drop predictors that nearly determine each other"
-        )
-        events.append(Event(record.iteration, 0, "", stopping.MIXING, message, warn=True))
-        announce(events[-1:])
+    if event := stopping.mixing_event(record, counts, unmixed):
+        events.append(event)
+        announce([event])
     return dataclasses.replace(record, events=tuple(events))
 
 

@@ -1,12 +1,13 @@
 """Whether the chains have mixed: when ``maxit="auto"`` may stop, and when any run must warn."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtri, fdtri
 
-from fcs.errors import FcsValueError, check_count
+from fcs.errors import FcsValueError, check_count, listed
+from fcs.plan.steps import Event
 from fcs.results.record import Record
 
 AUTO = "auto"
@@ -66,6 +67,20 @@ def unmixed(record: Record, n_sweeps: int) -> dict[Hashable, float]:
         if value > most_rhat or drift > most_drift * np.sqrt(trace.var(axis=1, ddof=1).mean()):
             found[label] = max(found.get(label, 0.0), value)
     return dict(sorted(found.items(), key=lambda pair: -pair[1]))
+
+
+def mixing_event(
+    record: Record, counts: Mapping[Hashable, int], also: Collection[Hashable] = ()
+) -> Event | None:
+    """The warning that names the `clearly_unmixed` columns, and `also` others, if there are any."""
+    if not (labels := dict.fromkeys([*also, *clearly_unmixed(record, counts)])):
+        return None
+    message = (
+        f"The chains have not mixed after {record.iteration} iterations, in {listed(labels)}, so "
+        "the results depend on the starting values. Look at imp.plot(), and go on with "
+        "imp.iterate('auto') or drop predictors that nearly determine each other"
+    )
+    return Event(record.iteration, 0, "", MIXING, message, warn=True)
 
 
 def clearly_unmixed(record: Record, counts: Mapping[Hashable, int]) -> list[Hashable]:

@@ -41,7 +41,7 @@ def visit_arrays(
             n > 0
             and own[0] == own[n - 1]
             and not np.ptp(own[:n])
-            and 0 <= own.min()
+            and own.min() >= 0
             and own.max() <= 1
         )
         name = names[j] if names else f"x{j + 1}"
