@@ -166,7 +166,9 @@ class JointDraws:
             self._draft.log(first, "together", why)
 
     def _in_order(self, members: Members) -> list[int]:
-        return sorted(members, key=lambda at: (self._lateness.get(at, 0), at))
+        """Sources come first, but for a column that `post` edits, so that the others follow it."""
+        posts = self._draft.posts
+        return sorted(members, key=lambda at: (at not in posts, self._lateness.get(at, 0), at))
 
     def _sequence(
         self, members: Members, steps: Mapping[int, Step], streams: Iterator[int]

@@ -51,7 +51,7 @@ ON_HOST = {
     "function": ({"method": {"y": lambda y, x, x_new, rng: rng.choice(y, len(x_new))}}, {"y"}),
     "post": ({"post": {"count": lambda values, rows: values + rows["y"].round()}}, {"count"}),
     "bounds": ({"bounds": {"y": (0, None)}}, {"y"}),
-    "gate": ({"only_if": {"count": ("flag == 'yes'", 0)}}, {"count"}),
+    "gate": ({"only_if": {"count": ("flag == 'yes'", 0)}}, {"count", "flag"}),
     "formula": ({"formulas": ["y ~ x * count", "count ~ y + flag", "flag ~ y"]}, {""}),
     "weights": ({"weights": 1 + ROWS % 3}, {"y", "count", "flag", "kind", "grade"}),
 }

@@ -105,8 +105,10 @@ def test_single_rows_show_only_on_request(written):
 def test_chains_that_did_not_mix_are_named(written):
     data, truth = base()
     data["copy"] = data["y"] + base(seed=1)[1] / 100
-    assert "for y and copy, whose chains" in written(quiet(data, method="norm", maxit=10))
-    assert "No R-hat is above" in written(quiet(data.assign(copy=truth**2), maxit=10))
+    stuck = written(quiet(data, method="mnar.norm", ums=0))
+    assert stuck.count("have not mixed after 5 iterations") == 2
+    assert "chains stay apart" not in stuck
+    assert "chains stay apart" in written(quiet(data.assign(copy=truth**2)))
 
 
 def test_a_failure_keeps_the_old_file(run, written, tmp_path, monkeypatch):

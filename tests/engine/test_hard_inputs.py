@@ -80,7 +80,7 @@ def table(case, **arguments):
 def clustered(data, case):
     """Add ten clusters of no effect; or, if y must be constant in each, one for each row."""
     rows = np.arange(len(data))
-    data = data.assign(cluster=rows if case.trial.get("per_cluster") else rows % 10)
+    data = data.assign(cluster=rows if "cluster level" in case.method.abilities else rows % 10)
     matrix = fcs.make_predictor_matrix(data).assign(cluster=0)
     matrix.loc["y", "cluster"] = -2
     return data, matrix

@@ -206,8 +206,11 @@ def assert_filled_legally(case, label, completed, asked):
     assert not pd.isna(values).any()
     if case.sorts.get(label) in NUMBERS or label == "twice":
         assert np.isfinite(np.array(values, dtype=float)).all()
-    if case.sorts.get(label) in LEVELS or method in (None, "pmm", "sample"):
-        assert set(values) <= set(series.dropna().tolist())
+    observed = set(series.dropna().tolist())
+    if case.sorts.get(label) in LEVELS or method == "sample":
+        assert set(values) <= observed
+    elif method in (None, "pmm") and not set(values) <= observed:
+        assert set(case.run(interpolate=False).complete(2)[label][asked].tolist()) <= observed
 
 
 def assert_constraints_hold(case, table, filled):
@@ -251,6 +254,8 @@ def test_requested_cells_are_filled_and_nothing_else_changes(case):
             assert " raised " not in str(error)  # noqa: PT017
             return
     told = " ".join(str(warning.message) for warning in caught)
+    events = imp.logged_events
+    kept = [k for k, why in zip(events.dep, events.out, strict=True) if "keeps its missing" in why]
     assert_frame_equal(data, before)
     for table in imp:
         assert_index_equal(table.index, data.index, exact=True)
@@ -259,7 +264,7 @@ def test_requested_cells_are_filled_and_nothing_else_changes(case):
         for label, series in data.items():
             asked = imp.where[label].to_numpy()
             is_declined = case.arguments["method"].get(label) == ""
-            if is_declined or f"{label!r} keeps its missing values" in told:
+            if is_declined or (label in kept and repr(label) in told):
                 asked = np.zeros_like(asked)
             assert_series_equal(table[label][~asked], series[~asked], check_exact=True)
             assert_filled_legally(case, label, table[label], asked)

@@ -122,7 +122,9 @@ def test_too_few_rows_for_the_estimator_are_warned_of():
 def test_bounds_reach_a_lone_donor_in_either_half():
     _, data = table(100, linear)
     top = data["y"].max()
-    assert (draws(data, LinearRegression(), m=8, bounds={"y": (top, None)}) == top).all(axis=None)
+    data["least"] = np.where(data["y"].isna(), top, -9)
+    drawn = draws(data, LinearRegression(), m=8, bounds={"y": ("least", None)})
+    assert (drawn == top).all(axis=None)
 
 
 def test_a_run_can_be_pickled_and_continued():

@@ -208,7 +208,7 @@ def test_few_rows_give_draws_on_the_targets_scale(method, n_observed, width):
 def test_a_level_unseen_in_training_gets_a_drawn_effect(method):
     full = clustered(noise=0.1)
     is_new = np.arange(len(full)) < 20
-    values = draws(full.assign(arm=is_new), is_new, method, m=20)
+    values = draws(full.assign(arm=is_new), is_new | (full.index == 30), method, m=20)[:20]
     assert values.mean(axis=0).std() > 0.5
 
 

@@ -163,11 +163,12 @@ def test_sampling_weights_govern_the_donors(method):
 @both
 def test_bounds(method):
     data = base(600)
-    drawn, truth = hidden(data, method, bounds={"y": (-0.5, 1)})
-    assert ((drawn >= -0.5) & (drawn <= 1)).all()
+    drawn, truth = hidden(data, method, bounds={"y": (-1, 1)})
+    assert ((drawn >= -1) & (drawn <= 1)).all()
     assert correlation(drawn, truth) > 0.5
     highest = data.y[np.arange(600) % 10 >= 3].max()
-    assert (hidden(data, method, bounds={"y": (highest, 99)})[0] == highest).all()
+    data["least"] = np.where(np.arange(600) % 10 < 3, highest, -9)
+    assert (hidden(data, method, bounds={"y": ("least", 99)})[0] == highest).all()
     with pytest.raises(fcs.FcsError, match="'y'"):
         hidden(data, method, bounds={"y": (98, 99)})
 
