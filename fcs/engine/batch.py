@@ -93,13 +93,8 @@ class Batch:
         regression, chores = step.regression, self.chains.chores
         cells = self._cells(step.stream, regression.slot, regression.slots, early=True)
         chores.clear()
-        if (
-            len(cells.rows)
-            and cells.is_copied
-            and cells.keeps_copies
-            and not step.groups
-            and not step.gate
-        ):
+        is_whole = len(cells.rows) and not step.groups and not step.gate
+        if is_whole and cells.is_copied and cells.keeps_copies:
             chores.append(functools.partial(self._training, step, early=True))
             chores.extend(functools.partial(cells.gathered, piece) for piece in cells.pieces)
 

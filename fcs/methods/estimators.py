@@ -195,7 +195,8 @@ def _blend(
     if training.sampling_weights is not None:
         donors.weights = training.sampling_weights[None, rows]
     centres, ends = donors.in_user_units(np.array([np.zeros(width), np.ones(width)]))
-    return np.array([centres, least_squares(donors).coefficients[0, 1:] / (ends - centres)])
+    slopes = least_squares(donors).coefficients[0, 1:] * donors.scale / (ends - centres)
+    return np.array([centres, slopes])
 
 
 def _blended(blend: np.ndarray, predicted: np.ndarray, x: np.ndarray) -> np.ndarray:

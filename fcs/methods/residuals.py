@@ -40,15 +40,19 @@ class Lrd(Method):
     def fit(self, training: Training) -> Model:
         fit = least_squares(training)
         drawn, sigma = draw_regression(training, fit)
-        counts, resampled = resample(training)
-        own_fit = training.scores(least_squares(resampled).coefficients)
-        scores, residuals = (
-            by_row.repeat(counts.ravel()).reshape(counts.shape)
-            for by_row in (training.scores(fit.coefficients), training.standard_y - own_fit)
-        )
-        spread = np.sqrt((residuals**2).mean(axis=1))
+        scores, donors = training.scores(fit.coefficients), training
+        residuals = training.standard_y - scores
+        # Under weights, the nearest of a resample would hold too few copies of the heavy rows.
+        if training.sampling_weights is None:
+            counts, donors = resample(training)
+            own_fit = training.scores(least_squares(donors).coefficients)
+            scores, residuals = (
+                by_row.repeat(counts.ravel()).reshape(counts.shape)
+                for by_row in (scores, training.standard_y - own_fit)
+            )
+        spread = np.sqrt(np.average(residuals**2, 1, training.sampling_weights))
         residuals *= (sigma / np.where(spread > 0, spread, 1.0))[:, None]
-        pool = resampled.donors(scores)
+        pool = donors.donors(scores)
         return {"pool": pool, "residuals": residuals, "fitted": fit.coefficients, "drawn": drawn}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:

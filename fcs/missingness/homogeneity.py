@@ -9,6 +9,7 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 import fcs
+from fcs.engine.capacity import check_memory
 from fcs.errors import FcsTypeError, FcsValueError, check_count
 from fcs.missingness.inputs import (
     check_choice,
@@ -148,6 +149,7 @@ def mcar(
     check_choice(method, ["auto", "hawkins", "nonparametric"], "method")
     check_count("min_n", min_n)
     check_count("replications", replications)
+    check_memory(32 * int(replications), "mcar", "Lower replications.")
     check_count("use_chisq", use_chisq)
     check_share(alpha, "alpha")
     frame, rng = original_frame(x), generator(seed)

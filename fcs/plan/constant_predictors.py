@@ -83,9 +83,9 @@ class ConstantPredictors:
             scope = "" if group is None else f"within {step.groups[group].name} "
             names = listed(fields[at].label or fields[at].names[0] for at in constant)
             why = f"{scope}is not predicted from {names}, which never varies where it is observed"
-            self._draft.log(
-                step.regression.slot, step.choice.name, why, warn=self._is_skip(constant)
-            )
+            if is_skip := self._is_skip(constant):
+                why += ". If the question was skipped in the other rows, say so with only_if"
+            self._draft.log(step.regression.slot, step.choice.name, why, warn=is_skip)
         return constant
 
     def _goes(self, step: Step, slot: int, values: np.ndarray, group: int | None) -> bool:

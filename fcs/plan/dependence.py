@@ -38,7 +38,8 @@ class Dependence:
     """The column in `slot` is held in place by its `sources`, in rows that lack them too.
 
     `strength` is the share of its variance that they explain, of what other columns leave; `spread`
-    is what those leave, in standard deviations. With `is_function`, the one source fixes its value.
+    is what those leave of it or of its first source, in standard deviations.
+    With `is_function`, the one source fixes its value.
     """
 
     slot: int
@@ -86,6 +87,7 @@ class _Fit(NamedTuple):
 
     sources: list[int]
     rows: np.ndarray
+    slopes: np.ndarray
     residuals: np.ndarray
     variance: float
 
@@ -166,9 +168,11 @@ class _Sample:
         sources = [at for at in held if max(alone[at], jointly * (at in absent)) > _LEAST_STRENGTH]
         if not sources:
             return None
-        product = self._product(slot, fit)
+        # One item is a small part of a total, so far more of it is left than of the total.
+        effect = np.square(fit.slopes[self.owners[self._of(fit.sources)] == held[0]]).sum()
+        spread = math.sqrt(min(variance / np.clip(effect, _EXACT, 1), 1))
         most = max(jointly, *alone.values())
-        return Dependence(slot, tuple(sources), most, math.sqrt(variance), product=product)
+        return Dependence(slot, tuple(sources), most, spread, product=self._product(slot, fit))
 
     def _target(self, slot: int, nearest: int) -> tuple[np.ndarray, float]:
         """A column as one standardised number, and the most of it that a normal one can explain.
@@ -212,10 +216,11 @@ class _Sample:
         x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
         residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
         if df < max(_LEAST_ROWS, len(x)):
-            return _Fit(sources, rows, residuals, math.inf)
+            return _Fit(sources, rows, np.zeros(len(x) - 1), residuals, math.inf)
         slopes = np.linalg.solve(x @ x.T + _EXACT * x.shape[1] * np.eye(len(x)), x @ y[rows])
         residuals[rows] = y[rows] - slopes @ x
-        return _Fit(sources, rows, residuals, max(float(residuals @ residuals) / df, _EXACT))
+        variance = max(float(residuals @ residuals) / df, _EXACT)
+        return _Fit(sources, rows, slopes[1:], residuals, variance)
 
     def _select(self, y: np.ndarray, is_candidate: np.ndarray) -> _Fit:
         """Add the column that best predicts the residuals, while its gain is more than chance."""

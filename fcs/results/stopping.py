@@ -27,7 +27,8 @@ N_SNAPSHOTS, _FEWEST_CELLS = 4, 10
 _CLEAR_FALSE_ALARMS = 0.002  # For each of the two signs, over all columns.
 # The variance of a chain's mean over that within it, for an autocorrelation of 0.7.
 _TOLERATED = 1.6
-_LEAST_EFFECT = 0.25  # In standard errors of the mean of as many independent cells.
+# In standard errors of the mean of as many independent cells.
+_LEAST_SPREAD, _LEAST_DRIFT = 0.05, 0.25
 
 
 def check_maxit(maxit: Any, m: int) -> None:
@@ -103,13 +104,13 @@ def clearly_unmixed(record: Record, counts: Mapping[Hashable, int]) -> list[Hash
     apart = means - means.mean(axis=2, keepdims=True)
     between, within = apart.mean(axis=1).var(axis=1, ddof=1), apart.var(axis=1).sum(axis=1)
     limit = _TOLERATED * fdtri(m - 1, df, level) * within * N_SNAPSHOTS / df
-    is_stuck = between > np.maximum(limit, _LEAST_EFFECT**2)
+    is_stuck = between > np.maximum(limit, _LEAST_SPREAD**2)
 
     steps = np.diff(means, axis=1)
     drift, noise = steps[:, -1].mean(axis=1), steps.var(axis=2, ddof=1).mean(axis=1)
     # With many chains, a drift far smaller than their own steps would be significant.
     limit = max(fdtri(1, 2 * df / 3, level) / m, 1.0) * noise
-    is_drifting = drift**2 > np.maximum(limit, _LEAST_EFFECT**2)
+    is_drifting = drift**2 > np.maximum(limit, _LEAST_DRIFT**2)
     return [label for label, found in zip(labels, is_stuck | is_drifting, strict=True) if found]
 
 

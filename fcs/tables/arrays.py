@@ -36,16 +36,7 @@ def visit_arrays(
         column = LevelColumn("y", series, values, levels=np.arange(n_levels))
     fields = {p: Field(("y",), values, rows[n:], values, n_levels)}
     for j, own in enumerate(np.concatenate([x.T, x_new.T], axis=1, dtype=float)):
-        # A constant between 0 and 1 is taken for the dummy of a level that no training row has.
-        is_unseen = (
-            n > 0
-            and own[0] == own[n - 1]
-            and not np.ptp(own[:n])
-            and own.min() >= 0
-            and own.max() <= 1
-        )
-        name = names[j] if names else f"x{j + 1}"
-        fields[j] = Field((name,), own, rows[:0], own[:n], 2 * is_unseen)
+        fields[j] = Field((names[j] if names else f"x{j + 1}",), own, rows[:0], own[:n])
     table, slots = Table(fields, n_rows), np.arange(p + 1)
     chains = Chains(table, 1, slots[:0])
     visit = Visit(

@@ -59,7 +59,7 @@ def test_chosen_cells_move_by_delta_exactly_and_passive_columns_follow():
 
 
 def test_feedback_reaches_other_columns_and_reports_what_it_amplifies():
-    imp = impute(trial(noise=0.3), method="mnar.norm", ums=0, maxit=10)
+    imp = impute(trial(noise=0.3), method="mnar.norm", ums=1e-9, maxit=10)
     found = fcs.sensitivity(imp, MODEL, "y", [1], feedback=True)
     moved = found.imputations(1)
     assert found.moved.loc[1, "y"] == pytest.approx((moved.imp["y"] - imp.imp["y"]).mean(axis=None))

@@ -34,6 +34,12 @@ def assert_like_the_cpu(backend, data, **arguments):
     return ours
 
 
+def with_copies():
+    data = mixed()
+    data = data.assign(twice=2 * data.y, half=pd.cut(data.y, [-9, 0, 9]), late=90 * data.x + data.y)
+    return data.assign(twice=data.twice.mask(ROWS % 10 == 0))
+
+
 ROWS = np.arange(300)
 COVERED = {
     "defaults": (mixed, {}),
@@ -44,6 +50,7 @@ COVERED = {
     "where": (mixed, {"where": mixed().isna() | (ROWS % 7 == 0)[:, None]}),
     "predictors": (mixed, {"predictor_matrix": fcs.quickpred(mixed(), mincor=0.45)}),
     "passive": (with_passive, {"method": {"ratio": "~ I(exp(y / 4) / (1 + count^2))"}}),
+    "together": (with_copies, {}),
     "starts": (mixed, {"data_init": mixed(missing=0)}),
 }
 ON_HOST = {

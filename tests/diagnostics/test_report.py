@@ -105,7 +105,7 @@ def test_single_rows_show_only_on_request(written):
 def test_chains_that_did_not_mix_are_named(written):
     data, truth = base()
     data["copy"] = data["y"] + base(seed=1)[1] / 100
-    stuck = written(quiet(data, method="mnar.norm", ums=0))
+    stuck = written(quiet(data, method="mnar.norm", ums=1e-9))
     assert stuck.count("have not mixed after 5 iterations") == 2
     assert "chains stay apart" not in stuck
     assert "chains stay apart" in written(quiet(data.assign(copy=truth**2)))

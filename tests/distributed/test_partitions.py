@@ -223,3 +223,17 @@ def test_a_level_must_exist_in_some_partition(client):
         imp.with_(fcs.lm("y ~ 1", subset="g == 'B'"))
     with pytest.raises(fcs.FcsValueError, match="no level 'B'"):
         fcs.mice(frame, 2, {"z": "~ifelse(g == 'B', y, 0)"}, executor=client)
+
+
+def test_columns_that_determine_each_other_are_drawn_in_sequence(client):
+    rng = np.random.default_rng(4)
+    x, height = rng.normal(size=N), rng.normal(1.7, 0.1, N)
+    kg = 70 + 6 * x + rng.normal(0, 6, N)
+    data = pd.DataFrame({"kg": kg, "height": height, "bmi": kg / height**2, "lb": 2.2 * kg})
+    data = data.mask(np.tile(rng.random((N, 1)) < 0.35, 4)).assign(x=x)
+    data = data.assign(x=data.x.mask(rng.random(N) < 0.3)).sort_values("kg")
+    imp = fcs.mice(partitioned(data, [1000, 4500]), m=5, seed=1, executor=client)
+    table = client.compute(imp.complete("stacked"), sync=True)
+    assert np.polyfit(table.x, table.kg, 1)[0] == pytest.approx(np.polyfit(x, kg, 1)[0], abs=0.25)
+    np.testing.assert_allclose(table.lb, 2.2 * table.kg, rtol=1e-5)
+    np.testing.assert_allclose(table.bmi, table.kg / table.height**2, rtol=1e-5)

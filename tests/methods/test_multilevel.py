@@ -325,7 +325,7 @@ def test_options_are_checked_or_logged():
 
 
 @pytest.mark.filterwarnings("ignore::fcs.FcsWarning")
-@pytest.mark.parametrize("method", ["2l.bin", *LEVEL_2])
+@pytest.mark.parametrize("method", ["2l.bin", *LINEAR, *LEVEL_2])
 @pytest.mark.parametrize("case", ["rare", "own indicator", "by group"])
 def test_a_number_that_is_constant_in_the_training_rows_is_left_out(method, case):
     full, gaps = suited(method, n_clusters=60)

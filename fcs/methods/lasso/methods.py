@@ -17,10 +17,6 @@ from fcs.methods.dense import (
 )
 
 
-def _constant_numbers(training: Training, x: np.ndarray) -> np.ndarray:
-    return (np.ptp(x, axis=0) == 0) & ~training.is_dummy
-
-
 @dataclass(frozen=True)
 class _Lasso(Method):
     """A regression whose penalty has the least deviance in `nfolds`-fold cross-validation."""
@@ -47,14 +43,9 @@ class _Lasso(Method):
         return path(y.astype(float), x, weights, folds).best()
 
     def _bootstrap_estimates(self, training: Training, prior_sd: float) -> np.ndarray:
-        """Fit to a Bayesian bootstrap, and draw the effects of constant predictors from a prior."""
-        resampled, estimates = training.bootstrapped(), []
-        for chain, rng in enumerate(training.rngs):
-            x = training.dense(chain)
-            estimate = self._estimate(resampled, chain, x)
-            unseen = rng.normal(0, prior_sd, x.shape[1]) * _constant_numbers(training, x)
-            estimates.append(estimate + np.append(-unseen @ x[0], unseen))
-        fitted = np.array(estimates)
+        """Fit to a Bayesian bootstrap, and draw the effects of unseen levels from a prior."""
+        resampled, chains = training.bootstrapped(), range(training.n_chains)
+        fitted = np.array([self._estimate(resampled, k, training.dense(k)) for k in chains])
         return fitted + unseen_effects(training, prior_sd, fitted=fitted)[:, 0]
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
@@ -105,8 +96,7 @@ class _Selecting(_Lasso):
         sigma = np.zeros(training.n_chains)
         for chain, rng in enumerate(training.rngs):
             x, y = training.dense(chain), training.standard_y
-            # Constant predictors stay, so that their effects are drawn from a prior.
-            kept = (self._estimate(training, chain, x)[1:] != 0) | _constant_numbers(training, x)
+            kept = self._estimate(training, chain, x)[1:] != 0
             names = [training.predictor_names[j] for j in np.flatnonzero(kept)]
             options = {"names": names, "log": log_of(training, chain)}
             if self.is_logistic:

@@ -197,9 +197,10 @@ class ClusterPmm(ClusterRegression):
     copies = True
     donors: int = 5
     matchtype: int = 1
+    interpolate: bool = True
 
     def __post_init__(self) -> None:
         self.single_level()
 
     def single_level(self) -> Method:
-        return Pmm(donors=self.donors, matchtype=self.matchtype)
+        return Pmm(donors=self.donors, matchtype=self.matchtype, interpolate=self.interpolate)

@@ -17,8 +17,10 @@ from fcs.kit import (
     least_squares,
     with_scored_target,
 )
+from fcs.methods.interpolation import if_sparse
 from fcs.methods.multilevel.grouping import Grouping
 from fcs.methods.multilevel.mixed import BURN_IN, Mixed, n_sweeps, resumes, whitened
+from fcs.methods.outskirts import donors_of
 
 _MOST_SUMS = 100_000_000
 _START_DF = 4.0
@@ -185,6 +187,7 @@ class MixedPmm(MixedNorm):
     abilities = frozenset({"proper", "multilevel", "bounds"})
     copies = True
     donors: int = 5
+    interpolate: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -208,4 +211,9 @@ class MixedPmm(MixedNorm):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         pool, scores = model["pool"], self.scores(model, recipients, Grouping(recipients))
-        return pool["values"][recipients.match(pool, scores, self.donors)]
+        chosen = recipients.match(pool, scores.copy(), self.donors)
+        drawn = pool["values"][chosen]
+        for k in range(recipients.n_chains * self.interpolate):
+            found = if_sparse(recipients, k, donors_of(pool, k), chosen[k], scores[k], self.donors)
+            drawn[k] = drawn[k] if found is None else found
+        return drawn
