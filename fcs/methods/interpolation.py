@@ -44,7 +44,7 @@ def are_sparse(ordered: np.ndarray, size: int, sigma: float) -> bool:
 
 def lack_values(ordered: np.ndarray, sigma: float) -> bool:
     """Whether rounding to the `ordered` values, in standard units, would add to the noise."""
-    return np.count_nonzero(np.diff(ordered)) >= _FEW_VALUES and _lie_apart(ordered, 1, sigma)
+    return int(np.count_nonzero(np.diff(ordered))) >= _FEW_VALUES and _lie_apart(ordered, 1, sigma)
 
 
 def if_sparse(

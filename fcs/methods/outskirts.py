@@ -87,7 +87,10 @@ def _warn_of_crowding(
     is_crowded = on_host(is_beyond.sum(axis=1)) >= many
     is_crowded[exempt] = False
     if is_crowded.any():
-        is_crowded &= on_host(_is_beyond(pool, fitted()).sum(axis=1)) >= many
+        # A partition holds the donors of an end only if its drawn scores reach that end.
+        ends, own = beside(pool["ends"], scores), fitted()
+        is_beyond &= _is_beyond(pool, own) & ((own < ends[:, :1]) == (scores < ends[:, :1]))
+        is_crowded &= on_host(is_beyond.sum(axis=1)) >= many
     message = (
         "has many missing cells whose prediction lies beyond that of every observed one, and "
         "'pmm' cannot leave the observed range. 'norm' extrapolates"

@@ -19,6 +19,7 @@ _LEAST_ROWS = 10
 _MOST_LEVELS, _MOST_SOURCES = 60, 40
 # The share of a start that one sweep keeps. Below this, five sweeps leave under 3% of it.
 _LEAST_STRENGTH = 0.5
+_EXACT_STRENGTH = 0.99
 # A column is examined past this squared rank correlation, or this variance inflation.
 _NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.45, 0.1, 4.0
 _EXACT = 1e-10
@@ -48,6 +49,10 @@ class Dependence:
     spread: float
     is_function: bool = False
     product: Product | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.strength > _EXACT_STRENGTH or self.product is not None
 
 
 def find_dependences(

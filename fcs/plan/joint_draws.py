@@ -28,7 +28,7 @@ _SWEEPS = 5
 # The bias that is put up with after that many sweeps, in standard errors.
 _MOST_BIAS = 0.2
 _MOST_ROW_BIAS = 0.05  # The same for one new row, in standard deviations.
-_EXACT = 100
+_EXACT_WEIGHT = 100
 # A group of dependent columns may add this many steps, or this many for each column.
 _MOST_STEPS, _STEPS_A_COLUMN = 24, 4
 
@@ -97,10 +97,10 @@ class JointDraws:
     def _bias(self, members: Members) -> float:
         """How much of a start the ordinary sweeps would leave, in standard deviations.
 
-        An exact relation is worth keeping even in one row.
+        An exact relation counts for more, since no number of sweeps would move its rows.
         """
         return max(
-            one.strength**_SWEEPS * one.spread * (_EXACT if one.is_function or one.product else 1)
+            one.strength**_SWEEPS * one.spread * (_EXACT_WEIGHT if one.is_exact else 1)
             for one in self._dependences
             if len(members.intersection([one.slot, *one.sources])) > 1
         )
@@ -145,9 +145,9 @@ class JointDraws:
         return self._fields.add_derived(f"The term {name}", (name,), rule, gaps)[0]
 
     def sweep(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
-        """Add each set's steps before the visit of its first member, numbered from `first_stream`."""
+        """Add each set's steps before its first member's, numbered from `first_stream`."""
         by_slot = {step.slots[0]: step for step in reversed(steps)}
-        streams, waiting, sweep = itertools.count(first_stream), list(self.sets), []
+        streams, waiting, sweep = itertools.count(first_stream), list(self.sets), list[Step]()
         for step in steps:
             for members in [one for one in waiting if step.slots[0] in one]:
                 waiting.remove(members)
@@ -182,8 +182,8 @@ class JointDraws:
                 regression = dataclasses.replace(regression, limits=None)
             if choice.method.names_predictors:
                 choice = self._draft.chooser.find("pmm")
-            changes = {"stream": next(streams), "regression": regression, "pattern": pattern}
-            yield self._related(dataclasses.replace(step, choice=choice, **changes))
+            step = dataclasses.replace(step, stream=next(streams), pattern=pattern)
+            yield self._related(dataclasses.replace(step, choice=choice, regression=regression))
 
     def _pattern(self, members: Members) -> Pattern:
         larger = [tuple(sorted(one)) for one in self.sets if one > members]

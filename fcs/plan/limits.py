@@ -27,11 +27,11 @@ def _share_outside(draft: Draft, slot: int, sides: Sequence[int] = (0, 1)) -> fl
                 is_known & ~other.missing,
             )
         is_outside |= column.values > limit if side else column.values < limit
-    return np.count_nonzero(is_outside & is_known) / max(np.count_nonzero(is_known), 1)
+    return float(is_outside[is_known].mean()) if is_known.any() else 0.0
 
 
 def check_censoring(draft: Draft, step: Step) -> None:
-    """Bounds that the observed values break say why values are missing, which no model here uses."""
+    """Bounds that the observed values break say why values are missing; no model uses that."""
     slot, label = step.regression.slot, step.regression.column.label
     if slot not in draft.limits or step.choice.method.not_at_random:
         return

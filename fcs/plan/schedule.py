@@ -126,7 +126,7 @@ def warm_up_steps(
         unknown = following(shadows.get(slot, set()) & waiting, derivations)
         new = dataclasses.replace(step.regression.without(unknown), limits=None)
         choice = step.choice if step.choice.method.draws_starts else stand_in
-        changes = {"choice": choice, "regression": new, "posts": {}}
-        warm_up.append(dataclasses.replace(step, stream=len(steps) + len(warm_up), **changes))
+        stream = len(steps) + len(warm_up)
+        warm_up.append(Step(stream, choice, new, step.groups, step.gate, left_out=step.left_out))
         waiting.remove(slot)
     return warm_up

@@ -160,7 +160,8 @@ def mice(
     check_width(data, settings)
     with naming_the_cure():
         plan = build_plan(data, settings)
-    _check_counts(plan, m, maxit)
+    # The engine checks the models, where it fits them.
+    check_capacity(dataclasses.replace(plan, sweep=()), m)
     check_rule_levels(plan, settings)
     known = {} if data_init is None else _given_starts(plan, labelled(data_init, data))
     announce(plan.events)
@@ -188,14 +189,6 @@ def mice(
             record = driven(record, plan, known, maxit, engine, print_flag, save, reached)
     # The result's own copy of the data comes last, to take the place of the working table.
     return Mids(dataclasses.replace(record, data=private_copy(data) if flavour == PANDAS else data))
-
-
-def _check_counts(plan: Plan, m: int, maxit: int | str) -> None:
-    """Refuse results that cannot fit here. The engine checks the models, where it fits them."""
-    check_capacity(dataclasses.replace(plan, sweep=()), m)
-    if not isinstance(maxit, str):
-        traces = 16 * int(maxit) * int(m) * len(plan.fields)
-        check_memory(traces, f"Tracing {maxit:,} iterations", "Lower maxit, or use maxit='auto'.")
 
 
 def labelled(given: Any, data: pd.DataFrame) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fcs.data.column import LevelColumn
 from fcs.data.frames import unwrapped
+from fcs.engine.capacity import check_memory
 from fcs.engine.engines import Engine
 from fcs.engine.progress import Progress
 from fcs.engine.sampler import Position
@@ -72,6 +73,9 @@ def driven(
     last saved.
     """
     is_auto = isinstance(maxit, str)
+    if not is_auto:
+        traces = 16 * int(maxit) * old.m * len(plan.fields)
+        check_memory(traces, f"Tracing {maxit:,} iterations", "Lower maxit, or use maxit='auto'.")
     counts = {plan.columns[slot].label: len(plan.fields[slot].rows) for slot in plan.requested}
     if not is_auto and not save:
         return judged(advanced(old, plan, known, int(maxit), engine, show), counts)
@@ -124,7 +128,7 @@ class _Pace:
 def judged(
     record: Record, counts: Mapping[Hashable, int], unmixed: Collection[Hashable] = ()
 ) -> Record:
-    """Warn of chains that have not mixed, in place of any earlier such event; see `mixing_event`."""
+    """Warn of chains that have not mixed, in place of any earlier such event."""
     events = [event for event in record.events if event.meth != stopping.MIXING]
     if event := stopping.mixing_event(record, counts, unmixed):
         events.append(event)

@@ -28,7 +28,7 @@ _CLEAR_FALSE_ALARMS = 0.002  # For each of the two signs, over all columns.
 # The variance of a chain's mean over that within it, for an autocorrelation of 0.7.
 _TOLERATED = 1.6
 # In standard errors of the mean of as many independent cells.
-_LEAST_SPREAD, _LEAST_DRIFT = 0.05, 0.25
+_LEAST_SPREAD, _LEAST_DRIFT = 0.15, 0.25
 
 
 def check_maxit(maxit: Any, m: int) -> None:

@@ -122,7 +122,7 @@ class Chains:
     def write(
         self, slot: int, selection: Selection, values: np.ndarray, places: np.ndarray | None = None
     ) -> None:
-        """Store (chains, rows) `values` in a field's cells, or in those at `places`; safe to repeat.
+        """Store (chains, rows) `values` in a field's cells, or those at `places`; safe to repeat.
 
         `selection` holds those cells' rows, with all tracked fields.
         """

@@ -31,8 +31,8 @@ class Regression:
 
     `clusters` (codes) and sampling `weights` have one entry for each row of the table. `limits`
     are a lower and an upper one, each a number or, as an int, a slot. `companions` are the further
-    targets of a multivariate method, by slot. A limit that is `provisional` follows a column that is
-    drawn later in the sweep, and gives way where it would leave no value.
+    targets of a multivariate method, by slot. A limit that is `provisional` follows a column that
+    is drawn later in the sweep, and gives way where it would leave no value.
     """
 
     column: Column

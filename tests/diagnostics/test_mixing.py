@@ -54,7 +54,7 @@ def test_convergence_is_that_of_mice(parameter):
 def test_chains_that_stand_apart_are_noticed():
     data, _ = base()
     data["copy"] = data["y"] + np.random.default_rng(0).normal(0, 0.01, len(data))
-    stuck = fcs.convergence(quiet(data, method="norm", maxit=20)).iloc[-1]
+    stuck = fcs.convergence(quiet(data, method="mnar.norm", ums=1e-9, maxit=20)).iloc[-1]
     mixed = fcs.convergence(quiet(data.drop(columns="copy"), method="norm", maxit=20)).iloc[-1]
     assert stuck["psrf"] > 2 > 1.1 > mixed["psrf"]
     assert stuck["ac"] > 0.9 > 0.4 > abs(mixed["ac"])

@@ -347,6 +347,8 @@ def test_a_number_that_is_constant_in_the_training_rows_is_left_out(method, case
 @pytest.mark.parametrize("unseen", ["a", "z"], ids=["reference", "last"])
 def test_a_level_that_no_training_cluster_has_gets_an_effect_on_the_targets_scale(method, unseen):
     full, gaps = suited(method, n_clusters=60)
-    values = draws(full.assign(kind=np.where(gaps, unseen, "m")), gaps, method, m=30, maxit=1)
+    # One cluster of the seen level has gaps too, or the column would only mark them.
+    is_unseen = gaps & (full.g != full.g[gaps].iloc[0]).to_numpy()
+    values = draws(full.assign(kind=np.where(is_unseen, unseen, "m")), gaps, method, m=30, maxit=1)
     assert 0.5 < values.mean(axis=0).std() / full.y.std() < 1.5
     assert method == "2lonly.norm" or np.isin(values, full.y[~gaps]).all()

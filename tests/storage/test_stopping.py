@@ -56,7 +56,7 @@ def test_chains_that_never_mix_are_reported():
     x = rng.normal(size=100)
     data = pd.DataFrame({"a": x, "b": x + rng.normal(0, 0.01, 100), "c": rng.normal(size=100)})
     data.iloc[:30, :2] = data.iloc[-5:, 2] = np.nan
-    with pytest.warns(fcs.FcsWarning, match="not mixed after 200 iterations, in '[ab]', '[ab]' "):
+    with pytest.warns(fcs.FcsWarning, match="not mixed after 200 iterations, in '[ab]', '[ab]',"):
         imp = fcs.mice(data, method="mnar.norm", ums=1e-9, maxit="auto", seed=1)
     assert "not mixed" in imp.logged_events["out"].iloc[-1]
 
