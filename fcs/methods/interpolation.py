@@ -4,6 +4,8 @@ A copied value would then be off by the distance to its donor. So the recipient 
 residual instead, and then the nearest observed value, unless those are too far apart as well.
 """
 
+import functools
+
 import numpy as np
 
 from fcs.kit import Recipients
@@ -21,12 +23,16 @@ def trusted_sigma(sigma: np.ndarray, df: np.ndarray | int) -> np.ndarray:
     return np.where(df >= _LEAST_DF, sigma, np.inf)
 
 
-def _lie_apart(ordered: np.ndarray, lag: int, sigma: float) -> bool:
-    """Whether the distance from a value to its neighbour at `lag` is more than `sigma` hides."""
+def _copying_error(ordered: np.ndarray, lag: int) -> float:
+    """The mean squared distance from a value to its neighbour at `lag`, on the nearer side."""
     steps = ordered[lag:] - ordered[:-lag]
     nearer = np.minimum(steps[lag:], steps[:-lag])
     cut = max(len(ordered) // _TRIMMED - lag, 0)
-    error = np.square(nearer[cut : len(nearer) - cut]).mean()
+    inner = nearer[cut : len(nearer) - cut]
+    return float(inner @ inner) / len(inner)
+
+
+def _exceeds(error: float, sigma: float) -> bool:
     return bool(sigma < _EXACT or error > _MOST_ERROR * sigma**2)
 
 
@@ -39,12 +45,53 @@ def are_sparse(ordered: np.ndarray, size: int, sigma: float) -> bool:
     """Whether a copy from the `size` nearest of the `ordered` scores would add to the noise."""
     lag = (size + 1) // 2
     is_tight = len(ordered) > 2 * lag and ordered.std() > _LEAST_SIGNAL * sigma + _EXACT
-    return is_tight and _lie_apart(ordered, lag, sigma)
+    return is_tight and _exceeds(_copying_error(ordered, lag), sigma)
 
 
-def lack_values(ordered: np.ndarray, sigma: float) -> bool:
-    """Whether rounding to the `ordered` values, in standard units, would add to the noise."""
-    return int(np.count_nonzero(np.diff(ordered))) >= _FEW_VALUES and _lie_apart(ordered, 1, sigma)
+class ObservedValues:
+    """The donors' values in order, for a target whose standard unit is `scale`."""
+
+    def __init__(self, values: np.ndarray, scale: float) -> None:
+        self.ordered = ordered = np.sort(values)
+        self._halfway = ordered[:-1] + np.diff(ordered) / 2
+        self._are_few = np.count_nonzero(np.diff(ordered)) < _FEW_VALUES
+        self._error = _copying_error(ordered / scale, 1)
+
+    def are_too_few(self, sigma: float) -> bool:
+        """Whether rounding to them would add to the noise. A scale of a few values is complete."""
+        return not self._are_few and _exceeds(self._error, sigma)
+
+    def nearest(self, wanted: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
+        """The nearest value within the (2, rows) `limits`, or NaN if there is none."""
+        places = np.searchsorted(self._halfway, wanted)
+        if limits is None:
+            return self.ordered[places]
+        first = np.searchsorted(self.ordered, limits[0])
+        stop = np.searchsorted(self.ordered, limits[1], "right")
+        found = self.ordered.take(places.clip(first, stop - 1), mode="clip")
+        return np.where(first < stop, found, np.nan)
+
+    @functools.cached_property
+    def _grid(self) -> tuple[float, float, int] | None:
+        """A power of ten that makes all values whole; and then the least, and their common step."""
+        for factor in 10.0 ** np.arange(_MOST_DECIMALS + 1):
+            ticks = np.rint(self.ordered * factor)
+            error = np.abs(ticks - self.ordered * factor).max()
+            if error < min(1e-3, 1e-6 * np.abs(ticks).max()) and ticks[-1] - ticks[0] < 2**62:
+                return factor, ticks[0], max(int(np.gcd.reduce(np.diff(ticks).astype(np.int64))), 1)
+        return None
+
+    def rounded_alike(self, wanted: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
+        """Round as these values are, to whole days or to tenths, but not past the limits."""
+        if self._grid is None:
+            return wanted
+        factor, first, unit = self._grid
+        steps = np.rint((wanted * factor - first) / unit)
+        if limits is None:
+            return (first + unit * steps) / factor
+        lower, upper = (limits * factor - first) / unit
+        steps = steps.clip(np.ceil(lower - 1e-9), np.floor(upper + 1e-9))
+        return ((first + unit * steps) / factor).clip(*limits)
 
 
 def if_sparse(
@@ -64,8 +111,8 @@ def if_sparse(
     sigma = float((values / recipients.scale - fitted).std(ddof=recipients.n_coefficients))
     if not are_sparse(np.sort(fitted), size, sigma):
         return None
-    ordered = np.sort(values)
-    return interpolated(recipients, chain, donors, chosen, scores, sigma, ordered, extrapolate)
+    observed = ObservedValues(values, recipients.scale)
+    return interpolated(recipients, chain, donors, chosen, scores, sigma, observed, extrapolate)
 
 
 def interpolated(
@@ -75,32 +122,31 @@ def interpolated(
     chosen: np.ndarray,
     scores: np.ndarray,
     sigma: float,
-    ordered: np.ndarray,
+    observed: ObservedValues,
     extrapolate: bool = True,
 ) -> np.ndarray:
     """Return one chain's imputations: each score plus the residual of its `chosen` donor.
 
-    `donors` are values and their scores, and `ordered` those values sorted. Scores and `sigma` are
-    in the target's standard units.
+    `donors` are values and their scores. Scores and `sigma` are in the target's standard units.
     """
     (values, fitted), scale = donors, recipients.scale
-    residuals = values - scale * fitted
-    wanted, limits = scale * scores + residuals[chosen], np.array([[-np.inf], [np.inf]])
+    wanted, limits = values[chosen] + scale * (scores - fitted[chosen]), None
     if recipients.is_bounded:
-        limits = recipients.limits[:, chain]
-        _redraw(wanted, scale * scores, residuals, limits, recipients.uniform_noise()[chain])
+        limits, noise = recipients.limits[:, chain], recipients.uniform_noise()[chain]
+        _redraw(wanted, scale * scores, values - scale * fitted, limits, noise)
     # The observed range grows only as far as the prediction passes the last donor.
-    beyond = scale * (scores - scores.clip(fitted.min(), fitted.max())) * extrapolate
-    wanted = wanted.clip(ordered[0] + np.minimum(beyond, 0), ordered[-1] + np.maximum(beyond, 0))
-    if ordered[0] + (origin := float(recipients.column.origin)) >= 0:
-        wanted = np.maximum(wanted, -origin)
-    wanted = wanted.clip(*limits)
-    at = np.searchsorted(ordered[:-1] + np.diff(ordered) / 2, wanted)
-    first, stop = np.searchsorted(ordered, limits[0]), np.searchsorted(ordered, limits[1], "right")
-    nearest, serves = ordered.take(at.clip(first, stop - 1), mode="clip"), first < stop
-    if lack_values(ordered / scale, sigma):
-        serves = serves & (np.abs(nearest - wanted) <= scale * max(_NEAR * sigma, _EXACT))
-    return nearest if serves.all() else np.where(serves, nearest, _on_grid(wanted, ordered, limits))
+    reach = scale * extrapolate
+    lowest = observed.ordered[0] + reach * np.minimum(scores - fitted.min(), 0)
+    highest = observed.ordered[-1] + reach * np.maximum(scores - fitted.max(), 0)
+    if observed.ordered[0] + (origin := float(recipients.column.origin)) >= 0:
+        lowest = np.maximum(lowest, -origin)
+    wanted = np.minimum(np.maximum(wanted, lowest), highest)
+    wanted = wanted if limits is None else wanted.clip(*limits)
+    nearest = observed.nearest(wanted, limits)
+    slack = scale * max(_NEAR * sigma, _EXACT) if observed.are_too_few(sigma) else np.inf
+    if (serves := np.abs(nearest - wanted) <= slack).all():
+        return nearest
+    return np.where(serves, nearest, observed.rounded_alike(wanted, limits))
 
 
 def _redraw(
@@ -116,17 +162,3 @@ def _redraw(
     count = np.searchsorted(ordered, (limits[1] - predicted)[rows], "right") - first
     places = first + (uniforms[rows] * count).astype(np.intp)
     wanted[rows] = predicted[rows] + ordered.take(places, mode="clip")
-
-
-def _on_grid(wanted: np.ndarray, ordered: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Round as the observed values are, to whole days or to tenths, but not past the limits."""
-    for factor in 10.0 ** np.arange(_MOST_DECIMALS + 1):
-        ticks = np.rint(ordered * factor)
-        error = np.abs(ticks - ordered * factor).max()
-        if error < min(1e-3, 1e-6 * np.abs(ticks).max()) and ticks[-1] - ticks[0] < 2**62:
-            unit = max(int(np.gcd.reduce(np.diff(ticks).astype(np.int64))), 1)
-            lower, upper = (limits * factor - ticks[0]) / unit
-            steps = np.rint((wanted * factor - ticks[0]) / unit)
-            steps = steps.clip(np.ceil(lower - 1e-9), np.floor(upper + 1e-9))
-            return ((ticks[0] + unit * steps) / factor).clip(*limits)
-    return wanted

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fcs.kit import Model, Recipients, beside, on_host
-from fcs.methods.interpolation import are_sparse, interpolated, lack_values, may_be_sparse
+from fcs.methods.interpolation import ObservedValues, are_sparse, interpolated, may_be_sparse
 
 _FETCHING = 20  # What one random read costs, in multiplications.
 _LEAST_CROWD = 10
@@ -33,8 +33,9 @@ def matched(
     suspects = may_be_sparse(pool["ends"], len(pool["values"]), size, sigma).nonzero()[0].tolist()
     sparse = [k for k in suspects if are_sparse(on_host(pool["ranked"][k]), size, sigma[k])]
     predicted = [on_host(scores[k]).copy() for k in sparse]
-    ordered = np.sort(on_host(pool["values"])) if sparse else np.empty(0)
-    unconfined = [k for k in sparse if lack_values(ordered / recipients.scale, sigma[k])]
+    if sparse:
+        observed = ObservedValues(on_host(pool["values"]), recipients.scale)
+    unconfined = [k for k in sparse if observed.are_too_few(sigma[k])]
     _warn_of_crowding(recipients, pool, scores, fitted, unconfined * extrapolate)
     outwards: bool | np.ndarray = bool(extrapolate)
     unbounded: bool | np.ndarray = False
@@ -42,7 +43,8 @@ def matched(
         # A drawn coefficient can push a whole tied group just past the end.
         outwards = _is_beyond(pool, fitted()) | beside(~pool["has_tied_end"][:, None], scores)
     if sparse:
-        unbounded = np.isin(range(len(scores)), sparse)[:, None].repeat(recipients.n_rows, axis=1)
+        unbounded = np.zeros(scores.shape, dtype=bool)
+        unbounded[sparse] = True
         outwards = outwards & beside(~unbounded, scores)
     chosen = recipients.match(pool, scores, size, outwards=outwards, unbounded=unbounded)
 
@@ -52,7 +54,7 @@ def matched(
     recipients.by_chains(copy, _FETCHING * recipients.n_rows)
     for k, own in zip(sparse, predicted, strict=True):
         sides = donors_of(pool, k), on_host(chosen[k]), own
-        values = interpolated(recipients, k, *sides, sigma[k], ordered, extrapolate)
+        values = interpolated(recipients, k, *sides, sigma[k], observed, extrapolate)
         scores[k] = beside(values, scores)
     return scores
 

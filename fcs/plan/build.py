@@ -62,6 +62,7 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
     outside = [one for one in dependences if inside.isdisjoint([one.slot, *one.sources])]
     joint = JointDraws(draft, fields, outside)
     steps = joint.sweep(steps, len(steps) + len(warm_up))
+    warm_up += joint.burn_in(steps)
     joint.log()
     derivations = tuple(fields.derivations)
     outline, requested = _outline(draft, predictors), _requested(draft)

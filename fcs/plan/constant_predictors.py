@@ -44,13 +44,11 @@ class ConstantPredictors:
         is_known = self._training_rows(step)
         constant = self._among(step, suspects, np.flatnonzero(is_known), None)
         regression = regression.without(constant)
-        left_out = {
-            number: self._among(
-                step, regression.predictors, group.rows[is_known[group.rows]], number
-            )
-            for number, group in enumerate(step.groups)
-        }
-        left_out = {number: slots for number, slots in left_out.items() if slots}
+        left_out = {}
+        for number, group in enumerate(step.groups):
+            rows = group.rows[is_known[group.rows]]
+            if slots := self._among(step, regression.predictors, rows, number):
+                left_out[number] = slots
         return dataclasses.replace(step, regression=regression, left_out=left_out)
 
     def _training_rows(self, step: Step) -> np.ndarray:
@@ -63,22 +61,8 @@ class ConstantPredictors:
         self, step: Step, slots: np.ndarray, rows: np.ndarray, group: int | None
     ) -> list[int]:
         """Log and return those of `slots` that are constant in `rows`, and so are to go."""
-        fields, constant = self._fields.by_slot, []
-        for size in (_GLANCE, _SECOND_LOOK, len(rows)) if len(rows) > 1 else ():
-            some = rows[:: -(-len(rows) // size)]
-            values = np.array([fields[at].values[some] for at in slots]).reshape(-1, len(some))
-            is_constant = ~_varies(values)
-            slots, values = slots[is_constant], values[is_constant]
-            if len(some) == len(rows):
-                counts = np.count_nonzero(~np.isnan(values), axis=1)
-                # Columns that are hardly observed together have a warning of their own.
-                pairs = zip(
-                    slots.tolist(), values, counts >= min(_LEAST_ROWS, len(rows)), strict=True
-                )
-                constant = [
-                    at for at, own, is_sure in pairs if is_sure and self._goes(step, at, own, group)
-                ]
-                break
+        fields, found = self._fields.by_slot, self._constant(slots, rows)
+        constant = [at for at, value in found.items() if self._goes(step, at, value, group)]
         if constant:
             scope = "" if group is None else f"within {step.groups[group].name} "
             names = listed(fields[at].label or fields[at].names[0] for at in constant)
@@ -88,7 +72,23 @@ class ConstantPredictors:
             self._draft.log(step.regression.slot, step.choice.name, why, warn=is_skip)
         return constant
 
-    def _goes(self, step: Step, slot: int, values: np.ndarray, group: int | None) -> bool:
+    def _constant(self, slots: np.ndarray, rows: np.ndarray) -> dict[int, float]:
+        """The one value of each of `slots` that has no other in `rows`."""
+        if len(rows) < 2:
+            return {}
+        for size in (_GLANCE, _SECOND_LOOK, len(rows)):
+            some = rows[:: -(-len(rows) // size)]
+            values = np.array([self._fields.by_slot[at].values[some] for at in slots])
+            is_constant = ~_varies(values.reshape(-1, len(some)))
+            slots, values = slots[is_constant], values[is_constant]
+        # Columns that are hardly observed together have a warning of their own.
+        return {
+            at: np.fmax.reduce(own)
+            for at, own in zip(slots.tolist(), values, strict=True)
+            if np.count_nonzero(~np.isnan(own)) >= min(_LEAST_ROWS, len(rows))
+        }
+
+    def _goes(self, step: Step, slot: int, value: float, group: int | None) -> bool:
         """A number always goes. A category goes only if it marks the missing rows, and so no more.
 
         Otherwise its unseen levels get an effect from a prior.
@@ -98,7 +98,7 @@ class ConstantPredictors:
             return True
         rows = slice(None) if group is None else step.groups[group].rows
         wanted = field.values[rows][missing[rows]]
-        return len(wanted) > 0 and not (wanted == np.fmax.reduce(values)).any()
+        return len(wanted) > 0 and not (wanted == value).any()
 
     def _is_skip(self, slots: list[int]) -> bool:
         """Whether an answer to another question may be why the values are missing."""

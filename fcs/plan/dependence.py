@@ -20,8 +20,11 @@ _MOST_LEVELS, _MOST_SOURCES = 60, 40
 # The share of a start that one sweep keeps. Below this, five sweeps leave under 3% of it.
 _LEAST_STRENGTH = 0.5
 _EXACT_STRENGTH = 0.99
+_SWEEPS = 5
+_START_ERROR = 0.5  # How far off a start typically is, in residual standard deviations.
+_SELECTION_ROWS, _CHANCE = 50_000, 2.5
 # A column is examined past this squared rank correlation, or this variance inflation.
-_NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.45, 0.1, 4.0
+_NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.48, 0.1, 4.0
 _EXACT = 1e-10
 _PRODUCT_ERROR = 1e-3
 
@@ -38,17 +41,23 @@ class Product(NamedTuple):
 class Dependence:
     """The column in `slot` is held in place by its `sources`, in rows that lack them too.
 
-    `strength` is the share of its variance that they explain, of what other columns leave; `spread`
-    is what those leave of it or of its first source, in standard deviations.
-    With `is_function`, the one source fixes its value.
+    `strength` is the share that they explain of the variance that the columns `others` leave.
+    `spread` is what those leave of it or of its first source, in standard deviations. With
+    `is_function`, the one source fixes its value.
     """
 
     slot: int
     sources: tuple[int, ...]
+    others: tuple[int, ...]
     strength: float
     spread: float
     is_function: bool = False
     product: Product | None = None
+
+    @property
+    def remainder(self) -> float:
+        """The share of a start that the default number of ordinary sweeps would leave."""
+        return self.strength**_SWEEPS
 
     @property
     def is_exact(self) -> bool:
@@ -75,16 +84,47 @@ def find_dependences(
     is_used = np.zeros(len(columns), dtype=bool)
     for slot, own in predictors.items():
         is_used[own] = is_used[slot] = True
-    sample = _Sample(columns, np.flatnonzero(is_used), trainable)
+    slots = np.flatnonzero(is_used)
+    size = _ROWS if sum(columns[at].width for at in slots) <= _WIDE else _ROWS_IF_WIDE
+    sample = _Search(columns, slots, _spread_rows(len(columns[0].values), trainable, size))
     found: list[Dependence] = []
-    for slot in sorted(sample.suspects(targets), key=lambda at: (-columns[at].n_missing, -at)):
+
+    def examined(slot: int) -> tuple[Dependence | None, float]:
         met = targets if together is None else np.compress(together[targets.index(slot)], targets)
-        taken = [one.slot for one in found]
-        candidates = np.setdiff1d(predictors[slot], taken)
+        candidates = np.setdiff1d(predictors[slot], [one.slot for one in found])
         partners = {at for at in np.intersect1d(met, candidates).tolist() if slot in predictors[at]}
-        if partners and (dependence := sample.dependence(slot, candidates, partners)):
-            found.append(dependence)
+        one = sample.dependence(slot, candidates, partners) if partners else None
+        return one, _selection_bias(columns, trainable, one) if one else 0.0
+
+    doubtful = {}
+    for slot in sorted(sample.suspects(targets), key=lambda at: (-columns[at].n_missing, -at)):
+        one, bias = examined(slot)
+        if bias:  # Its source may do better to follow it.
+            doubtful[slot] = bias
+        elif one:
+            found.append(one)
+    for slot in sorted(doubtful, key=lambda at: doubtful[at]):
+        one, bias = examined(slot)
+        if one and bias < _START_ERROR * one.remainder:
+            found.append(one)
     return found
+
+
+def _selection_bias(
+    columns: Sequence[Column], trainable: np.ndarray | None, one: Dependence
+) -> float:
+    """How far a column is above or below its prediction in the rows that have one of its sources.
+
+    A source is drawn first, from a model of those rows that lacks the column. That is biased if its
+    gaps depend on the column. The result is in residual standard deviations, less chance.
+    """
+    has = ~columns[one.slot].missing
+    sources = [s for s in one.sources if np.count_nonzero(columns[s].missing & has) >= _LEAST_ROWS]
+    if not sources:
+        return 0.0
+    rows = _spread_rows(len(has), has if trainable is None else has & trainable, _SELECTION_ROWS)
+    sample = _Sample(columns, np.unique([one.slot, *sources, *one.others]), rows)
+    return max(sample.selection_bias(one.slot, at, one.others) for at in sources)
 
 
 class _Fit(NamedTuple):
@@ -92,7 +132,6 @@ class _Fit(NamedTuple):
 
     sources: list[int]
     rows: np.ndarray
-    slopes: np.ndarray
     residuals: np.ndarray
     variance: float
 
@@ -100,84 +139,21 @@ class _Fit(NamedTuple):
 class _Sample:
     """Some rows of the columns in `slots`: `values` by slot, and as numbers and dummies in `x`."""
 
-    def __init__(
-        self, columns: Sequence[Column], slots: np.ndarray, trainable: np.ndarray | None
-    ) -> None:
+    def __init__(self, columns: Sequence[Column], slots: np.ndarray, rows: np.ndarray) -> None:
         self._columns = columns
         slots = slots[[columns[at].n_levels <= _MOST_LEVELS for at in slots]]
-        widths = [max(columns[at].n_levels, 1) for at in slots]
-        rows = _spread_rows(len(columns[0].values), trainable, sum(widths))
         self.values = {at: columns[at].values[rows] for at in slots.tolist()}
-        self.owners = slots.repeat(widths)
+        self.owners = slots.repeat([max(columns[at].n_levels, 1) for at in slots])
         parts = [_as_numbers(own, columns[at].n_levels) for at, own in self.values.items()]
         raw = np.vstack([np.empty((0, len(rows))), *parts])
         self.seen = ~np.isnan(raw)
         self.x = _standardised(raw, self.seen)
-        self._is_number = np.array([not columns[at].n_levels for at in self.owners], dtype=bool)
-        self._squares = np.square(self.x)
-        counts = self.seen.astype(np.float32) @ self.seen.T.astype(np.float32)
-        counts[(counts < _LEAST_ROWS) | (self.owners[:, None] == self.owners)] = np.inf
-        # Long tails can hide a line from the ranks, or a curve from the values.
-        raw[self._is_number] = _ranks(raw[self._is_number])
-        ranks = _standardised(raw, self.seen)
-        self._correlations = self.x @ self.x.T / counts
-        self._closeness = np.maximum(np.abs(self._correlations), np.abs(ranks @ ranks.T / counts))
-
-    def suspects(self, slots: list[int]) -> list[int]:
-        """Those of `slots` that other columns may predict well, by a quick look at all pairs."""
-        best = self._closeness.max(axis=1, initial=0) ** 2
-        is_suspect = best > np.where(self._is_number, _NUMBER_SCREEN, _LEVEL_SCREEN)
-        if 2 * len(best) < self.x.shape[1]:
-            values, vectors = np.linalg.eigh(self._correlations + np.eye(len(best)))
-            inflation = np.square(vectors) @ (1 / np.maximum(values, 0.01))
-            is_suspect |= inflation > _INFLATION_SCREEN
-        else:
-            is_suspect |= best > _LEVEL_SCREEN
-        return np.intersect1d(self.owners[is_suspect], slots).tolist()
 
     def _of(self, slots: Iterable[int]) -> np.ndarray:
         """The mask of the rows of `x` that come from `slots`."""
         is_wanted = np.zeros(len(self._columns), dtype=bool)
         is_wanted[list(slots)] = True
         return is_wanted[self.owners]
-
-    def dependence(
-        self, slot: int, candidates: np.ndarray, partners: set[int]
-    ) -> Dependence | None:
-        """What holds a column in place, among the `partners` that go missing with it."""
-        is_candidate = self._of(candidates)
-        closeness = self._closeness[self.owners == slot].max(axis=0) * is_candidate
-        if not closeness.any():
-            return None
-        nearest = np.argsort(-closeness)[:3]
-        y, ceiling = self._target(slot, nearest[0])
-        for source in dict.fromkeys(self.owners[nearest].tolist()):
-            if source in partners and self._is_function(slot, source):
-                spread = math.sqrt(self._without(y, slot, source, is_candidate, partners)[1])
-                return Dependence(slot, (source,), 1.0, spread, is_function=True)
-        fit = self._select(y, is_candidate)
-        if not (held := [at for at in fit.sources if at in partners]):
-            return None
-
-        def strength(variance: float) -> float:
-            # A category's score is no line even where a number fixes it, so it has a ceiling.
-            lost = 1 - fit.variance / max(variance, _EXACT)
-            return lost if ceiling == 1 else min(max(lost, 0) / ceiling, 1) ** 2
-
-        alone = {
-            at: strength(self._fit(y, [o for o in fit.sources if o != at], fit.rows).variance)
-            for at in held
-        }
-        absent, variance = self._without(y, slot, held[0], is_candidate, partners)
-        jointly = strength(variance)
-        sources = [at for at in held if max(alone[at], jointly * (at in absent)) > _LEAST_STRENGTH]
-        if not sources:
-            return None
-        # One item is a small part of a total, so far more of it is left than of the total.
-        effect = np.square(fit.slopes[self.owners[self._of(fit.sources)] == held[0]]).sum()
-        spread = math.sqrt(min(variance / np.clip(effect, _EXACT, 1), 1))
-        most = max(jointly, *alone.values())
-        return Dependence(slot, tuple(sources), most, spread, product=self._product(slot, fit))
 
     def _target(self, slot: int, nearest: int) -> tuple[np.ndarray, float]:
         """A column as one standardised number, and the most of it that a normal one can explain.
@@ -198,6 +174,102 @@ class _Sample:
         ceiling = (np.diff(densities) ** 2 / np.maximum(shares, _EXACT)).sum()
         return y / (np.nanstd(y) or 1), max(float(ceiling), 0.2)
 
+    def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _Fit:
+        own = self._of(sources)
+        rows = rows & self.seen[own].all(axis=0)
+        x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
+        residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
+        if df < max(_LEAST_ROWS, len(x)):
+            return _Fit(sources, rows, residuals, math.inf)
+        slopes = np.linalg.solve(x @ x.T + _EXACT * x.shape[1] * np.eye(len(x)), x @ y[rows])
+        residuals[rows] = y[rows] - slopes @ x
+        variance = max(float(residuals @ residuals) / df, _EXACT)
+        return _Fit(sources, rows, residuals, variance)
+
+    def selection_bias(self, slot: int, source: int, others: Iterable[int]) -> float:
+        """The mean residual of a column on `others` in the rows with `source`, less chance."""
+        both = self.x[self.owners == slot] @ self.x.T * (self.owners == source)
+        y = self._target(slot, int(np.abs(both).max(axis=0).argmax()))[0]
+        fit = self._fit(y, [at for at in others if at != source], ~np.isnan(y))
+        own = fit.residuals[fit.rows & ~np.isnan(self.values[source])]
+        if not len(own) or fit.variance == math.inf:
+            return 0.0
+        error = math.sqrt(1 / len(own) - 1 / np.count_nonzero(fit.rows))
+        return max(abs(own.mean()) / math.sqrt(fit.variance) - _CHANCE * error, 0.0)
+
+
+class _Search(_Sample):
+    """A sample in which to look for each column's sources."""
+
+    def __init__(self, columns: Sequence[Column], slots: np.ndarray, rows: np.ndarray) -> None:
+        super().__init__(columns, slots, rows)
+        self._is_number = np.array([not columns[at].n_levels for at in self.owners], dtype=bool)
+        self._squares = np.square(self.x)
+        seen = self.seen.astype(float)
+        is_telling = (seen @ seen.T >= _LEAST_ROWS) & (self.owners[:, None] != self.owners)
+        self._correlations = _correlations(self.x, seen) * is_telling
+        # Long tails can hide a line from the ranks, or a curve from the values.
+        ranks = np.where(self.seen, self.x, np.nan)
+        ranks[self._is_number] = _ranks(ranks[self._is_number])
+        by_ranks = _correlations(_standardised(ranks, self.seen), seen) * is_telling
+        self._closeness = np.maximum(np.abs(self._correlations), np.abs(by_ranks))
+
+    def suspects(self, slots: list[int]) -> list[int]:
+        """Those of `slots` that other columns may predict well, by a quick look at all pairs."""
+        best = self._closeness.max(axis=1, initial=0) ** 2
+        is_suspect = best > np.where(self._is_number, _NUMBER_SCREEN, _LEVEL_SCREEN)
+        if 2 * len(best) < self.x.shape[1]:
+            values, vectors = np.linalg.eigh(self._correlations + np.eye(len(best)))
+            inflation = np.square(vectors) @ (1 / np.maximum(values, 0.01))
+            is_suspect |= inflation > _INFLATION_SCREEN
+        else:
+            is_suspect |= best > _LEVEL_SCREEN
+        return np.intersect1d(self.owners[is_suspect], slots).tolist()
+
+    def dependence(
+        self, slot: int, candidates: np.ndarray, partners: set[int]
+    ) -> Dependence | None:
+        """What holds a column in place, among the `partners` that go missing with it."""
+        is_candidate = self._of(candidates)
+        closeness = self._closeness[self.owners == slot].max(axis=0) * is_candidate
+        if not closeness.any():
+            return None
+        nearest = np.argsort(-closeness)[:3]
+        y, ceiling = self._target(slot, nearest[0])
+        for source in dict.fromkeys(self.owners[nearest].tolist()):
+            if source in partners and self._is_function(slot, source):
+                rest = self._without(y, slot, source, is_candidate, partners)[1]
+                spread = math.sqrt(min(rest.variance, 1))
+                return Dependence(slot, (source,), (*rest.sources,), 1.0, spread, is_function=True)
+        fit = self._select(y, is_candidate)
+        if not (held := [at for at in fit.sources if at in partners]):
+            return None
+
+        def strength(variance: float) -> float:
+            # A category's score is no line even where a number fixes it, so it has a ceiling.
+            lost = 1 - fit.variance / max(variance, _EXACT)
+            return lost if ceiling == 1 else min(max(lost, 0) / ceiling, 1) ** 2
+
+        alone = {
+            at: strength(self._fit(y, [o for o in fit.sources if o != at], fit.rows).variance)
+            for at in held
+        }
+        absent, rest = self._without(y, slot, held[0], is_candidate, partners)
+        variance = min(rest.variance, 1.0)
+        jointly = strength(variance)
+        sources = [at for at in held if max(alone[at], jointly * (at in absent)) > _LEAST_STRENGTH]
+        if not sources:
+            return None
+        if variance < _LEAST_STRENGTH**2:
+            # One item is a small part of a total, so far more of it is left than of the total.
+            theirs = self._target(held[0], int(np.argmax(self.owners == slot)))[0]
+            left = self._select(theirs, is_candidate & ~self._of(absent)).variance
+            variance = max(variance, min(left, 1.0))
+        spread = math.sqrt(variance)
+        most = max(jointly, *alone.values())
+        product = self._product(slot, fit)
+        return Dependence(slot, (*sources,), (*rest.sources,), most, spread, product=product)
+
     def _is_function(self, slot: int, source: int) -> bool:
         """Whether a column is a recoding, a rounding, a monotone function or groups of `source`."""
         y, x = self.values[slot], self.values[source]
@@ -214,18 +286,6 @@ class _Sample:
         if self._columns[slot].n_levels:
             return np.count_nonzero(steps) == len(counts) - 1
         return bool((steps >= 0).all() or (steps <= 0).all())
-
-    def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _Fit:
-        own = self._of(sources)
-        rows = rows & self.seen[own].all(axis=0)
-        x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
-        residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
-        if df < max(_LEAST_ROWS, len(x)):
-            return _Fit(sources, rows, np.zeros(len(x) - 1), residuals, math.inf)
-        slopes = np.linalg.solve(x @ x.T + _EXACT * x.shape[1] * np.eye(len(x)), x @ y[rows])
-        residuals[rows] = y[rows] - slopes @ x
-        variance = max(float(residuals @ residuals) / df, _EXACT)
-        return _Fit(sources, rows, slopes[1:], residuals, variance)
 
     def _select(self, y: np.ndarray, is_candidate: np.ndarray) -> _Fit:
         """Add the column that best predicts the residuals, while its gain is more than chance."""
@@ -245,13 +305,12 @@ class _Sample:
 
     def _without(
         self, y: np.ndarray, slot: int, source: int, is_candidate: np.ndarray, partners: set[int]
-    ) -> tuple[set[int], float]:
-        """The columns that most rows lack if they lack these two, and the variance without them."""
+    ) -> tuple[set[int], _Fit]:
+        """The columns that most rows lack if they lack these two, and the fit without them."""
         rows = np.isnan(self.values[slot]) & np.isnan(self.values[source])
         is_absent = 2 * np.count_nonzero(~self.seen[:, rows], axis=1) > np.count_nonzero(rows)
         absent = {source, *partners.intersection(self.owners[is_absent].tolist())}
-        variance = self._select(y, is_candidate & ~self._of(absent)).variance
-        return absent, min(variance, 1.0)
+        return absent, self._select(y, is_candidate & ~self._of(absent))
 
     def _product(self, slot: int, fit: _Fit) -> Product | None:
         """The relation of a column to its first two or three sources, if it is a product."""
@@ -275,10 +334,9 @@ class _Sample:
         return None
 
 
-def _spread_rows(n_rows: int, trainable: np.ndarray | None, width: int) -> np.ndarray:
-    """Rows from all over the table, at steps that no periodic order of it can follow."""
-    size = _ROWS if width <= _WIDE else _ROWS_IF_WIDE
-    rows = None if trainable is None else np.flatnonzero(trainable)
+def _spread_rows(n_rows: int, among: np.ndarray | None, size: int) -> np.ndarray:
+    """At most `size` rows from all over the table, or from the mask `among`."""
+    rows = None if among is None else np.flatnonzero(among)
     n = n_rows if rows is None else len(rows)
     places = np.arange(n) if n <= size else scattered_rows(n, size)
     return places if rows is None else rows[places]
@@ -305,6 +363,12 @@ def _standardised(raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
     return centred / np.sqrt(
         np.maximum(np.square(centred).sum(axis=1, keepdims=True) / counts, _EXACT)
     )
+
+
+def _correlations(x: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Of each pair of standardised rows of `x`, where both are `seen`."""
+    squares = np.square(x) @ seen.T
+    return x @ x.T / np.sqrt(np.maximum(squares * squares.T, _EXACT))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

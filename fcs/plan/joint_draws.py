@@ -24,13 +24,15 @@ from fcs.plan.schedule import Overlaps, following
 from fcs.plan.steps import Pattern, Step
 
 _PATTERN_ROWS, _MOST_PATTERNS = 20_000, 500
-_SWEEPS = 5
-# The bias that is put up with after that many sweeps, in standard errors.
+# The bias that is put up with after the default number of sweeps, in standard errors.
 _MOST_BIAS = 0.2
 _MOST_ROW_BIAS = 0.05  # The same for one new row, in standard deviations.
 _EXACT_WEIGHT = 100
 # A group of dependent columns may add this many steps, or this many for each column.
 _MOST_STEPS, _STEPS_A_COLUMN = 24, 4
+_LEAST_SPREAD = 0.1
+_MOST_EXCESS = 0.02  # Of the residual variance.
+_LATER_PASSES, _MOST_PASSES = 5, 15
 
 Members = frozenset[int]
 
@@ -100,7 +102,7 @@ class JointDraws:
         An exact relation counts for more, since no number of sweeps would move its rows.
         """
         return max(
-            one.strength**_SWEEPS * one.spread * (_EXACT_WEIGHT if one.is_exact else 1)
+            one.remainder * one.spread * (_EXACT_WEIGHT if one.is_exact else 1)
             for one in self._dependences
             if len(members.intersection([one.slot, *one.sources])) > 1
         )
@@ -154,6 +156,30 @@ class JointDraws:
                 sweep += self._sequence(members, by_slot, streams)
             sweep.append(self._ordinary(step))
         return sweep
+
+    def burn_in(self, sweep: Sequence[Step]) -> list[Step]:
+        """Repeat the steps of dependent numbers whose gaps differ, before the first sweep.
+
+        Each is fitted to rows in which the other holds a start, and which adds error. A sweep cuts
+        that to the share of such rows, and it must end far below the relation's own.
+        """
+        columns, n_passes = self._draft.columns, Counter[int]()
+        for one in self._dependences:
+            if one.is_function or one.spread < _LEAST_SPREAD:
+                continue
+            members, has = [one.slot, *one.sources], ~columns[one.slot].missing
+            pairs = [(has, ~columns[at].missing) for at in one.sources]
+            kept = max(np.count_nonzero(a ^ b) / np.count_nonzero(a | b) for a, b in pairs)
+            kept = np.clip(kept, 1e-9, 0.99)
+            needed = math.log(_MOST_EXCESS * max(1 - one.strength, 1e-4)) / math.log(kept)
+            count = min(math.ceil(needed) - _LATER_PASSES, _MOST_PASSES)
+            n_passes |= Counter(dict.fromkeys(members, count))
+        steps = [
+            dataclasses.replace(step, regression=dataclasses.replace(step.regression, limits=None))
+            for step in sweep
+            if not step.regression.column.n_levels and step.choice.method.draws_starts
+        ]
+        return [s for at in range(_MOST_PASSES) for s in steps if n_passes[s.slots[0]] > at]
 
     def log(self) -> None:
         names = self._draft.labels.names

@@ -22,10 +22,8 @@ def _share_outside(draft: Draft, slot: int, sides: Sequence[int] = (0, 1)) -> fl
         limit: Any = draft.limits[slot][side]
         if type(limit) is int:
             other = draft.columns[limit]
-            limit, is_known = (
-                other.values + (other.origin - column.origin),
-                is_known & ~other.missing,
-            )
+            limit = other.values + (other.origin - column.origin)
+            is_known &= ~other.missing
         is_outside |= column.values > limit if side else column.values < limit
     return float(is_outside[is_known].mean()) if is_known.any() else 0.0
 

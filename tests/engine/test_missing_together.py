@@ -159,3 +159,19 @@ def test_a_shift_reaches_every_imputed_cell_once():
 def test_ordinary_correlations_are_left_alone():
     for data in (base(2000)[0], mixed(2000)):
         assert "together" not in fcs.mice(data, maxit=0).logged_events.meth.tolist()
+
+
+@pytest.mark.parametrize("share", [0.8, 0.97])
+def test_a_column_whose_gaps_depend_on_its_partner_is_drawn_after_it(share):
+    rng = np.random.default_rng(1)
+    x, noise = rng.normal(size=(2, 10_000))
+    y = share**0.5 * x + (1 - share) ** 0.5 * noise
+    lacks_y = rng.random(10_000) < 0.5
+    lacks_x = rng.random(10_000) < np.where(lacks_y, 0.35, 1 / (1 + np.exp(0.7 - y)))
+    data = pd.DataFrame({"x": np.where(lacks_x, np.nan, x), "y": np.where(lacks_y, np.nan, y)})
+    table = fcs.mice(data, m=10, seed=1).complete("stacked")
+    both = np.tile(lacks_x & lacks_y, 10)
+    # Drawn first, from the rows that have it, x would be 0.14 too low in these rows.
+    assert table.x[both].mean() == pytest.approx(0, abs=0.05)
+    # So few rows have both that the fits settle slowly; without a burn-in, 0.03 came out as 0.06.
+    assert 1 - table.x.corr(table.y) ** 2 == pytest.approx(1 - share, abs=0.01)

@@ -41,6 +41,7 @@ def _noisy(share: float, kg: np.ndarray, rng: np.random.Generator) -> dict[str, 
 
 
 COPIES: dict[str, Copies] = {
+    "no other column, as a control": lambda kg, rng: {},
     "two units": lambda kg, rng: {"lb": 2.2 * kg},
     "a log": lambda kg, rng: {"log_kg": np.log(kg)},
     "a rounding": lambda kg, rng: {"rounded": 5 * np.round(kg / 5)},
