@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ import pandas as pd
 from fcs.cli import doubts
 from fcs.cli.fields import Field, with_point
 from fcs.cli.options import Declared, Reading, option
+from fcs.data.column import time_series
 from fcs.data.text import why_unusable
 from fcs.errors import FcsValueError, listed, warn
 from fcs.results.long_form import CONVENTIONS
@@ -199,10 +201,23 @@ def _holds_iso_dates(column: _Text) -> bool:
     return bool(len(column.labels)) and all(map(_ISO_DATE.fullmatch, column.labels))
 
 
+def _any_date(label: str, format: str) -> datetime | None:
+    try:
+        return datetime.strptime(label, format) if format else datetime.fromisoformat(label)
+    except ValueError:
+        return None
+
+
 def _dates(column: _Text, format: str) -> Field:
     labels, name = column.labels, column.name
     is_zoned = "%z" in format or any(re.search(r":.*[Z+-]", label) for label in labels)
     times = pd.to_datetime(labels, format=format or "ISO8601", errors="coerce", utc=is_zoned)
+    if times.hasnans:  # Before version 3, pandas parses only the years 1677 to 2262.
+        parsed = [
+            _any_date(label, format) if time is pd.NaT else time.to_pydatetime(warn=False)
+            for label, time in zip(labels, times, strict=True)
+        ]
+        times = pd.DatetimeIndex(time_series(pd.Series(parsed, dtype=object)))
     if times.hasnans:
         raise FcsValueError(
             f"Column {name!r} holds {labels[times.isna()][0]!r}, which is no date of the form "

@@ -177,14 +177,18 @@ class WholeColumn(Column):
                 f"Column {self.label!r} got fractions, which its type {self.series.dtype} cannot "
                 "hold. Convert it to float."
             )
-        limits = np.iinfo(self._storage if self._storage.kind in "iu" else np.int64)
-        low, high = float(limits.min - self.origin), float(limits.max - self.origin)
+        low, high = (float(limit - self.origin) for limit in self._limits)
         if rounded.size and (rounded.min() < low or rounded.max() > high):
             raise FcsValueError(
                 f"Column {self.label!r} got values that its type {self.series.dtype} cannot "
                 "hold. Convert it to float, give it bounds, or impute it with 'pmm'."
             )
         return rounded
+
+    @property
+    def _limits(self) -> tuple[int, int]:
+        limits = np.iinfo(self._storage if self._storage.kind in "iu" else np.int64)
+        return limits.min, limits.max
 
     def loses_fractions(self, numbers: np.ndarray) -> bool:
         return not np.allclose(np.rint(numbers), numbers, rtol=1e-12, atol=1e-9)
@@ -277,6 +281,11 @@ class TimeColumn(WholeColumn):
 @dataclass(frozen=True, eq=False)
 class DateColumn(TimeColumn):
     """Dates without a time of day, counted in days."""
+
+    @property
+    def _limits(self) -> tuple[int, int]:
+        epoch = _EPOCH.date()
+        return (datetime.date.min - epoch).days, (datetime.date.max - epoch).days
 
     def _from_ticks(self, numbers: np.ndarray) -> Any:
         return pd.array(self._times(numbers).date, dtype=self.series.dtype)

@@ -7,13 +7,11 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fcs.data.column import Column, LevelColumn, TimeColumn
+from fcs.data.column import Column, LevelColumn, TimeColumn, in_units
 from fcs.data.columns import read_column
 from fcs.errors import FcsValueError, listed
 from fcs.plan.labels import Labels
 from fcs.results.mids import Mids
-
-_DAY = pd.Timedelta(days=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +66,9 @@ def scale_of(imp: Mids, label: Hashable) -> Scale:
     times = pd.Index(column.natural(np.array([0, reach])))
     times = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
     is_duration = isinstance(times, pd.TimedeltaIndex)
-    zero = (
-        times[0] if is_duration else times[0].tz_localize(None) - pd.Timestamp(0, unit="s")
-    ) / _DAY
-    unit = (times[1] - times[0]) / _DAY / reach
+    start = times[:1] if is_duration else times[:1].tz_localize(None)
+    zero = float(in_units(pd.Series(start), "D")[0])
+    unit = float(in_units(pd.Series(times[1:] - times[:1]), "D")[0]) / reach
     return Scale(column, "duration" if is_duration else "date", zero=zero, unit=unit)
 
 

@@ -167,13 +167,27 @@ def add_legend(figure: FigureBase, colours: Mapping[str, str]) -> None:
         text.set(text=name, **TEXT)
 
 
+class _DateTicks(dates.AutoDateLocator):
+    """Also for an axis whose margins pass the years 1 to 9999, where matplotlib has no dates."""
+
+    def __call__(self) -> Any:
+        assert self.axis is not None
+        epoch = dates.date2num(np.datetime64("1970-01-01"))
+        low, high = np.sort(1970 + (np.array(self.axis.get_view_interval()) - epoch) / 365.2425)
+        if low > 1000 and high < 9000:
+            return super().__call__()
+        years = MaxNLocator(4, integer=True).tick_values(low, high)
+        years = np.unique(np.clip(years, 1, 9999).astype(int))
+        return dates.date2num((years - 1970).astype("M8[Y]"))
+
+
 def use_scale(axis: Axis, scale: Scale, reach: float) -> tuple[float, float, str]:
     """Tick an axis for a column whose numbers go up to `reach`.
 
     Returns the offset and factor that place those numbers on it, and the name of its unit.
     """
     if scale.kind == "date":
-        locator = dates.AutoDateLocator(minticks=2, maxticks=6)
+        locator = _DateTicks(minticks=2, maxticks=6)
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
         return float(dates.date2num(np.datetime64("1970-01-01"))), 1, ""

@@ -270,3 +270,17 @@ def test_a_label_typed_another_way_is_no_level_of_its_own(command, table, twin):
     table.to_csv("twin.csv", index=False)
     assert f"both {twin!r} and 'Bern'" in command.error("pattern", "twin.csv")
     assert "category (4)" in command.ok("pattern", "twin.csv", "--type", "site=category").out
+
+
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["2020-01-02", "9999-12-31", "1583-01-01"], ()),
+        (["2020-01-02 10:30:00", "9999-12-31 23:59:59", "1583-01-01 00:00:00"], ()),
+        (["02/01/2020", "31/12/9999", "01/01/1583"], ("--type", "x=date:%d/%m/%Y")),
+    ],
+)
+def test_far_dates_are_read_and_written_back(command, cells, options):
+    pd.DataFrame({"x": [*cells * 4, ""], "y": range(13)}).to_csv("a.csv", index=False)
+    command("impute", "a.csv", "-m", "2", "--method", "sample", "-o", "b.csv", *options)
+    assert set(pd.read_csv("b.csv").x.dropna()) == set(cells)

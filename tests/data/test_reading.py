@@ -106,3 +106,9 @@ def test_rbind_takes_plain_rows_of_the_same_sort(runs):
     assert joined.bmi.iloc[-1] == 22
     coded = fcs.mice(runs[0].data.astype({"age": "category"}), 2, seed=1)
     assert list(fcs.rbind(coded, runs[0].data).data.age.cat.categories) == [1, 2, 3]
+
+
+def test_a_draw_past_the_year_9999_names_its_column():
+    days = [dt.date(9999 if k % 2 else 2020, 12, 31) for k in range(20)] + [None] * 20
+    with pytest.raises(fcs.FcsValueError, match=r"'end' got values .* give it bounds"):
+        fcs.mice(pd.DataFrame({"end": days, "x": np.cos(np.arange(40))}), method="norm", seed=1)

@@ -176,3 +176,20 @@ def test_the_forest_of_a_comparison():
         fcs.forestplot(table, conf_level=0.8)
     with pytest.raises(fcs.FcsTypeError, match="needs the result"):
         fcs.forestplot(table.loc["mean"])
+
+
+@pytest.mark.parametrize("dtype", [object, "M8[s]"])
+@pytest.mark.parametrize("far", ["9999-12-31", "1583-01-01", "0001-01-01"])
+def test_far_dates_are_drawn_in_their_place(far, dtype):
+    days = np.datetime64("2020-01-01") + np.arange(30)
+    days[:10], days[-5:] = np.datetime64(far), np.datetime64("NaT")
+    data = pd.DataFrame(
+        {"x": np.cos(np.arange(30)), "end": pd.Series(days.astype(dtype), dtype=dtype)}
+    )
+    imp = quiet(data, m=2, method="sample")
+    for figure in fcs.densityplot(imp), fcs.bwplot(imp), imp.plot():
+        assert any(text.startswith("end") for text in texts(figure))
+    figure = fcs.xyplot(imp, "x ~ end")
+    figure.draw_without_rendering()
+    drawn = figure.axes[0].collections[0].get_offsets()[:, 0]
+    assert_allclose(np.unique(drawn), dates.date2num(np.unique(days[:25])))
