@@ -21,8 +21,9 @@ def check_status(status: Value, text: str) -> None:
     first, second = status.labels
     declared = status.kind == "ordered" or collation(first) > collation(second)
     if means_no_event(second) or not (declared or means_no_event(first)):
-        event = second if means_no_event(first) else first
+        # Users copy the example, so it names one label only where that is clearly the event.
+        events = [first] if means_no_event(second) else [first, second]
         raise FcsValueError(
             f"Which of {first!r} and {second!r} is the event? Write the status as a condition, "
-            f"such as {text} == {event!r}."
+            f"as in {' or '.join(f'{text} == {event!r}' for event in events)}."
         )

@@ -185,6 +185,8 @@ def _instead_of_family(name: str) -> str:
             "For a negative binomial model, pass with_() a function that fits statsmodels' "
             "NegativeBinomial. family='quasipoisson' also allows for overdispersed counts."
         )
+    if name.lower().startswith("multinom"):
+        return "For several levels use fcs.multinom, or fcs.polr if they are ordered."
     return suggestion(name, FAMILIES)
 
 

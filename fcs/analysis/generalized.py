@@ -84,8 +84,12 @@ class Generalized(Regression):
         return "(terms | group) is for fcs.lmer." if is_linear else super().instead_of_random()
 
     def has_sampling_weights(self, frame: ModelFrame) -> bool:
-        if FAMILIES[self.family].estimates_dispersion or are_whole(frame.weights):
+        if are_whole(frame.weights):
             return False
+        if FAMILIES[self.family].estimates_dispersion:
+            # The mean of a 0/1 outcome fixes its variance, so no weight is an inverse variance.
+            is_binary = frame.y.ndim == 1 and bool(np.isin(frame.y, (0, 1)).all())
+            return self.family.startswith("quasi") and is_binary
         # A Poisson rate may be weighted by its exposure.
         return self.family == "binomial" or not are_whole(frame.y * frame.weights)
 
@@ -208,7 +212,7 @@ def glm(
     weights, offset, subset, robust, cluster
         As in `fcs.lm`, but clustered errors are HC0 by default, as in R's sandwich package.
         Binomial and Poisson weights that cannot be counts are taken as sampling weights, and get
-        HC1 errors unless `robust` is False.
+        HC1 errors unless `robust` is False. So are those of a 0/1 outcome in a quasi-family.
 
     Returns
     -------

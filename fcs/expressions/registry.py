@@ -131,7 +131,7 @@ _INSTEAD = {
 
 def unknown_function(name: str) -> FcsValueError:
     """Build the error for a call of a function that is not offered."""
-    meant = [f"Did you mean {one!r}?" for one in misspelt(name, FUNCTIONS)[:1]]
+    meant = [f"Did you mean {one!r}?" for one in misspelt(name.removeprefix("np."), FUNCTIONS)[:1]]
     cure = _INSTEAD.get(name) or "".join(meant) or "The manual's page on formulas lists them all."
     return FcsValueError(
         f"There is no function {name}(). {cure} "

@@ -63,7 +63,8 @@ class Registry:
         """
         claims = self.offers.get(name) or self._qualified_claims(name)
         if not claims:
-            nearest = _NEAREST.get(name.lower().replace("_", "")) or suggestion(name, self.offers)
+            bare = name.removeprefix("mice.impute.")
+            nearest = _NEAREST.get(bare.lower().replace("_", "")) or suggestion(bare, self.offers)
             raise FcsValueError(
                 " ".join([f"There is no method {name!r}.", nearest, *self.failed.values()])
             )

@@ -1,5 +1,7 @@
 """What weights mean, which label is the event, and what a refused model is sent to."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,6 +29,11 @@ WEIGHTED = {
         (lambda **given: fcs.multinom("status ~ x + a", **given), "binomial", 1),
         (WEIGHTED["binomial"], "binomial", 299 / 296),  # HC1 has n − p for survey's n − 1.
         (WEIGHTED["poisson"], "poisson", 299 / 296),
+        (
+            lambda **given: fcs.glm("status ~ x + a", "quasibinomial", **given),
+            "binomial",
+            299 / 296,
+        ),
     ],
 )
 def test_sampling_weights_give_the_errors_of_survey(model, peer, factor, monkeypatch):
@@ -104,6 +111,19 @@ def test_the_alphabet_does_not_choose_the_event(labels, kind):
         fcs.coxph("Surv(time, status) ~ x")(labelled(labels, kind))
 
 
+@pytest.mark.parametrize(
+    ("labels", "advice"),
+    [
+        (["living", "deceased"], "in status == 'deceased'."),
+        (["no relapse", "relapse"], "in status == 'no relapse' or status == 'relapse'."),
+    ],
+)
+def test_the_advice_names_one_event_only_where_it_is_clear(labels, advice):
+    with pytest.raises(fcs.FcsValueError) as caught:
+        fcs.coxph("Surv(time, status) ~ x")(labelled(labels, "text"))
+    assert str(caught.value).endswith(advice)
+
+
 def test_an_unlikely_event_of_a_binomial_model_is_warned_of():
     model = fcs.glm("status ~ x", "binomial")
     assert model(labelled(["no", "yes"], "text")).loglik == model(DATA).loglik
@@ -121,7 +141,9 @@ def test_bic_equals_r(case):
     ("make", "advice", "misleading"),
     [
         (lambda: fcs.glm("w ~ x", "negative.binomial(2)"), "NegativeBinomial", "quasibinomial"),
-        (lambda: fcs.glm("w ~ x", "multinomial"), "choices", "Did you mean"),
+        (lambda: fcs.glm("w ~ x", "multinomial"), "fcs.multinom", "Did you mean"),
+        (lambda: fcs.lm("w ~ np.log(z)"), "mean 'log'", "manual"),
+        (lambda: partial(fcs.mice, method="mice.impute.pmm"), "mean 'pmm'", "choices"),
         (lambda: fcs.glm("w ~ x", "inverse_gaussian"), "mean 'inverse.gaussian'", "choices"),
         (lambda: fcs.glm("w ~ x", link="loglog"), "choices", "Did you mean"),
         (lambda: fcs.glm("status ~ (1 | a)", "binomial"), r"cluster\(group\)", "lmer"),

@@ -215,3 +215,8 @@ def test_terms_are_matched_by_meaning(make):
 def test_a_contrast_takes_either_spelling():
     pooled = twice(lambda: fcs.lm("y ~ x * z")(DATA)).pool()
     assert pooled.contrast({"z:x": 1}).qbar.item() == pooled.qbar["x:z"]
+
+
+def test_a_penalised_fit_without_standard_errors_says_so():
+    with pytest.raises(fcs.FcsValueError, match="penalised fit has no standard errors"):
+        twice(lambda: smf.ols("y ~ x + z", DATA).fit_regularized(alpha=1)).pool()

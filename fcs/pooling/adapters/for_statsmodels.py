@@ -35,8 +35,16 @@ def fcs_adapters() -> dict[str, Callable[[Any], Estimates]]:
     }
     return {
         "statsmodels.base.wrapper.ResultsWrapper": lambda wrapper: estimates_of(wrapper._results),
+        "statsmodels.base.elastic_net.RegularizedResults": _refuse_penalised,
         **{f"statsmodels.{name}": partial(_adapt, one) for name, one in adapters.items()},
     }
+
+
+def _refuse_penalised(results: Any) -> Estimates:
+    raise FcsValueError(
+        "A penalised fit has no standard errors, so it cannot be pooled. Choose the terms first, "
+        "and fit them without a penalty."
+    )
 
 
 def _adapt(adapter: Callable[[Any], Estimates], results: Any) -> Estimates:
