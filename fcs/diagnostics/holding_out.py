@@ -53,6 +53,12 @@ def split_rows(
     ]
 
 
+def deletion_units(draft: Draft) -> dict[Hashable, np.ndarray]:
+    """By column, the number of the row or cluster that each cell is deleted with."""
+    names = draft.labels.names
+    return {names[at]: units for units, members in _deleted_together(draft) for at in members}
+
+
 def _deleted_together(draft: Draft) -> Iterator[tuple[np.ndarray, list[int]]]:
     """Yield sets of columns, each with the number of the row or cluster that it is deleted by.
 

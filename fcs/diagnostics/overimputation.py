@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fcs.diagnostics.holding_out import checkable_rows, reimputed, split_rows
+from fcs.diagnostics.holding_out import checkable_rows, deletion_units, reimputed, split_rows
 from fcs.diagnostics.scales import Scale, imputed_columns, scale_of
 from fcs.errors import FcsValueError, check_count, listed
 from fcs.plan.blocks import label_index
@@ -139,7 +139,8 @@ def overimpute(
         for label, rows, arrays in reimputed(imp, draft, held, seed=rng, **arguments):
             if label in found:
                 found[label].append((rows, [scales[label].numbers(values) for values in arrays]))
-    held_out = {label: _joined(scales[label], found[label]) for label in labels}
+    units = deletion_units(draft)
+    held_out = {label: _joined(scales[label], found[label], units[label]) for label in labels}
     return Overimputation(held_out, record.data.index, depth, seed)
 
 
@@ -169,7 +170,9 @@ def _checkable(imp: Mids, draft: Draft, columns: Any) -> list[Hashable]:
     return [label for label in chosen if label in fit]
 
 
-def _joined(scale: Scale, runs: list[Any]) -> HeldOut:
+def _joined(scale: Scale, runs: list[Any], units: np.ndarray) -> HeldOut:
+    """Keep one row of each unit: a cluster's rows repeat one value, and are one check of it."""
     rows, draws = (np.concatenate(parts, axis=-1) for parts in zip(*runs, strict=True))
-    order = np.argsort(rows)
+    order = np.unique(units[rows], return_index=True)[1]
+    order = order[np.argsort(rows[order])]
     return HeldOut(scale, rows[order], scale.original[rows[order]], np.sort(draws[:, order], 0))

@@ -176,8 +176,8 @@ class _DateTicks(dates.AutoDateLocator):
         low, high = np.sort(1970 + (np.array(self.axis.get_view_interval()) - epoch) / 365.2425)
         if low > 1000 and high < 9000:
             return super().__call__()
-        years = MaxNLocator(4, integer=True).tick_values(low, high)
-        years = np.unique(np.clip(years, 1, 9999).astype(int))
+        ticks = MaxNLocator(4, integer=True).tick_values(low, high)
+        years = np.unique(np.clip(ticks, 1, 9999).astype(int))
         return dates.date2num((years - 1970).astype("M8[Y]"))
 
 

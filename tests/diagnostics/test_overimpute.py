@@ -75,7 +75,9 @@ def test_a_cluster_level_value_is_held_out_in_its_whole_cluster(method):
     codes = fcs.make_predictor_matrix(data)
     codes["g"] = -2
     imp = quiet(data, maxit=1, method={"y": method}, predictor_matrix=codes)
-    assert check(imp).table.loc["y", "rmse"] > 0.7
+    row = check(imp).table.loc["y"]
+    assert row["rmse"] > 0.7
+    assert (row["cells"], row["std.error"]) == (35, pytest.approx(np.sqrt(0.9 * 0.1 / 35)))
 
 
 def test_a_column_that_goes_missing_with_the_target_is_held_out_with_it():
