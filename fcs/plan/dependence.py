@@ -85,7 +85,7 @@ def find_dependences(
     for slot, own in predictors.items():
         is_used[own] = is_used[slot] = True
     slots = np.flatnonzero(is_used)
-    size = _ROWS if sum(columns[at].width for at in slots) <= _WIDE else _ROWS_IF_WIDE
+    size = _ROWS if sum(columns[at].width for at in slots.tolist()) <= _WIDE else _ROWS_IF_WIDE
     sample = _Search(columns, slots, _spread_rows(len(columns[0].values), trainable, size))
     found: list[Dependence] = []
 

@@ -160,7 +160,7 @@ class JointDraws:
     def burn_in(self, sweep: Sequence[Step]) -> list[Step]:
         """Repeat the steps of dependent numbers whose gaps differ, before the first sweep.
 
-        Each is fitted to rows in which the other holds a start, and which adds error. A sweep cuts
+        Each is fitted to rows in which the other holds a start, which adds error. A sweep cuts
         that to the share of such rows, and it must end far below the relation's own.
         """
         columns, n_passes = self._draft.columns, Counter[int]()
