@@ -116,6 +116,8 @@ class _Fitter(Batch):
         keys = subkeys(subkeys(self.keys, iteration), self.table.fields[slot].stream + step.stream)
         part = self._whole(step, Selection(self.table, np.arange(0), step.regression.slots))
         training = _Summed(self._visit(step, part, keys, iteration), self._engine, step.stream)
+        if step.trains_with:
+            training.n_rows = round(training.joint_crossproducts()[0, 0, 0])
         model = {} if training.column.is_constant else method.fit(training)
         scoring = None
         if (for_donors := model.pop("pool", {}).get("coefficients")) is not None:

@@ -113,12 +113,14 @@ class Batch:
 
     def _training(self, step: Step, early: bool = False) -> Selection:
         slot, slots = step.regression.slot, step.regression.slots
-        return self.table.select(
-            (step.stream, "training"), lambda: self.training_rows(slot), slots, early=early
-        )
+        find_rows = functools.partial(self.training_rows, slot, step.trains_with)
+        return self.table.select((step.stream, "training"), find_rows, slots, early=early)
 
-    def training_rows(self, slot: int) -> np.ndarray:
+    def training_rows(self, slot: int, also: tuple[int, ...] = ()) -> np.ndarray:
+        """The rows that may train a model, and that have a column and those in `also`."""
         usable = ~np.isnan(self.table.panel.values[slot])
+        for other in also:
+            usable &= ~np.isnan(self.table.panel.values[other])
         if self.plan.trainable is not None:
             usable &= self._trainable
         return usable.nonzero()[0]

@@ -15,12 +15,14 @@ _LEAST_SIGNAL = 2  # The spread of the predictions, in residual standard deviati
 _MOST_ERROR = 0.25  # What a copy may add, as a share of the residual variance.
 _NEAR = 0.25  # In residual standard deviations.
 _EXACT = 1e-6  # A residual standard deviation, in those of the target.
-_LEAST_DF, _FEW_VALUES, _MOST_DECIMALS = 10, 10, 6
+_LEAST_DF, _AMPLE_DF = 3, 10
+_FEW_VALUES, _MOST_DECIMALS = 10, 6
 
 
 def trusted_sigma(sigma: np.ndarray, df: np.ndarray | int) -> np.ndarray:
-    """Residual standard deviations, but infinite where so few `df` could make one small by luck."""
-    return np.where(df >= _LEAST_DF, sigma, np.inf)
+    """Residual standard deviations, raised where so few `df` could make one small by luck."""
+    margin = np.maximum(_AMPLE_DF / np.maximum(df, 1), 1) ** 2
+    return np.where(df >= _LEAST_DF, sigma * margin, np.inf)
 
 
 def _copying_error(ordered: np.ndarray, lag: int) -> float:
@@ -43,8 +45,8 @@ def may_be_sparse(ends: np.ndarray, n_donors: int, size: int, sigma: np.ndarray)
 
 def are_sparse(ordered: np.ndarray, size: int, sigma: float) -> bool:
     """Whether a copy from the `size` nearest of the `ordered` scores would add to the noise."""
-    lag = (size + 1) // 2
-    is_tight = len(ordered) > 2 * lag and ordered.std() > _LEAST_SIGNAL * sigma + _EXACT
+    lag = min(size + 1, len(ordered) - 1) // 2
+    is_tight = lag > 0 and ordered.std() > _LEAST_SIGNAL * sigma + _EXACT
     return is_tight and _exceeds(_copying_error(ordered, lag), sigma)
 
 
@@ -54,7 +56,7 @@ class ObservedValues:
     def __init__(self, values: np.ndarray, scale: float) -> None:
         self.ordered = ordered = np.sort(values)
         self._halfway = ordered[:-1] + np.diff(ordered) / 2
-        self._are_few = np.count_nonzero(np.diff(ordered)) < _FEW_VALUES
+        self._are_few = np.count_nonzero(np.diff(ordered)) < min(_FEW_VALUES, len(ordered) / 2)
         self._error = _copying_error(ordered / scale, 1)
 
     def are_too_few(self, sigma: float) -> bool:
@@ -108,7 +110,8 @@ def if_sparse(
     df = len(values) - recipients.n_coefficients
     if recipients.column.n_levels or df < _LEAST_DF:
         return None
-    sigma = float((values / recipients.scale - fitted).std(ddof=recipients.n_coefficients))
+    spread = (values / recipients.scale - fitted).std(ddof=recipients.n_coefficients)
+    sigma = float(trusted_sigma(spread, df))
     if not are_sparse(np.sort(fitted), size, sigma):
         return None
     observed = ObservedValues(values, recipients.scale)

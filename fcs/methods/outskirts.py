@@ -30,8 +30,11 @@ def matched(
     or a spike such as the zeros of a cost would be smeared. `fitted` gives the recipients' scores
     under the donors' coefficients.
     """
-    suspects = may_be_sparse(pool["ends"], len(pool["values"]), size, sigma).nonzero()[0].tolist()
-    sparse = [k for k in suspects if are_sparse(on_host(pool["ranked"][k]), size, sigma[k])]
+    n_donors, width = len(pool["values"]), size
+    if len(pool["weights"]):  # Recipients pass over light donors, and so look further.
+        width = round(size * min(pool["weights"].max(), max(2, math.sqrt(n_donors) / 6)))
+    suspects = may_be_sparse(pool["ends"], n_donors, width, sigma).nonzero()[0].tolist()
+    sparse = [k for k in suspects if are_sparse(on_host(pool["ranked"][k]), width, sigma[k])]
     predicted = [on_host(scores[k]).copy() for k in sparse]
     if sparse:
         observed = ObservedValues(on_host(pool["values"]), recipients.scale)

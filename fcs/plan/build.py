@@ -61,8 +61,8 @@ def build_plan(data: pd.DataFrame, settings: Settings) -> Plan:
         warm_up += compatibility.burn_in(ordinary, steps, len(steps) + len(warm_up))
     outside = [one for one in dependences if inside.isdisjoint([one.slot, *one.sources])]
     joint = JointDraws(draft, fields, outside)
+    warm_up += joint.starts(steps, len(steps) + len(warm_up))
     steps = joint.sweep(steps, len(steps) + len(warm_up))
-    warm_up += joint.burn_in(steps)
     joint.log()
     derivations = tuple(fields.derivations)
     outline, requested = _outline(draft, predictors), _requested(draft)

@@ -17,6 +17,8 @@ from fcs.plan.steps import Step
 
 _GLANCE, _SECOND_LOOK = 64, 4096
 _LEAST_ROWS = 10
+# Values that differ by less are one value, but for rounding.
+_SHARE_OF_SPREAD, _SHARE_OF_SIZE = 1e-5, 1e-13
 
 
 class ConstantPredictors:
@@ -26,7 +28,12 @@ class ConstantPredictors:
         self._draft, self._fields = draft, fields
         self._rows = scattered_rows(len(draft.data), _GLANCE)
         self._glance = np.zeros((max(fields.by_slot, default=0) + 1, len(self._rows)))
+        self._rounding = np.zeros(len(self._glance))
         for slot, field in fields.by_slot.items():
+            centre, scale = field.centre_and_scale
+            ends = draft.columns[slot].extent if slot < len(draft.columns) else (0, 0)
+            size = max(abs(centre), np.fmin(max(map(abs, ends)), 1.0))
+            self._rounding[slot] = max(_SHARE_OF_SPREAD * scale, _SHARE_OF_SIZE * size)
             self._glance[slot] = field.values[self._rows]
         if draft.trainable is not None:
             self._glance[:, ~draft.trainable[self._rows]] = np.nan
@@ -38,7 +45,7 @@ class ConstantPredictors:
         suspects = regression.predictors
         if not (step.gate or step.groups):
             is_known = ~np.isnan(self._glance[regression.slot])
-            suspects = suspects[~_varies(self._glance[suspects][:, is_known])]
+            suspects = suspects[~self._varies(suspects, self._glance[suspects][:, is_known])]
             if not len(suspects):
                 return step
         is_known = self._training_rows(step)
@@ -79,7 +86,7 @@ class ConstantPredictors:
         for size in (_GLANCE, _SECOND_LOOK, len(rows)):
             some = rows[:: -(-len(rows) // size)]
             values = np.array([self._fields.by_slot[at].values[some] for at in slots])
-            is_constant = ~_varies(values.reshape(-1, len(some)))
+            is_constant = ~self._varies(slots, values.reshape(-1, len(some)))
             slots, values = slots[is_constant], values[is_constant]
         # Columns that are hardly observed together have a warning of their own.
         return {
@@ -105,6 +112,6 @@ class ConstantPredictors:
         columns = [self._draft.columns[at] for at in slots if at < len(self._draft.columns)]
         return any(isinstance(one, LevelColumn) and one.series.dtype.kind != "b" for one in columns)
 
-
-def _varies(values: np.ndarray) -> np.ndarray:
-    return np.fmin.reduce(values, 1, initial=np.inf) < np.fmax.reduce(values, 1, initial=-np.inf)
+    def _varies(self, slots: np.ndarray, values: np.ndarray) -> np.ndarray:
+        lowest = np.fmin.reduce(values, axis=1, initial=np.inf)
+        return lowest + self._rounding[slots] < np.fmax.reduce(values, axis=1, initial=-np.inf)

@@ -26,7 +26,8 @@ _SELECTION_ROWS, _CHANCE = 50_000, 2.5
 # A column is examined past this squared rank correlation, or this variance inflation.
 _NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.48, 0.1, 4.0
 _EXACT = 1e-10
-_PRODUCT_ERROR = 1e-3
+_PRODUCT_ERROR, _MOST_FACTORS = 1e-3, 5
+_ALIKE = 0.9  # Two numbers of gaps in this ratio are about the same.
 
 
 class Product(NamedTuple):
@@ -234,14 +235,21 @@ class _Search(_Sample):
         closeness = self._closeness[self.owners == slot].max(axis=0) * is_candidate
         if not closeness.any():
             return None
-        nearest = np.argsort(-closeness)[:3]
+        ranking = np.argsort(-closeness)[: min(np.count_nonzero(closeness), _MOST_FACTORS)]
+        nearest = ranking[:3]
         y, ceiling = self._target(slot, nearest[0])
         for source in dict.fromkeys(self.owners[nearest].tolist()):
+            if source in partners and self._had_better_follow(source, slot):
+                return None
             if source in partners and self._is_function(slot, source):
                 rest = self._without(y, slot, source, is_candidate, partners)[1]
                 spread = math.sqrt(min(rest.variance, 1))
                 return Dependence(slot, (source,), (*rest.sources,), 1.0, spread, is_function=True)
         fit = self._select(y, is_candidate)
+        product = self._product(slot, fit, self.owners[ranking].tolist())
+        if product and (factors := [at for at in product.slots if at in partners]):
+            rest = self._without(y, slot, factors[0], is_candidate, partners)[1]
+            return Dependence(slot, (*factors,), (*rest.sources,), 1.0, 1.0, product=product)
         if not (held := [at for at in fit.sources if at in partners]):
             return None
 
@@ -267,8 +275,17 @@ class _Search(_Sample):
             variance = max(variance, min(left, 1.0))
         spread = math.sqrt(variance)
         most = max(jointly, *alone.values())
-        product = self._product(slot, fit)
-        return Dependence(slot, (*sources,), (*rest.sources,), most, spread, product=product)
+        return Dependence(slot, (*sources,), (*rest.sources,), most, spread)
+
+    def _had_better_follow(self, source: int, slot: int) -> bool:
+        """Whether `source` is a coarser or more skewed form of a column, with about its gaps."""
+        if self._columns[source].n_missing < _ALIKE * self._columns[slot].n_missing:
+            return False
+        if not self._is_function(source, slot):
+            return False
+        skew = [np.abs(np.mean(self.x[self.owners == at] ** 3)) for at in (source, slot)]
+        are_numbers = not (self._columns[source].n_levels or self._columns[slot].n_levels)
+        return not self._is_function(slot, source) or (are_numbers and skew[0] > skew[1] + 0.05)
 
     def _is_function(self, slot: int, source: int) -> bool:
         """Whether a column is a recoding, a rounding, a monotone function or groups of `source`."""
@@ -312,26 +329,35 @@ class _Search(_Sample):
         absent = {source, *partners.intersection(self.owners[is_absent].tolist())}
         return absent, self._select(y, is_candidate & ~self._of(absent))
 
-    def _product(self, slot: int, fit: _Fit) -> Product | None:
-        """The relation of a column to its first two or three sources, if it is a product."""
-        for count in (2, 3)[: len(fit.sources) - 1] if fit.variance > _EXACT else ():
-            slots = [slot, *fit.sources[:count]]
-            values = np.array([self.values[at] for at in slots])
-            values = values[:, ~np.isnan(values).any(axis=0)]
-            columns = [self._columns[at] for at in slots]
-            if any(
-                c.n_levels or c.origin or c.extent[0] <= _EXACT * abs(c.extent[1]) for c in columns
-            ):
-                return None
-            logs = np.log(values)
+    def _product(self, slot: int, fit: _Fit, nearest: list[int]) -> Product | None:
+        """The relation of a column to some of its sources or `nearest` ones, if it is a product."""
+        offered = dict.fromkeys([slot, *fit.sources[:_MOST_FACTORS], *nearest])
+        slots = np.array([at for at in offered if _is_positive(self._columns[at])])
+        if fit.variance <= _EXACT or slot not in slots:
+            return None
+        while len(slots) > 2:
+            logs = np.log([self.values[at] for at in slots])
+            logs = logs[:, ~np.isnan(logs).any(axis=0)]
+            if logs.shape[1] < len(slots) + _LEAST_ROWS:
+                slots = slots[:-1]
+                continue
             centred = logs - logs.mean(axis=1, keepdims=True)
-            slopes = np.linalg.lstsq(centred[1:].T, centred[0])[0]
-            error = np.square(centred[0] - slopes @ centred[1:]).sum()
-            parts = np.square(centred).sum(axis=1) * np.append(1, slopes) ** 2
-            if error < min(_PRODUCT_ERROR, fit.variance / 4) * parts[0] and 20 * error < min(parts):
-                powers = np.append(1, -slopes)
-                return Product(tuple(slots), tuple(powers), float(powers @ logs.mean(axis=1)))
+            powers = np.append(1, -np.linalg.lstsq(centred[1:].T, centred[0])[0])
+            error = np.square(powers @ centred).sum()
+            parts = np.square(centred).sum(axis=1) * powers**2
+            if error >= min(_PRODUCT_ERROR, fit.variance / 4) * parts[0]:
+                return None
+            if parts.min() > max(20 * error, _EXACT * parts[0]):
+                constant = float(powers @ logs.mean(axis=1))
+                return Product(tuple(slots.tolist()), tuple(powers), constant)
+            slots = np.delete(slots, 1 + parts[1:].argmin())
         return None
+
+
+def _is_positive(column: Column) -> bool:
+    """Zeros of some formats are read as tiny numbers, which would rule the logarithms."""
+    is_number = not (column.n_levels or column.origin)
+    return is_number and bool(column.extent[0] > _EXACT * abs(column.extent[1]))
 
 
 def _spread_rows(n_rows: int, among: np.ndarray | None, size: int) -> np.ndarray:

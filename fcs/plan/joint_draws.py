@@ -30,9 +30,10 @@ _MOST_ROW_BIAS = 0.05  # The same for one new row, in standard deviations.
 _EXACT_WEIGHT = 100
 # A group of dependent columns may add this many steps, or this many for each column.
 _MOST_STEPS, _STEPS_A_COLUMN = 24, 4
-_LEAST_SPREAD = 0.1
-_MOST_EXCESS = 0.02  # Of the residual variance.
-_LATER_PASSES, _MOST_PASSES = 5, 15
+_ROWS_A_SLOPE = 3
+# Past this share of a column's training rows with its partners, the sweeps soon mend a start.
+_MOST_OVERLAP = 0.75
+_LEAST_OVERLAP = 0.5  # Under this, two columns are examined even if no row lacks both.
 
 Members = frozenset[int]
 
@@ -52,7 +53,9 @@ def dependences_of(
     together = None
     if overlaps is not None:
         places = np.searchsorted(overlaps.slots, sorted(predictors))
-        together = overlaps.counts[np.ix_(places, places)] > 0
+        shared = overlaps.counts[np.ix_(places, places)]
+        n_observed = overlaps.n_rows - shared.diagonal()
+        together = (shared > 0) | (shared.diagonal() > _LEAST_OVERLAP * n_observed[:, None])
     return find_dependences(draft.columns, predictors, draft.trainable, together)
 
 
@@ -78,9 +81,8 @@ class JointDraws:
                 self.sets += self._possible(group)
         self.sets = sorted(dict.fromkeys(self.sets), key=lambda one: (-len(one), sorted(one)))
         members = set().union(*self.sets)
-        kept = [one for one in dependences if one.slot in members]
-        self._functions = {one.slot: one.sources[0] for one in kept if one.is_function}
-        products = [one.product for one in kept if one.product]
+        self._functions = {one.slot: one.sources[0] for one in dependences if one.is_function}
+        products = [one.product for one in dependences if one.product]
         self._products = {
             at: (set(one.slots) - {at}, self._term(one, at))
             for one in products
@@ -157,37 +159,37 @@ class JointDraws:
             sweep.append(self._ordinary(step))
         return sweep
 
-    def burn_in(self, sweep: Sequence[Step]) -> list[Step]:
-        """Repeat the steps of dependent numbers whose gaps differ, before the first sweep.
+    def starts(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
+        """Start dependent numbers whose gaps differ from a fit to the rows that have them all.
 
-        Each is fitted to rows in which the other holds a start, which adds error. A sweep cuts
-        that to the share of such rows, and it must end far below the relation's own.
+        In other rows a predictor holds a start, which blurs the relation; and where few rows have
+        both, the sweeps would take hundreds of iterations to sharpen it again.
         """
-        columns, n_passes = self._draft.columns, Counter[int]()
-        for one in self._dependences:
-            if one.is_function or one.spread < _LEAST_SPREAD:
+        draft, found = self._draft, list[Step]()
+        by_slot, pmm = {step.slots[0]: step for step in steps}, draft.chooser.find("pmm")
+        for one in reversed(self._dependences):
+            members = (*one.sources, one.slot)
+            has_all = ~np.any([draft.columns[at].missing for at in members], axis=0)
+            n_rows = np.count_nonzero(has_all & (draft.trainable is None or draft.trainable))
+            predictors = {*members, *one.others}
+            if n_rows < _ROWS_A_SLOPE * sum(draft.columns[at].width for at in predictors):
                 continue
-            members, has = [one.slot, *one.sources], ~columns[one.slot].missing
-            pairs = [(has, ~columns[at].missing) for at in one.sources]
-            kept = max(np.count_nonzero(a ^ b) / np.count_nonzero(a | b) for a, b in pairs)
-            kept = np.clip(kept, 1e-9, 0.99)
-            needed = math.log(_MOST_EXCESS * max(1 - one.strength, 1e-4)) / math.log(kept)
-            count = min(math.ceil(needed) - _LATER_PASSES, _MOST_PASSES)
-            n_passes |= Counter(dict.fromkeys(members, count))
-        steps = [
-            dataclasses.replace(step, regression=dataclasses.replace(step.regression, limits=None))
-            for step in sweep
-            if not step.regression.column.n_levels and step.choice.method.draws_starts
-        ]
-        return [s for at in range(_MOST_PASSES) for s in steps if n_passes[s.slots[0]] > at]
+            for slot in members:
+                step, old = by_slot[slot], by_slot[slot].regression
+                differs = n_rows < _MOST_OVERLAP * draft.n_trainable(slot)
+                if differs and not (old.column.n_levels or step.gate):
+                    new = old.without(set(old.predictors.tolist()) - predictors)
+                    new = dataclasses.replace(new, limits=None, clusters=None)
+                    found.append(Step(first_stream + len(found), pmm, new, trains_with=members))
+        return found
 
     def log(self) -> None:
         names = self._draft.labels.names
         for group in self._connected(set().union(*self.sets)):
             first, *others = self._in_order(group)
             why = (
-                f"and {listed(names[at] for at in others)} predict each other strongly, so a row "
-                "that lacks several of them has those drawn in sequence, from the other columns"
+                f"is closely related to {listed(names[at] for at in others)}, so a row that lacks "
+                "several of them has those drawn in sequence, from the other columns"
             )
             self._draft.log(first, "together", why)
 

@@ -55,7 +55,8 @@ class Step:
     """A column or block imputed by one method. `stream` names its random numbers and memory.
 
     With a `pattern`, it imputes only those rows. `left_out` holds, by the number of a group, the
-    predictors that the group does without.
+    predictors that the group does without. A step without groups or a gate may train only on the
+    rows that have the slots `trains_with` too.
     """
 
     stream: int
@@ -66,6 +67,7 @@ class Step:
     posts: Mapping[int, Post] = field(default_factory=dict)
     pattern: Pattern | None = None
     left_out: Mapping[int, list[int]] = field(default_factory=dict)
+    trains_with: tuple[int, ...] = ()
 
     def regression_in(self, group: int) -> Regression:
         slots = self.left_out.get(group)

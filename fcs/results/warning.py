@@ -21,6 +21,7 @@ def announce(events: Iterable[Event]) -> None:
     for (label, message), *rest in by_cause.values():
         text = f"{message}." if label == "" else f"Column {label!r} {message}."
         if rest:
-            labels = listed(dict.fromkeys(label for label, _ in rest), 20)
-            text += f" logged_events has {len(rest)} more of this kind, for {labels}."
+            others = listed(dict.fromkeys(other for other, _ in rest if other != label), 12)
+            text += f" logged_events has {len(rest)} more of this kind"
+            text += f", for {others}." if others else "."
         warn(text)

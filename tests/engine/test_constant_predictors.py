@@ -13,6 +13,7 @@ DATA = base(600, noise=0.3, missing=0.1)[0]
 FLAGS = {
     "rare": 1.0 * (DATA.index == DATA.y.isna().idxmax()),
     "offset": 7 + 1e3 * (DATA.index == DATA.y.isna().idxmax()),
+    "rounding error": (DATA.x + 0.5 * DATA.y.notna()) - DATA.x,
     "number": 1 * DATA.y.isna(),
     "truth value": DATA.y.isna(),
 }

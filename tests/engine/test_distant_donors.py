@@ -101,3 +101,14 @@ def test_donors_are_drawn_in_proportion_to_their_weights(method, is_smooth):
     expected = np.average((y - x / 2)[~gaps], weights=weights[~gaps]) + x[gaps].mean() / 2
     # Choosing by weight among a few donors was 0.08 off.
     assert drawn.mean(axis=None) == pytest.approx(expected, abs=0.015)
+
+
+def test_unequal_weights_do_not_widen_the_stays():
+    data, weights = stays(9000), np.random.default_rng(2).lognormal(0, 1, 9000)
+    days = lengths(quiet(data, maxit=1, weights=weights))
+    assert days.std() == pytest.approx(2.45, abs=0.2)
+
+
+def test_groups_of_ten_rows_keep_their_stays():
+    days = lengths(quiet(stays(200).assign(ward=np.arange(200) % 16), maxit=1, by="ward"))
+    assert np.median(np.abs(days - 6)) < 3

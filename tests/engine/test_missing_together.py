@@ -173,5 +173,29 @@ def test_a_column_whose_gaps_depend_on_its_partner_is_drawn_after_it(share):
     both = np.tile(lacks_x & lacks_y, 10)
     # Drawn first, from the rows that have it, x would be 0.14 too low in these rows.
     assert table.x[both].mean() == pytest.approx(0, abs=0.05)
-    # So few rows have both that the fits settle slowly; without a burn-in, 0.03 came out as 0.06.
+    # So few rows have both that the fits settle slowly; from poor starts, 0.03 came out as 0.06.
     assert 1 - table.x.corr(table.y) ** 2 == pytest.approx(1 - share, abs=0.01)
+
+
+def test_a_relation_that_few_rows_show_stays_sharp():
+    _, full = weighed("units")
+    place = np.random.default_rng(2).random(4000)
+    data = full.assign(kg=full.kg.mask(place < 0.48), copy=full["copy"].mask(place > 0.52))
+    np.testing.assert_allclose(fcs.mice(data, seed=1).complete(1).kg, full.kg, rtol=0.01)
+
+
+@pytest.mark.parametrize("coarser", [np.exp, lambda y: pd.cut(y, [-99, 0, 2, 99])])
+def test_the_order_of_a_column_and_its_function_does_not_matter(coarser):
+    data, _ = base(300)
+    data["other"] = coarser(data.y)
+    first, second = (quiet(data[["x", "z", *two]]) for two in (["y", "other"], ["other", "y"]))
+    for imp in (first, second):
+        assert imp.logged_events.query("meth == 'together'").dep.tolist() == ["y"]
+
+
+@pytest.mark.parametrize("last", ["kg", "part", "copy"])
+def test_a_product_is_found_beside_a_better_single_predictor(last):
+    data, full = weighed("bmi")
+    data["waist"] = 3 * full["copy"] + np.random.default_rng(2).normal(0, 3, 4000)
+    table = quiet(data[[*data.columns.drop(last), last]]).complete(1)
+    assert np.isclose(table["copy"], table.kg / table.part**2, rtol=1e-4).mean() > 0.998
