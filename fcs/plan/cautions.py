@@ -90,9 +90,9 @@ def check_levels(draft: Draft, steps: list[Step]) -> None:
             if unseen.any() and isinstance(column, LevelColumn):
                 why = (
                     f"is never observed where {column.label!r} is "
-                    f"{listed(pd.Index(column.levels[unseen]))}, so that effect comes from a prior, "
-                    "and may move those imputations by a standard deviation. If it makes no "
-                    "difference, merge the level or drop the predictor"
+                    f"{listed(pd.Index(column.levels[unseen]))}, so that effect comes from a "
+                    "prior, and may move those imputations by a standard deviation. If it makes "
+                    "no difference, merge the level or drop the predictor"
                 )
                 draft.log(step.regression.slot, step.choice.name, why, warn=True)
 
