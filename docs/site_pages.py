@@ -12,16 +12,16 @@ ROOT = Path(__file__).parents[1]
 FOREIGN = re.compile(
     r"""<(?:link[^>]* href|\w+[^>]* (?:src|srcset|data))=["']?(?:https?:)?//[^>]*>"""
 )
-# By page of the reference, the packages whose public names it holds; any other has its own page.
+# By page of the reference, where its public names are defined. The longest match counts.
 SECTIONS = {
-    "Imputing": ("results", "plan"),
+    "Imputing": ("results", "engine"),
     "Missing data": ("missingness",),
-    "Analysis models": ("analysis",),
-    "Pooling": ("pooling",),
-    "Diagnostics and plots": ("diagnostics", "plots"),
-    "Storage and new rows": ("storage", "reuse"),
-    "Other estimators": ("likelihood", "estimation", "departures"),
-    "Writing methods": ("methods", "hooks", "tables", "kit", "testing"),
+    "Analysis models": ("models",),
+    "Pooling": ("inference.pooling",),
+    "Diagnostics and plots": ("diagnostics",),
+    "Storage and new rows": ("io", "results.files", "results.transformer"),
+    "Other estimators": ("inference",),
+    "Writing methods": ("methods", "hooks", "backends", "kit", "testing"),
     "Example data and errors": ("datasets", "errors"),
 }
 
@@ -33,8 +33,8 @@ def public_names():
     stub = resources.files("fcs").joinpath("__init__.pyi").read_text(encoding="utf-8")
     for line in ast.parse(stub).body:
         for alias in line.names:
-            package = (line.module or alias.name).split(".")[0]
-            names.setdefault(titles.get(package, package.capitalize()), []).append(alias.name)
+            module = line.module or alias.name
+            names[titles[max(filter(module.startswith, titles), key=len)]].append(alias.name)
     return {title: sorted(own, key=str.lower) for title, own in names.items() if own}
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fcs.tables.devices.stock import Stock
+from fcs.backends.cuda.array_backend import Stock
 
 
 def _inner(value, strict):

@@ -11,11 +11,11 @@ from benchmarks.sessions import Session
 from benchmarks.simulated import Design, simulate
 from benchmarks.suites.scale import ceilings
 from benchmarks.suites.tables import DESIGNS
-from fcs.tables.backend import Matching
-from fcs.tables.chains import Chains
-from fcs.tables.rows import Rows
-from fcs.tables.table import Field, Selection, Table
-from fcs.tables.visit import donor_pool
+from fcs.backends.chains import Chains
+from fcs.backends.protocol import Matching
+from fcs.backends.rows import Rows
+from fcs.backends.table import Field, Selection, Table
+from fcs.backends.visit import donor_pool
 
 M = 5
 NOTES = f"""\

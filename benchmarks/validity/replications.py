@@ -14,7 +14,7 @@ import pandas as pd
 import fcs
 from benchmarks.validity.analyses import Tables
 from benchmarks.validity.scenarios import Scenario
-from fcs.pooling.rules import RUBIN
+from fcs.inference.pooling.rules import RUBIN
 
 M = 5
 _STACKED_ROWS = 4000

@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 import fcs
-from fcs.cli import writing
 from fcs.cli.arguments import UsageError
-from fcs.cli.fields import Field
-from fcs.cli.options import pairs
-from fcs.cli.reading import frame_of_fields, read_fields, read_long_fields, reading_of
+from fcs.engine.plan.choices import method_name
 from fcs.errors import FcsValueError, listed
-from fcs.plan.choices import method_name
-from fcs.storage.atomic import replacing
+from fcs.io import writing
+from fcs.io.atomic import replacing
+from fcs.io.fields import Field
+from fcs.io.options import pairs
+from fcs.io.reading import frame_of_fields, read_fields, read_long_fields, reading_of
 
 
 def run_methods(arguments: Namespace) -> None:

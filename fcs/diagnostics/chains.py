@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.diagnostics.mixing import FEWEST_DRAWS, rhat
 from fcs.diagnostics.scales import imputed_columns
+from fcs.engine.plan.blocks import label_index
 from fcs.errors import FcsValueError
-from fcs.plan.blocks import label_index
-from fcs.pooling.checks import check_choice
+from fcs.inference.pooling.checks import check_choice
+from fcs.models.mixing import FEWEST_DRAWS, rhat
+from fcs.models.mixing import effective_size as effective_size
 from fcs.results.imputing import check_mids
-from fcs.results.mids import Mids
+from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
 
 _DIAGNOSTICS = {"all": ["ac", "psrf"], "ac": ["ac"], "psrf": ["psrf"], "gr": ["psrf"]}
@@ -21,7 +22,7 @@ _PARAMETERS = ("mean", "sd")
 
 def traces_of(imp: Mids, label: Hashable) -> np.ndarray:
     """Return the mean, then the SD, of a column's imputed cells: (2, chains, iterations)."""
-    mean, variance = imp._record.moments_of(label, imp.iteration)
+    mean, variance = record_of(imp).moments_of(label, imp.iteration)
     return np.array([mean.T, np.sqrt(variance.T)])
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.engine.plan.draft import Draft, Target
+from fcs.engine.plan.predictors import CLUSTER
+from fcs.engine.plan.rule_levels import sparing_levels
 from fcs.errors import FcsWarning
-from fcs.plan.draft import Draft, Target
-from fcs.plan.predictors import CLUSTER
-from fcs.plan.rule_levels import sparing_levels
 from fcs.results.imputing import mice
-from fcs.results.mids import Mids
+from fcs.results.mids import Mids, record_of
 
 Rows = dict[int, np.ndarray]
 """Sorted row positions, by column position."""
@@ -121,7 +121,7 @@ def reimputed(
     if settings.where is not None:
         given["where"] = deleted | (imp.where.to_numpy() & data.isna().to_numpy())
     with warnings.catch_warnings(action="ignore", category=FcsWarning):  # The run gave its own.
-        again = mice(reduced, **given, **arguments)._record
+        again = record_of(mice(reduced, **given, **arguments))
     for position, rows in held.items():
         label, rows = draft.labels.names[position], rows[~following[rows, position]]
         places = np.searchsorted(again.imputed[label].rows, rows)

@@ -9,13 +9,13 @@ import pandas as pd
 
 from fcs.diagnostics.holding_out import checkable_rows, deletion_units, reimputed, split_rows
 from fcs.diagnostics.scales import Scale, imputed_columns, scale_of
+from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.draft import Draft
 from fcs.errors import FcsValueError, check_count, listed
-from fcs.plan.blocks import label_index
-from fcs.plan.draft import Draft
-from fcs.pooling.checks import check_share
-from fcs.pooling.display import Displayed, Table
+from fcs.inference.pooling.checks import check_share
+from fcs.inference.pooling.display import Displayed, Table
 from fcs.results.imputing import check_mids, resolve_seed
-from fcs.results.mids import Mids
+from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Overimputation(Displayed):
 
     def plot(self, *, figure: "FigureBase | None" = None) -> "FigureBase":
         """Draw what was observed against what was predicted, and return the figure."""
-        from fcs.plots.calibration import calibration_plot
+        from fcs.diagnostics.plots.calibration import calibration_plot
 
         return calibration_plot(self, figure)
 
@@ -123,7 +123,7 @@ def overimpute(
     all that have a model and 10 observed values.
     The idea is from Honaker, King and Blackwell (2011), Journal of Statistical Software 45(7).
     """
-    record = check_mids(imp, "overimpute")._record
+    record = record_of(check_mids(imp, "overimpute"))
     for name, count, least in (("m", m, 2), ("folds", folds, 2), ("cells", cells, _FEWEST_CELLS)):
         check_count(name, count, least)
     depth, seed = _depth(m, conf_level), resolve_seed(seed)

@@ -9,9 +9,9 @@ import pandas as pd
 
 from fcs.data.column import Column, LevelColumn, TimeColumn, in_units
 from fcs.data.columns import read_column
+from fcs.engine.plan.labels import Labels
 from fcs.errors import FcsValueError, listed
-from fcs.plan.labels import Labels
-from fcs.results.mids import Mids
+from fcs.results.mids import Mids, record_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +54,8 @@ def _objects(values: Any) -> pd.Index:
 
 
 def scale_of(imp: Mids, label: Hashable) -> Scale:
-    column = read_column(label, imp._record.data[label])
-    arrays = imp._record.imputed[label].values if label in imp._record.imputed else []
+    column = read_column(label, record_of(imp).data[label])
+    arrays = record_of(imp).imputed[label].values if label in record_of(imp).imputed else []
     if arrays and column.n_missing == len(column.values):  # A passive column shows its type late.
         column = _typed_like(column, arrays[0])
     if isinstance(column, LevelColumn):
@@ -88,7 +88,7 @@ def _levels(column: LevelColumn, arrays: Sequence[Any]) -> pd.Index:
 
 
 def cells_of(imp: Mids, label: Hashable) -> Cells:
-    scale, held = scale_of(imp, label), imp._record.imputed.get(label)
+    scale, held = scale_of(imp, label), record_of(imp).imputed.get(label)
     rows = np.arange(0) if held is None else held.rows
     imputed = np.empty((imp.m, len(rows)))
     for own, values in zip(imputed, () if held is None else held.values, strict=False):
@@ -99,7 +99,7 @@ def cells_of(imp: Mids, label: Hashable) -> Cells:
 
 def imputed_columns(imp: Mids, columns: Any = None) -> list[Hashable]:
     """Return the labels in `columns`, which must have imputations; by default all that do."""
-    record, labels = imp._record, Labels(imp._record.data)
+    record, labels = record_of(imp), Labels(record_of(imp).data)
     if columns is None:
         chosen = [label for label in labels.names if label in record.imputed]
     else:

@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fcs.backends.chains import Chains
+from fcs.backends.cpu.draw_kernels import subkeys
+from fcs.backends.placement import beside
+from fcs.backends.table import Selection
+from fcs.backends.visit import Recipients, Training, Visit
+from fcs.engine.plan.rules import blaming
+from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.user_code import UserCode, checked
 from fcs.errors import FcsValueError
-from fcs.methods.base import is_portable
-from fcs.plan.rules import blaming
-from fcs.plan.steps import Derivation, Event, Plan, Step
-from fcs.tables.chains import Chains
-from fcs.tables.draw_kernels import subkeys
-from fcs.tables.placement import beside
-from fcs.tables.table import Selection
-from fcs.tables.visit import Recipients, Training, Visit
+from fcs.kit import is_portable
 
 Memory = dict[str, dict[str, Any]]
 """What one chain's methods carry from visit to visit, by step and group."""

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.steps import Plan, Step
 from fcs.errors import FcsValueError
-from fcs.methods.base import is_portable
-from fcs.plan.settings import Settings
-from fcs.plan.steps import Plan, Step
+from fcs.kit import is_portable
 
 _NEGLIGIBLE = 128 << 20
 CHAIN_BYTES = 1024  # What a chain's records take, whatever the data.

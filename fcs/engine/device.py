@@ -8,19 +8,19 @@ from typing import cast
 
 import numpy as np
 
+from fcs.backends.chains import Chains
+from fcs.backends.cuda.array_backend import Stock
+from fcs.backends.placement import on_host
+from fcs.backends.table import Table
 from fcs.engine.batch import Batch
 from fcs.engine.capacity import check_capacity
+from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.progress import Progress
 from fcs.engine.sampler import Outcome, Position, Run
 from fcs.engine.starts import even_batches
 from fcs.engine.workers import Workers
 from fcs.errors import FcsValueError
-from fcs.methods.base import is_portable
-from fcs.plan.steps import Derivation, Event, Plan, Step
-from fcs.tables.chains import Chains
-from fcs.tables.devices.stock import Stock
-from fcs.tables.placement import on_host
-from fcs.tables.table import Table
+from fcs.kit import is_portable
 from fcs.threads import single_threaded_blas
 
 _MOST_CHAINS = 1024

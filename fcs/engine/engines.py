@@ -5,13 +5,13 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from fcs.engine.plan.steps import Plan
 from fcs.engine.sampler import Outcome, Position, sample
 from fcs.errors import FcsValueError
-from fcs.plan.steps import Plan
 from fcs.threads import thread_count
 
 if TYPE_CHECKING:
-    from fcs.tables.devices.stock import Stock
+    from fcs.backends.cuda.array_backend import Stock
 
 Engine = Callable[[Plan, Position, int, bool], Outcome]
 """Advances a plan's chains by some sweeps, with or without a progress bar."""
@@ -21,8 +21,8 @@ def engine_for(n_jobs: int | None, device: Any = "cpu", executor: Any = None) ->
     """Check the arguments of `mice` that say where to run, before any work."""
     n_threads = thread_count(n_jobs)
     if executor is not None:
-        from fcs.distributed.chains import sample_across
-        from fcs.distributed.executors import Crew
+        from fcs.engine.executor_chains import sample_across
+        from fcs.engine.executors import Crew
 
         if device != "cpu":
             raise FcsValueError("The workers of an executor use their CPUs. Leave out device.")
@@ -30,15 +30,15 @@ def engine_for(n_jobs: int | None, device: Any = "cpu", executor: Any = None) ->
         return functools.partial(sample_across, crew=Crew(executor), n_threads=each)
     if device == "cpu":
         return functools.partial(sample, n_threads=n_threads)
+    from fcs.backends.cuda.array_backend import Stock
     from fcs.engine.device import sample_on
-    from fcs.tables.devices.stock import Stock
 
     backend = device if isinstance(device, Stock) else backend_of(device)
     return functools.partial(sample_on, backend=backend, n_threads=n_threads)
 
 
 def backend_of(device: Any) -> "Stock":
-    from fcs.tables.devices.cuda import Cuda
+    from fcs.backends.cuda.cupy_backend import Cuda
 
     if not isinstance(device, str) or not (found := re.fullmatch(r"cuda(?::(\d+))?", device)):
         raise FcsValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}.")

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from fcs.backends.chains import Chains
+from fcs.backends.table import Selection, Table
 from fcs.engine.batch import Batch, _Part
 from fcs.engine.capacity import check_capacity
+from fcs.engine.plan.row_rules import ChainTable
+from fcs.engine.plan.rules import blaming
+from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.engine.starts import chain_keys
 from fcs.engine.strangers import Strangers
 from fcs.engine.trained import Trained
 from fcs.engine.user_code import UserCode, checked
-from fcs.plan.row_rules import ChainTable
-from fcs.plan.rules import blaming
-from fcs.plan.steps import Derivation, Plan, Step
-from fcs.tables.chains import Chains
-from fcs.tables.table import Selection, Table
 
 _IMPUTING = -4
 

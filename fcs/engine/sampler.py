@@ -8,16 +8,16 @@ from itertools import pairwise
 
 import numpy as np
 
+from fcs.backends.chains import Chains
+from fcs.backends.cpu import draw_kernels
+from fcs.backends.placement import beside
+from fcs.backends.table import Table
 from fcs.engine.batch import Batch, Memory
 from fcs.engine.capacity import check_capacity
+from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.progress import Progress
 from fcs.engine.starts import Known, chain_keys, random_values
 from fcs.engine.workers import Workers
-from fcs.plan.steps import Derivation, Event, Plan, Step
-from fcs.tables import draw_kernels
-from fcs.tables.chains import Chains
-from fcs.tables.placement import beside
-from fcs.tables.table import Table
 from fcs.threads import single_threaded_blas
 
 _STARTS = -2

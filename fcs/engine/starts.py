@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from fcs.tables.backend import Backend
-from fcs.tables.compiled import COMPILED
-from fcs.tables.draw_kernels import subkeys
+from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.draw_kernels import subkeys
+from fcs.backends.protocol import Backend
 
 Known = Mapping[int, Sequence[tuple[np.ndarray, np.ndarray]]]
 """By slot, pairs of rows and their (chains or 1, rows) numbers."""

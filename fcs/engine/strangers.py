@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fcs.tables import draw_kernels
-from fcs.tables.generators import generators
-from fcs.tables.rows import Block
-from fcs.tables.table import Selection
-from fcs.tables.visit import Recipients, Visit
+from fcs.backends.cpu import draw_kernels
+from fcs.backends.generators import generators
+from fcs.backends.rows import Block
+from fcs.backends.table import Selection
+from fcs.backends.visit import Recipients, Visit
 
 
 class Strangers(Recipients):

@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fcs.backends.chains import Chains
+from fcs.backends.cpu import draw_kernels
+from fcs.backends.table import Selection, Table
+from fcs.backends.visit import Training
 from fcs.engine.batch import Batch, _Part
+from fcs.engine.plan.rules import blaming
+from fcs.engine.plan.steps import Event, Plan, Step
 from fcs.engine.starts import Known, chain_keys, random_values
 from fcs.errors import FcsValueError
-from fcs.methods.base import Model
-from fcs.plan.rules import blaming
-from fcs.plan.steps import Event, Plan, Step
-from fcs.tables import draw_kernels
-from fcs.tables.chains import Chains
-from fcs.tables.table import Selection, Table
-from fcs.tables.visit import Training
+from fcs.kit import Model
 from fcs.threads import single_threaded_blas
 
 _FITTING = -3

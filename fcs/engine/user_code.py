@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.backends.chains import Chains
+from fcs.backends.placement import beside, on_host
+from fcs.engine.plan.rules import blaming, in_row_order
+from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsValueError
-from fcs.plan.rules import blaming, in_row_order
-from fcs.plan.steps import Derivation, Plan, Step
-from fcs.tables.chains import Chains
-from fcs.tables.placement import beside, on_host
 
 
 def checked(returned: Any, shape: tuple[int, ...], xp: Any = np) -> np.ndarray:

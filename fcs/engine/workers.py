@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from fcs.backends.cpu.backend import COMPILED
+from fcs.engine.plan.steps import Plan, Step
 from fcs.engine.starts import even_batches
-from fcs.plan.steps import Plan, Step
-from fcs.tables.compiled import COMPILED
 
 # Under this many values read a step, the threads would mostly wait for the interpreter.
 _THREADED_WORK = 400_000

@@ -21,8 +21,8 @@ from fcs.kit import (
     visit_arrays,
 )
 from fcs.methods.dense import unseen_effects
+from fcs.methods.extrapolation import donors_of
 from fcs.methods.interpolation import if_sparse
-from fcs.methods.outskirts import donors_of
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200

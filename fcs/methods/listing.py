@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from fcs.errors import FcsError
-from fcs.methods.base import FunctionMethod, Method
+from fcs.kit import FunctionMethod, Method
 from fcs.methods.registry import Registry, is_built_in, method_of, qualified
 
 _COLUMNS = ["method", "plugin", "kinds", "abilities", "options", "problem"]

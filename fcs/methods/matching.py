@@ -21,8 +21,8 @@ from fcs.kit import (
     portable,
     with_scored_target,
 )
+from fcs.methods.extrapolation import matched
 from fcs.methods.interpolation import trusted_sigma
-from fcs.methods.outskirts import matched
 
 
 @portable

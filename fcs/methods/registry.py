@@ -5,7 +5,7 @@ from typing import Any
 
 from fcs import hooks
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
-from fcs.methods.base import FunctionMethod, Method
+from fcs.kit import FunctionMethod, Method
 
 _FAMILIES = (
     *("normal", "matching", "categorical", "trees", "residuals"),

@@ -72,7 +72,7 @@ def md_pattern(x: Any, plot: bool = False) -> pd.DataFrame:
     """
     frame = original_frame(x)
     if plot:
-        from fcs.plots import plot_pattern
+        from fcs.diagnostics.plots.gaps import plot_pattern
 
         plot_pattern(frame)
     missing = missing_cells(frame)

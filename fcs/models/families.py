@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from fcs.tables.placement import beside, on_host
-from fcs.tables.rows import Sums
+from fcs.backends.placement import beside, on_host
+from fcs.backends.rows import Sums
 
 _SAFE_SCORE = 500.0
 

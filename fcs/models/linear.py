@@ -10,9 +10,9 @@ import numpy as np
 from scipy import linalg
 from scipy.special import chdtri, ndtri
 
+from fcs.backends.visit import Training
 from fcs.models.matrix_kernels import CONSTANT_SHARE, factorise, factorise_into, solve_upper
 from fcs.models.rounding import rough_chains, stay_exact, withstands
-from fcs.tables.visit import Training
 
 _LEAST_DF = 3
 _MOST_ROUNDING = 0.03  # In standard errors.

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fcs.backends.cpu.simd import LANES, add_totals, fma, load_register, splat, store, zero_register
 from fcs.jit import part, summing_kernel
-from fcs.tables.lanes import LANES, add_totals, fma, load_register, splat, store, zero_register
 
 # Shares of a column's sum of squares: what must remain after centring, and after the rest.
 CONSTANT_SHARE = 1e-12

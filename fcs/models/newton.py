@@ -7,9 +7,9 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from fcs.backends.rows import Sums
 from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper
 from fcs.models.rounding import withstands
-from fcs.tables.rows import Sums
 
 _MOST_STEPS = 200
 # Below this many multiplications, a Hessian costs less than the steps it saves.

@@ -4,13 +4,13 @@ from typing import Literal
 
 import numpy as np
 
+from fcs.backends.visit import Training
 from fcs.models.families import Multinomial, Ordinal
 from fcs.models.linear import warn_of_shrinkage
 from fcs.models.matrix_kernels import factorise, solve_upper
 from fcs.models.newton import Ascent, Cauchy, Family
 from fcs.models.rounding import rough_chains, stay_exact
 from fcs.models.tilting import draw_posterior
-from fcs.tables.visit import Training
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
 

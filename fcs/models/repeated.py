@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fcs.backends.rows import Sums, summed
+from fcs.backends.table import Field
 from fcs.models.families import Multinomial
 from fcs.models.newton import Ascent, Cauchy
 from fcs.models.posterior import LOGIT_PRIOR_SCALE
 from fcs.models.tilting import draw_posterior
-from fcs.tables.rows import Sums, summed
-from fcs.tables.table import Field
 
 _BLOCK_ROWS = 2048
 

@@ -8,8 +8,8 @@ import functools
 
 import numpy as np
 
+from fcs.backends.visit import Training
 from fcs.models.matrix_kernels import solve_upper
-from fcs.tables.visit import Training
 
 ROUNDING = 6e-8
 """The error of a rough cross-product, as a share of its columns' sums of squares."""

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fcs.backends.rows import Sums
 from fcs.models.matrix_kernels import factorise, solve_upper
 from fcs.models.newton import Ascent, Cauchy, diagonal_matrices
-from fcs.tables.rows import Sums
 
 _TETHER = 0.25
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtri_exp
 
+from fcs.backends.rows import Sums
 from fcs.models.families import weighted
-from fcs.tables.rows import Sums
 
 _FAR = 1e6
 

@@ -12,12 +12,12 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from fcs.engine.plan.choices import method_name
+from fcs.engine.plan.rules import Passive
+from fcs.engine.plan.settings import Settings
+from fcs.engine.record import Record
 from fcs.errors import FcsValueError, listed, unknown_column, warn
-from fcs.methods.base import Method
-from fcs.plan.choices import method_name
-from fcs.plan.rules import Passive
-from fcs.plan.settings import Settings
-from fcs.results.record import Record
+from fcs.kit import Method
 from fcs.signatures import unknown_keyword
 
 _LONGEST_OPTION = 300

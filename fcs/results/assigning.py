@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.frames import array_of, differs, private_copy, stacked
+from fcs.engine.plan.labels import aligned
+from fcs.engine.plan.makers import make_where
+from fcs.engine.plan.rules import blaming, in_row_order
+from fcs.engine.record import Imputed
 from fcs.errors import FcsError
 from fcs.expressions import parse_expression
 from fcs.expressions.levels import check_levels
-from fcs.plan.labels import aligned
-from fcs.plan.makers import make_where
-from fcs.plan.rules import blaming, in_row_order
 from fcs.results import outlines
-from fcs.results.mids import Mids
-from fcs.results.record import Imputed
+from fcs.results.mids import Mids, record_of
 
 
 def assign(imp: Mids, columns: Mapping[Hashable, Any]) -> Mids:
@@ -29,7 +29,7 @@ def assign(imp: Mids, columns: Mapping[Hashable, Any]) -> Mids:
 
 def _in_every_table(imp: Mids, given: Any) -> list[pd.Series]:
     """Compute a column in the original, and then in each imputation."""
-    data = imp._record.data
+    data = record_of(imp).data
     compute: Callable[[int], Any]
     if isinstance(given, str):
         expression = parse_expression(given, data.columns)
@@ -55,7 +55,7 @@ def _in_every_table(imp: Mids, given: Any) -> list[pd.Series]:
 
 
 def _with_column(imp: Mids, label: Hashable, versions: list[pd.Series]) -> Mids:
-    record, n_rows = imp._record, len(versions[0])
+    record, n_rows = record_of(imp), len(versions[0])
     everything = array_of(stacked(versions))
     original, *completed = (
         everything[at : at + n_rows] for at in range(0, len(everything), n_rows)

@@ -13,19 +13,19 @@ from pandas.api.types import infer_dtype
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
+from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.choices import method_name
+from fcs.engine.plan.labels import Labels, aligned, as_mask, items
+from fcs.engine.plan.makers import make_where
+from fcs.engine.plan.rows import ignored_rows, row_weights
+from fcs.engine.plan.settings import Settings
+from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError, Problems, listed, warn
 from fcs.expressions import parse_expression
 from fcs.expressions.levels import check_levels
-from fcs.plan.blocks import label_index
-from fcs.plan.choices import method_name
-from fcs.plan.labels import Labels, aligned, as_mask, items
-from fcs.plan.makers import make_where
-from fcs.plan.rows import ignored_rows, row_weights
-from fcs.plan.settings import Settings
 from fcs.results import outlines
 from fcs.results.imputing import check_mids, labelled
-from fcs.results.mids import Mids
-from fcs.results.record import Imputed, Record
+from fcs.results.mids import Mids, record_of
 
 _BY_COLUMN = ("blots", "post", "only_if", "bounds")
 _SORTS = {
@@ -66,14 +66,14 @@ def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
     Rows are matched by index. Plain columns are not imputed and predict nothing, and a label that
     is taken gains a suffix such as ".1".
     """
-    record = check_mids(x, "cbind")._record
+    record = record_of(check_mids(x, "cbind"))
     index = record.data.index
     for other in (*others, *(_named_column(*pair, index) for pair in named.items())):
         if isinstance(other, Mids):
-            _check_partners(record, other._record, "cbind")
-            if not other._record.data.index.equals(index):
+            _check_partners(record, record_of(other), "cbind")
+            if not record_of(other).data.index.equals(index):
                 raise FcsValueError("cbind needs two results with the same rows, in one order.")
-            record = _with_columns(record, other._record)
+            record = _with_columns(record, record_of(other))
         else:
             other = aligned(labelled(other, record.data), index, "cbind's columns")
             frame = private_copy(pd.DataFrame(other))
@@ -156,11 +156,11 @@ def rbind(x: Mids, *others: Any) -> Mids:
 
     Columns are matched by label, and the models of `x` are kept.
     """
-    return Mids(functools.reduce(_with_rows, others, check_mids(x, "rbind")._record))
+    return Mids(functools.reduce(_with_rows, others, record_of(check_mids(x, "rbind"))))
 
 
 def _with_rows(top: Record, other: Any) -> Record:
-    bottom = other._record if isinstance(other, Mids) else _unimputed(to_pandas(other)[0], top)
+    bottom = record_of(other) if isinstance(other, Mids) else _unimputed(to_pandas(other)[0], top)
     _check_partners(top, bottom, "rbind")
     columns = top.data.columns
     if odd := set(columns) ^ set(bottom.data.columns):
@@ -262,7 +262,7 @@ def filter(data: Mids, condition: Any) -> Mids:
     `condition` is an R expression, a function of the frame, or a mask. Chain statistics are
     dropped.
     """
-    record = check_mids(data, "filter")._record
+    record = record_of(check_mids(data, "filter"))
     frame = record.data
     if isinstance(condition, str):
         expression, used = parse_expression(condition, frame.columns), data.to_pandas()
@@ -292,7 +292,7 @@ def filter(data: Mids, condition: Any) -> Mids:
 
 def ibind(x: Mids, *others: Mids) -> Mids:
     """Join the imputations of runs on the same data with the same models and different seeds."""
-    records = [check_mids(one, "ibind")._record for one in (x, *others)]
+    records = [record_of(check_mids(one, "ibind")) for one in (x, *others)]
     first = records[0]
     for other in records[1:]:
         _check_alike(first, other)

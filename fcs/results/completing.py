@@ -10,8 +10,8 @@ from pandas.api.types import is_list_like
 
 from fcs.data.foreign import PANDAS, Flavour
 from fcs.data.frames import array_of, concatenated, frame_of, put
+from fcs.engine.record import Imputed
 from fcs.errors import FcsValueError, suggestion
-from fcs.results.record import Imputed
 
 _LAYOUTS = ("all", "long", "stacked", "broad", "repeated")
 

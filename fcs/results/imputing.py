@@ -20,15 +20,15 @@ from fcs.engine.capacity import (
     naming_the_cure,
 )
 from fcs.engine.engines import engine_for
+from fcs.engine.plan.build import build_plan
+from fcs.engine.plan.rows import columns_like
+from fcs.engine.plan.rule_levels import check_rule_levels
+from fcs.engine.plan.settings import DEFAULT_METHODS, Settings
+from fcs.engine.plan.steps import Plan
+from fcs.engine.record import Record
 from fcs.errors import FcsTypeError, check_count
-from fcs.plan.build import build_plan
-from fcs.plan.rows import columns_like
-from fcs.plan.rule_levels import check_rule_levels
-from fcs.plan.settings import DEFAULT_METHODS, Settings
-from fcs.plan.steps import Plan
 from fcs.results.mids import Mids
 from fcs.results.partitioned import is_dask_frame, is_partitioned, not_on_partitions
-from fcs.results.record import Record
 from fcs.results.running import driven
 from fcs.results.stopping import AUTO, LIMIT, check_maxit
 from fcs.results.warning import announce
@@ -146,7 +146,7 @@ def mice(
         options=options,
     )
     if is_dask_frame(data):
-        from fcs.distributed.imputing import mice_on_partitions
+        from fcs.results.partitioned_mids import mice_on_partitions
 
         check_memory(CHAIN_BYTES * int(m), f"A run with m={m}", "Use a smaller m.")
         others = {"data_init": data_init, "checkpoint": checkpoint}
@@ -179,7 +179,7 @@ def mice(
     with ExitStack() as held:
         save = reached = None
         if checkpoint is not None:
-            from fcs.storage.checkpoints import Checkpoint
+            from fcs.io.checkpoints import Checkpoint
 
             is_auto, given_seed = maxit == AUTO, seed if is_seeded else None
             file = Checkpoint(checkpoint, record, [int(m), given_seed, is_auto, known])

@@ -10,14 +10,14 @@ import pandas as pd
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, differs, frame_of
+from fcs.engine.plan.labels import Labels
+from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
+from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.steps import Outline
+from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError
-from fcs.plan.labels import Labels
-from fcs.plan.makers import make_method, make_predictor_matrix, make_where
-from fcs.plan.settings import Settings
-from fcs.plan.steps import Outline
 from fcs.results.imputing import labelled, resolve_seed
 from fcs.results.mids import Mids
-from fcs.results.record import Imputed, Record
 from fcs.signatures import names_keywords
 
 CONVENTIONS = {"r": (".imp", ".id"), "stata": ("_mj", "_mi"), "spss": ("Imputation_", "Id_")}
@@ -43,7 +43,7 @@ def as_mids(
     further iterations.
     """
     if isinstance(long, str | os.PathLike):
-        from fcs.storage.exchange import read_long
+        from fcs.io.exchange import read_long
 
         long = read_long(long)
     long, flavour = to_pandas(long)

@@ -11,23 +11,23 @@ import pandas as pd
 from fcs.data.foreign import PANDAS
 from fcs.data.frames import frame_of, private_copy
 from fcs.engine.engines import engine_for
-from fcs.plan.blocks import label_index
-from fcs.plan.choices import method_name
-from fcs.plan.labels import Labels, items
-from fcs.plan.makers import make_where
-from fcs.plan.rows import ignored_rows
-from fcs.plan.rules import is_passive
-from fcs.plan.steps import Event
+from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.choices import method_name
+from fcs.engine.plan.labels import Labels, items
+from fcs.engine.plan.makers import make_where
+from fcs.engine.plan.rows import ignored_rows
+from fcs.engine.plan.rules import is_passive
+from fcs.engine.plan.steps import Event
+from fcs.engine.record import Imputed, Record
 from fcs.results.absent import check_present
 from fcs.results.completing import Completer
 from fcs.results.lost_edits import copy_only, lost_edit, refuse_edit
-from fcs.results.record import Imputed, Record
 from fcs.results.running import resumed
 from fcs.results.stopping import check_maxit
 from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
-    from fcs.pooling import Mira
+    from fcs.inference.pooling.mira import Mira
 
 _NAME_IT = "Give the copy a name first: {name} = imp.{name}."
 _PASS_BACK = "Write {name} = imp.{name}, edit that, and call fcs.mice(data, {name}={name})."
@@ -222,26 +222,26 @@ class Mids:
 
     def with_(self, model: Any, **options: Any) -> "Mira":
         """Fit `model` to each completed table; see `fcs.with_`."""
-        from fcs.pooling import with_
+        from fcs.inference.pooling.analysing import with_
 
         return with_(self, model, **options)
 
     def impute(self, new_rows: Any, *, seed: Any = None, **options: Any) -> "Mids":
-        """Impute other rows from this run's models; see `fcs.reuse.impute`."""
-        from fcs.reuse import impute
+        """Impute other rows from this run's models; see `fcs.results.new_rows.impute`."""
+        from fcs.results.new_rows import impute
 
         check_present(self._record.settings)
         return impute(self, new_rows, seed=seed, **options)
 
     def plot(self, columns: Any = None, **options: Any) -> Any:
         """Draw the chains' traces, and return the figure; see `fcs.traceplot`."""
-        from fcs.plots import traceplot
+        from fcs.diagnostics.plots.traces import traceplot
 
         return traceplot(self, columns, **options)
 
     def report(self, path: Any, pooled: Any = None, **options: Any) -> Any:
-        """Write one self-contained HTML page; see `fcs.reports.write_report`."""
-        from fcs.reports import write_report
+        """Write one self-contained HTML page; see `fcs.diagnostics.report.page.write_report`."""
+        from fcs.diagnostics.report.page import write_report
 
         return write_report(self, path, pooled, **options)
 
@@ -250,7 +250,7 @@ class Mids:
 
         The file is replaced in one step, so a failure leaves the old one.
         """
-        from fcs.storage.runs import save
+        from fcs.io.runs import save
 
         save(self._record, path)
 
@@ -263,7 +263,7 @@ class Mids:
         columns: "r" (``.imp``, ``.id``), "stata" (``_mj``, ``_mi``) or "spss" (``Imputation_``,
         ``Id_``). It follows the format, and is otherwise "r".
         """
-        from fcs.storage.exchange import export
+        from fcs.io.exchange import export
 
         export(self, path, convention)
 
@@ -312,6 +312,11 @@ class Mids:
 
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(self._headline())}</p>{self._overview().to_html(max_rows=60)}"
+
+
+def record_of(imp: Mids) -> Record:
+    """What `imp` holds. This is how the rest of fcs reads a run, without copies."""
+    return imp._record
 
 
 class _ImputedFrames(Mapping[Hashable, pd.DataFrame]):

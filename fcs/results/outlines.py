@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from fcs.plan.blocks import label_index
-from fcs.plan.settings import Settings
-from fcs.plan.steps import Outline
+from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.steps import Outline
 
 
 def idle(labels: Sequence[Hashable]) -> Outline:

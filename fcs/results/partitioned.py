@@ -10,7 +10,7 @@ def is_dask_frame(given: Any) -> bool:
 
 def is_partitioned(given: Any) -> bool:
     """Whether `given` holds the imputations of a Dask frame."""
-    module = sys.modules.get("fcs.distributed.imputing")
+    module = sys.modules.get("fcs.results.partitioned_mids")
     return isinstance(given, getattr(module, "PartitionedMids", ()))
 
 

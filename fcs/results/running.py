@@ -11,15 +11,15 @@ from fcs.data.column import LevelColumn
 from fcs.data.frames import unwrapped
 from fcs.engine.capacity import check_memory
 from fcs.engine.engines import Engine
+from fcs.engine.plan.build import build_plan
+from fcs.engine.plan.steps import Plan
 from fcs.engine.progress import Progress
+from fcs.engine.record import Imputed, Record
 from fcs.engine.sampler import Position
 from fcs.engine.starts import Known
 from fcs.errors import FcsValueError
-from fcs.plan.build import build_plan
-from fcs.plan.steps import Plan
 from fcs.results import stopping
 from fcs.results.absent import check_present
-from fcs.results.record import Imputed, Record
 from fcs.results.warning import announce
 
 Save = Callable[[Record], None]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri, fdtri
 
+from fcs.engine.plan.steps import Event
+from fcs.engine.record import Record
 from fcs.errors import FcsValueError, check_count, listed
-from fcs.plan.steps import Event
-from fcs.results.record import Record
 
 AUTO = "auto"
 LIMIT = 200
@@ -55,7 +55,7 @@ def unmixed(record: Record, n_sweeps: int) -> dict[Hashable, float]:
     one. Each limit is what the worst of all traces may reach by chance, so that a wide table raises
     no false alarm.
     """
-    from fcs.diagnostics.mixing import rhat
+    from fcs.models.mixing import rhat
 
     traces = [(k, one) for k in record.moments for one in _moving(record, k, n_sweeps // 2)]
     df, chance = 2 * record.m - 1, _FALSE_ALARMS / max(len(traces), 1)

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Hashable, Iterable
 
+from fcs.engine.plan.steps import Event
 from fcs.errors import listed, warn
-from fcs.plan.steps import Event
 
 # What differs between messages of one cause: the group, lists of quoted names, and numbers.
 _GROUP = re.compile(r"^within .*? (?=(?:has|is|holds) )")

@@ -11,7 +11,8 @@ import pandas as pd
 
 from fcs.data.column import KINDS
 from fcs.errors import FcsError
-from fcs.methods.base import Ability
+from fcs.kit import Ability
+from fcs.results.mids import record_of
 from fcs.testing.trial import BALLAST, Failure, Trial, require
 
 _PLAIN = (str, bytes, int, float, np.generic, type(None))
@@ -127,7 +128,7 @@ def continuation(trial: Trial) -> None:
         "Two iterations and one more differ from three. Keep all state in training.memory.",
     )
     require(
-        _is_plain(stopped._record.memory),
+        _is_plain(record_of(stopped).memory),
         "Its memory holds more than arrays, numbers, strings, lists and dicts, so cannot be saved.",
     )
 

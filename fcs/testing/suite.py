@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fcs.data.column import KINDS, Kind
+from fcs.engine.plan.choices import method_name
 from fcs.errors import FcsError, FcsValueError, FcsWarning, check_count, suggestion
-from fcs.methods.base import Method
+from fcs.kit import Method
 from fcs.methods.registry import Registry, as_method
-from fcs.plan.choices import method_name
 from fcs.signatures import names_keywords
 from fcs.testing import abilities, basics
 from fcs.testing.trial import Failure, Target, Trial, counts

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.column import Kind
-from fcs.methods.base import Method
+from fcs.kit import Method
 from fcs.results.imputing import mice
 from fcs.results.mids import Mids
 

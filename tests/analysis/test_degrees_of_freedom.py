@@ -8,7 +8,7 @@ from analysis.regression_data import recorded
 from scipy import stats
 
 import fcs
-from fcs.analysis import degrees_of_freedom
+from fcs.models.analysis import degrees_of_freedom
 
 DATA = table().assign(arm=lambda d: d.school % 4 == 0)
 FIGURES = recorded("inference")

@@ -9,7 +9,7 @@ from analysis.model_data import completed, table
 from scipy import stats
 
 import fcs
-from fcs.analysis import maximum_likelihood, random_effects, risk_kernels, variance_search
+from fcs.models.analysis import maximum_likelihood, random_effects, risk_kernels, variance_search
 
 DATA = table()
 MODELS = {

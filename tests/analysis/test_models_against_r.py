@@ -6,7 +6,7 @@ from analysis.model_data import completed, specified, table
 from analysis.regression_data import recorded
 
 import fcs
-from fcs.analysis import random_effects
+from fcs.models.analysis import random_effects
 
 FIGURES = recorded("models")
 # R takes polr's Hessian by differences, and its general optimisers stop near 1e-6.

@@ -9,7 +9,7 @@ from analysis.model_data import completed, specified, table
 from analysis.regression_data import recorded
 
 import fcs
-from fcs.analysis import maximum_likelihood
+from fcs.models.analysis import maximum_likelihood
 
 DATA = table()
 FIGURES = recorded("inference")

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import fcs
-from fcs.cli.fields import Field
+from fcs.io.fields import Field
 
 FORMULA = "log(Ozone) ~ Solar.R + Wind"
 

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fcs.tables.backend import Matching
-from fcs.tables.chains import Chains
-from fcs.tables.compiled import COMPILED
-from fcs.tables.placement import on_host
-from fcs.tables.rows import Rows
-from fcs.tables.table import Field, Selection, Table
-from fcs.tables.visit import donor_pool
+from fcs.backends.chains import Chains
+from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.placement import on_host
+from fcs.backends.protocol import Matching
+from fcs.backends.rows import Rows
+from fcs.backends.table import Field, Selection, Table
+from fcs.backends.visit import donor_pool
 
 KEYS = np.array([3, 2**63 + 5, 77], dtype=np.uint64)
 

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import fcs
-from fcs.plots.canvas import RoundTicks
+from fcs.diagnostics.plots.canvas import RoundTicks
 
 HUGE, TINY, KIND = "A VERY LONG NAME IN WIDE CAPITAL LETTERS", "a small quantity " * 3, "kind " * 9
 

@@ -11,7 +11,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import fcs
-from fcs.plots.smoothing import density
+from fcs.diagnostics.plots.smoothing import density
 
 
 def texts(figure):

@@ -10,7 +10,7 @@ from matplotlib import pyplot
 
 import fcs
 import fcs.kit
-from fcs.reports import sections
+from fcs.diagnostics.report import sections
 
 
 @pytest.fixture
@@ -145,7 +145,7 @@ def test_another_method_may_quote_rows_only_on_request(written):
 
 def test_a_loaded_run_names_the_versions_that_made_it(run, written, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("fcs.storage.runs._installed", lambda: "fcs 0.0.1 (Python 3.0)")
+        patch.setattr("fcs.io.runs._installed", lambda: "fcs 0.0.1 (Python 3.0)")
         run.save(tmp_path / "old.fcs")
     fcs.load(tmp_path / "old.fcs").save(tmp_path / "again.fcs")
     loaded = fcs.load(tmp_path / "again.fcs")

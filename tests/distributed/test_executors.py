@@ -12,7 +12,7 @@ import pytest
 
 import fcs
 
-Crew = pytest.importorskip("fcs.distributed.executors").Crew
+Crew = pytest.importorskip("fcs.engine.executors").Crew
 
 
 @pytest.fixture(scope="module")

@@ -5,14 +5,14 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
+from fcs.backends.chains import Chains
+from fcs.backends.cpu import draw_kernels
+from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.ranking import rank
+from fcs.backends.rows import Rows
+from fcs.backends.table import Field, Selection, Table
 from fcs.kit import visit_arrays
 from fcs.models.rounding import ROUNDING
-from fcs.tables import draw_kernels
-from fcs.tables.chains import Chains
-from fcs.tables.compiled import COMPILED
-from fcs.tables.ranking import rank
-from fcs.tables.rows import Rows
-from fcs.tables.table import Field, Selection, Table
 
 LEVELS = {0: 0, 1: 4, 2: 0, 4: 2, 5: 0, 6: 12, 7: 10, 8: 0}
 SLOTS = np.array(list(LEVELS))

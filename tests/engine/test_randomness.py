@@ -9,9 +9,9 @@ import pytest
 from cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
+from fcs.backends.cpu.backend import Compiled
 from fcs.engine import workers
 from fcs.engine.batch import Batch
-from fcs.tables.compiled import Compiled
 
 
 def hot_deck(y, x, x_new, rng):

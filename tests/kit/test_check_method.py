@@ -11,7 +11,7 @@ from scipy import linalg
 
 import fcs
 from fcs import kit
-from fcs.methods.base import FunctionMethod
+from fcs.kit import FunctionMethod
 from fcs.methods.categorical import Polyreg
 from fcs.methods.normal import Norm, NormNob, NormPredict
 from fcs.testing import CHECKS, ConformanceError, check_method

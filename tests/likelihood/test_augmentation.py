@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import fcs
-from fcs.likelihood.augmentation_kernels import draw_gaps
+from fcs.inference.likelihood.augmentation_kernels import draw_gaps
 
 
 def test_kernel_draws_from_the_conditional_normal():
@@ -72,7 +72,7 @@ def test_keeps_the_table_and_sets_aside_what_tells_nothing(base):
 
 def test_a_chain_depends_on_neither_m_nor_threads(base, monkeypatch):
     one = fcs.data_augmentation(base, m=2, seed=4, n_jobs=1)
-    monkeypatch.setattr("fcs.likelihood.augmentation._THREADED_CELLS", 0)
+    monkeypatch.setattr("fcs.inference.likelihood.augmentation._THREADED_CELLS", 0)
     assert fcs.data_augmentation(base, m=3, seed=4, n_jobs=2).complete(2).equals(one.complete(2))
 
 

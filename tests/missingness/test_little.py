@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fcs
-from fcs.missingness.normal_em import fit_normal
+from fcs.models.normal_em import fit_normal
 
 
 def incomplete(rng, n, p, share):

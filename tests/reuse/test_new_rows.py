@@ -10,8 +10,8 @@ import pytest
 from cases import accuracy, assert_faithful, assert_same_chains, base, mixed, punch, quiet, unwarned
 
 import fcs
+from fcs.engine.new_rows.models import models_of
 from fcs.methods.normal import Norm
-from fcs.reuse.models import models_of
 
 
 @pytest.fixture(scope="module")

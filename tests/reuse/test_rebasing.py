@@ -3,10 +3,10 @@
 import numpy as np
 from cases import mixed
 
+from fcs.engine.plan.portable import build_portable
+from fcs.engine.plan.rebasing import Rebaser
+from fcs.engine.plan.settings import Settings
 from fcs.engine.sampler import Position, sample
-from fcs.plan.portable import build_portable
-from fcs.plan.rebasing import Rebaser
-from fcs.plan.settings import Settings
 
 
 def test_a_part_keeps_the_encodings_of_the_whole_and_can_be_run():

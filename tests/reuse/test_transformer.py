@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
 import fcs
-from fcs.reuse.guesses import _PENALTIES, _ridge
+from fcs.engine.new_rows.guesses import _PENALTIES, _ridge
 
 
 @pytest.mark.parametrize("point", [False, True])

@@ -91,7 +91,7 @@ def test_an_interrupted_run_does_only_the_rest(maxit, path, every_sweep):
 def test_a_fast_run_saves_twice(path, monkeypatch):
     saved = []
     monkeypatch.setattr(running, "_LEAST_SECONDS", 1e6)
-    monkeypatch.setattr("fcs.storage.runs.save", lambda run, *_, **__: saved.append(run.iteration))
+    monkeypatch.setattr("fcs.io.runs.save", lambda run, *_, **__: saved.append(run.iteration))
     fcs.mice(DATA, maxit=30, checkpoint=path)
     assert saved == [1, 30]
 

@@ -12,8 +12,8 @@ import pytest
 from pyarrow import parquet
 
 import fcs
-from fcs.storage import delimited
-from fcs.storage.exchange import read_long
+from fcs.io import delimited
+from fcs.io.exchange import read_long
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "storage"
 R = json.loads((FIXTURES / "r.json").read_text())

@@ -19,7 +19,7 @@ from storage.kinds import every_dtype, indexes
 from storage.likeness import assert_same
 
 import fcs
-from fcs.storage import runs
+from fcs.io import runs
 
 DATA = fcs.datasets.load("nhanes2")
 AIR = fcs.datasets.load("airquality")

@@ -12,8 +12,8 @@ import pyreadstat
 import pytest
 
 import fcs
-from fcs.storage.exchange import read_long
-from fcs.storage.times import as_times
+from fcs.io.exchange import read_long
+from fcs.io.times import as_times
 
 BOTH = pytest.mark.parametrize("suffix", ["dta", "sav"])
 

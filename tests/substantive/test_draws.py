@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fcs.analysis.partial_likelihood import RiskSets
+from fcs.backends.arrays import visit_arrays
 from fcs.data.column import Column
-from fcs.substantive import factors
-from fcs.substantive.lines import Lines
-from fcs.substantive.outcomes import Hazards, _draw_residuals
-from fcs.substantive.sampling import Weighted
-from fcs.tables.arrays import visit_arrays
+from fcs.methods.substantive import factors
+from fcs.methods.substantive.lines import Lines
+from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
+from fcs.methods.substantive.sampling import Weighted
+from fcs.models.analysis.partial_likelihood import RiskSets
 
 N = 2000
 GRID = np.linspace(-8, 8, 80_001)

@@ -17,10 +17,10 @@ from fcs.kit import (
     least_squares,
     with_scored_target,
 )
+from fcs.methods.extrapolation import donors_of
 from fcs.methods.interpolation import if_sparse
 from fcs.methods.multilevel.grouping import Grouping
 from fcs.methods.multilevel.mixed import BURN_IN, Mixed, n_sweeps, resumes, whitened
-from fcs.methods.outskirts import donors_of
 
 _MOST_SUMS = 100_000_000
 _START_DF = 4.0

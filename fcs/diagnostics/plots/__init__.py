@@ -1,0 +1,1 @@
+"""Diagnostic plots. Each returns its matplotlib figure."""

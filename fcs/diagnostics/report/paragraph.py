@@ -1,0 +1,165 @@
+"""A methods paragraph for a paper, of only what the record of a run shows."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from fcs.diagnostics.report.models import Model
+from fcs.engine.plan.labels import Labels, items
+from fcs.engine.plan.rows import ignored_rows
+from fcs.engine.record import Record
+from fcs.inference.pooling.mipo import Mipo
+from fcs.io.runs import software_of
+
+_MOST_NAMES = 8
+_METHODS = {
+    "pmm": "predictive mean matching",
+    "norm": "Bayesian linear regression",
+    "norm.boot": "bootstrapped linear regression",
+    "norm.nob": "linear regression without parameter uncertainty",
+    "norm.predict": "linear prediction without noise",
+    "logreg": "logistic regression",
+    "logreg.boot": "bootstrapped logistic regression",
+    "polyreg": "multinomial logistic regression",
+    "polr": "proportional-odds regression",
+    "cart": "classification and regression trees",
+    "rf": "random forests",
+    "mean": "the observed mean",
+    "sample": "random draws from the observed values",
+    "constant": "the only observed value",
+}
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def in_words(labels: Iterable[Hashable]) -> str:
+    names = [str(label) for label in labels]
+    if len(names) > _MOST_NAMES:
+        names[_MOST_NAMES - 1 :] = [f"{len(names) - _MOST_NAMES + 1} others"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def unknowns(record: Record) -> str:
+    """Say why the record cannot tell all of how the imputations were made, if it cannot."""
+    if not record.iteration:
+        return "fcs ran no iteration: these are starting values, or were imputed elsewhere"
+    if record.closed:
+        return f"this is not a run as fcs.mice returned it, because {record.closed}"
+    if record.other_seeds:
+        return "several runs were joined, whose settings and numbers of iterations may differ"
+    if any(label not in record.moments for label in record.imputed):
+        return "rows were selected or added after the imputation"
+    return ""
+
+
+def methods_paragraph(
+    record: Record, models: Sequence[Model], missing: np.ndarray, pooled: Sequence[Mipo]
+) -> str:
+    """`missing` is the (rows, columns) mask of the data."""
+    sentences = [_extent(missing)]
+    if not record.imputed:
+        return f"{sentences[0]} Nothing was imputed."
+    if record.iteration:
+        sentences += [
+            _run(record),
+            *_models(record, models),
+            *_settings(record),
+            *_cells(record, missing),
+        ]
+    sentences += dict.fromkeys(map(_pooling, pooled))
+    if noted := dict.fromkeys(event.dep for event in record.events if event.it and event.dep != ""):
+        sentences.append(f"[Check what the run logged about its models of {in_words(noted)}.]")
+    if why := unknowns(record):
+        sentences.append(f"[To be completed by hand: {why}.]")
+    return " ".join(sentences)
+
+
+def _extent(missing: np.ndarray) -> str:
+    n, p = missing.shape
+    incomplete = int(np.count_nonzero(missing.any(axis=1)))
+    return (
+        f"Of {counted(n, 'record')}, {incomplete:,} ({100 * incomplete / n:.3g}%) had at least one "
+        f"missing value, in {np.count_nonzero(missing.any(axis=0))} of {counted(p, 'variable')}."
+    )
+
+
+def _run(record: Record) -> str:
+    seeds = f"seed{'s' * bool(record.other_seeds)} {', '.join(map(str, sorted(record.seeds)))}"
+    return (
+        f"We created {counted(record.m, 'imputed data set')} by chained equations (van Buuren "
+        f"2007), with {'up to ' * bool(record.other_seeds)}{counted(record.iteration, 'iteration')}"
+        f", using {', then '.join(software_of(record))} and {seeds}."
+    )
+
+
+def _models(record: Record, models: Sequence[Model]) -> Iterator[str]:
+    drawn = [model for model in models if model.is_drawn]
+    groups: dict[str, list[Hashable]] = {}
+    for model in drawn:
+        name = _METHODS.get(model.method, f"the method {model.method}")
+        groups.setdefault(name + f" ({model.options})" * bool(model.options), []).append(
+            model.label
+        )
+    if groups:
+        uses = (f"{name} for {in_words(labels)}" for name, labels in groups.items())
+        yield f"Imputation used {'; '.join(uses)}."
+    counts = sorted({len(model.predictors) for model in drawn})
+    if (analysis := record.settings.substantive) is not None:
+        yield (
+            f"These were combined with the analysis model {analysis!r} by substantive-model-"
+            "compatible imputation (Bartlett et al. 2015)."
+        )
+    elif drawn and all(model.uses_all for model in drawn):
+        yield "Each model had all other variables as predictors."
+    elif any(counts):
+        span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
+        yield f"The models had {span} of the other variables as predictors."
+    if derived := [model.label for model in models if model.method and not model.is_drawn]:
+        yield f"We derived {in_words(derived)} from other variables, by passive imputation."
+
+
+def _settings(record: Record) -> Iterator[str]:
+    settings, labels = record.settings, Labels(record.data)
+    if settings.by is not None:
+        names = in_words(labels.names[at] for at in labels.positions(settings.by, "by"))
+        yield f"Models were fitted separately within groups of {names}."
+    if settings.weights is not None:
+        yield "The imputation models were weighted."
+    if ignored := int(ignored_rows(record.data, settings.ignore).sum()):
+        yield f"The models were fitted without {counted(ignored, 'record')}."
+    for argument, sentence in (
+        ("only_if", "We imputed {} only where a condition held, and set a fixed value elsewhere."),
+        ("bounds", "Imputations of {} were kept within bounds."),
+        ("post", "Imputations of {} were edited after each draw."),
+    ):
+        entries = items(getattr(settings, argument), argument)
+        if used := [label for label, given in entries if given and label in record.imputed]:
+            yield sentence.format(in_words(used))
+    if record.hidden:
+        yield f"Other gaps in {in_words(record.hidden)} were filled only to serve as predictors."
+
+
+def _cells(record: Record, missing: np.ndarray) -> Iterator[str]:
+    replaced, left = 0, []
+    for label, gaps in zip(record.data.columns, missing.T, strict=True):
+        rows = record.imputed[label].rows if label in record.imputed else np.arange(0)
+        filled = int(np.count_nonzero(gaps[rows]))
+        replaced += len(rows) - filled
+        left += [label] * (filled < int(np.count_nonzero(gaps)))
+    if replaced:
+        yield f"Imputations also replaced {counted(replaced, 'observed value')}."
+    if left:
+        yield f"Missing values remain in {in_words(left)}."
+
+
+def _pooling(pooled: Mipo) -> str:
+    if pooled.rule.custom_t is not None:
+        return "Estimates were averaged over the data sets, with a custom total variance."
+    if pooled.rule.synthetic:
+        return "Estimates were pooled by the rule for partially synthetic data (Reiter 2003)."
+    small = ", with the degrees of freedom of Barnard and Rubin (1999)" * bool(
+        pooled.dfcom < np.inf
+    )
+    return f"Estimates were pooled by Rubin's rules (Rubin 1987){small}."

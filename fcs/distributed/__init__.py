@@ -1,1 +1,0 @@
-"""Work beyond one process: chains on any executor, and rows in the partitions of a Dask frame."""

@@ -1,0 +1,1 @@
+"""A finished run's models, used on other rows."""

@@ -1,0 +1,261 @@
+"""Drawing columns that determine each other in sequence, where a row lacks them together.
+
+For a set of such columns, the first is drawn from a model without the others, the second from one
+with the first but not the rest, and so on. That is one Gibbs update of the whole set (Liu 1994), so
+it forgets their last values however tight their relation is. Rows that lack only some of the set
+are left to a smaller set or to the ordinary steps, in which the observed members still predict.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from fcs.engine.plan.dependence import Dependence, Product, find_dependences, scattered_rows
+from fcs.engine.plan.draft import Draft
+from fcs.engine.plan.fields import Fields
+from fcs.engine.plan.rules import Rule
+from fcs.engine.plan.schedule import Overlaps, following
+from fcs.engine.plan.steps import Pattern, Step
+from fcs.errors import listed
+
+_PATTERN_ROWS, _MOST_PATTERNS = 20_000, 500
+# The bias that is put up with after the default number of sweeps, in standard errors.
+_MOST_BIAS = 0.2
+_MOST_ROW_BIAS = 0.05  # The same for one new row, in standard deviations.
+_EXACT_WEIGHT = 100
+# A group of dependent columns may add this many steps, or this many for each column.
+_MOST_STEPS, _STEPS_A_COLUMN = 24, 4
+_ROWS_A_SLOPE = 3
+# Past this share of a column's training rows with its partners, the sweeps soon mend a start.
+_MOST_OVERLAP = 0.75
+_LEAST_OVERLAP = 0.5  # Under this, two columns are examined even if no row lacks both.
+
+Members = frozenset[int]
+
+
+def dependences_of(
+    draft: Draft, steps: Sequence[Step], overlaps: Overlaps | None
+) -> list[Dependence]:
+    """Find the dependent columns. Without `overlaps`, any of them may go missing together."""
+    n_columns = len(draft.columns)
+    is_data = np.ones(n_columns, dtype=bool)
+    is_data[list(draft.passives)] = False
+    predictors = {}
+    for step in steps:
+        own = step.regression.predictors[step.regression.predictors < n_columns]
+        if len(step.slots) == 1 and len(own) and not step.choice.method.not_at_random:
+            predictors[step.slots[0]] = own[is_data[own]]
+    together = None
+    if overlaps is not None:
+        places = np.searchsorted(overlaps.slots, sorted(predictors))
+        shared = overlaps.counts[np.ix_(places, places)]
+        n_observed = overlaps.n_rows - shared.diagonal()
+        together = (shared > 0) | (shared.diagonal() > _LEAST_OVERLAP * n_observed[:, None])
+    return find_dependences(draft.columns, predictors, draft.trainable, together)
+
+
+class JointDraws:
+    """The `sets` of columns to draw in sequence. With `any_rows`, also those that new rows need."""
+
+    def __init__(
+        self,
+        draft: Draft,
+        fields: Fields,
+        dependences: Sequence[Dependence],
+        *,
+        any_rows: bool = False,
+    ) -> None:
+        self._draft, self._fields = draft, fields
+        self._dependences = dependences
+        self._lateness = {one.slot: len(dependences) - at for at, one in enumerate(dependences)}
+        self.sets: list[Members] = []
+        everything = {at for one in dependences for at in (one.slot, *one.sources)}
+        for group in self._connected(everything):
+            self.sets += self._frequent(group)
+            if any_rows:
+                self.sets += self._possible(group)
+        self.sets = sorted(dict.fromkeys(self.sets), key=lambda one: (-len(one), sorted(one)))
+        members = set().union(*self.sets)
+        self._functions = {one.slot: one.sources[0] for one in dependences if one.is_function}
+        products = [one.product for one in dependences if one.product]
+        self._products = {
+            at: (set(one.slots) - {at}, self._term(one, at))
+            for one in products
+            for at in members.intersection(one.slots)
+        }
+
+    def _connected(self, slots: Iterable[int]) -> list[Members]:
+        """Divide `slots` into the groups of two or more that dependences join."""
+        among, groups = set(slots), list[Members]()
+        for one in self._dependences:
+            if len(joined := among.intersection([one.slot, *one.sources])) > 1:
+                met = [group for group in groups if not joined.isdisjoint(group)]
+                groups = [*(g for g in groups if g not in met), frozenset(joined.union(*met))]
+        return groups
+
+    def _bias(self, members: Members) -> float:
+        """How much of a start the ordinary sweeps would leave, in standard deviations.
+
+        An exact relation counts for more, since no number of sweeps would move its rows.
+        """
+        return max(
+            one.remainder * one.spread * (_EXACT_WEIGHT if one.is_exact else 1)
+            for one in self._dependences
+            if len(members.intersection([one.slot, *one.sources])) > 1
+        )
+
+    def _frequent(self, group: Members) -> list[Members]:
+        """The sets within a group that enough rows lack to matter, as far as the steps allow."""
+        slots, n = np.array(sorted(group)), len(self._draft.data)
+        rows = np.arange(n) if n <= _PATTERN_ROWS else scattered_rows(n, _PATTERN_ROWS)
+        missing = np.isnan([self._draft.columns[at].values[rows] for at in slots]).T
+        packed = np.packbits(missing[missing.sum(axis=1) > 1], axis=1)
+        counts = Counter[Members]()
+        for pattern, count in Counter(map(bytes, packed)).most_common(_MOST_PATTERNS):
+            is_missing = np.unpackbits(np.frombuffer(pattern, np.uint8), count=len(slots))
+            for members in self._connected(slots[is_missing > 0].tolist()):
+                counts[members] += count
+        harm = {one: self._bias(one) * c / len(rows) * math.sqrt(n) for one, c in counts.items()}
+        worst_first = sorted(harm, key=lambda one: -harm[one])
+        return _affordable(group, [one for one in worst_first if harm[one] > _MOST_BIAS])
+
+    def _possible(self, group: Members) -> list[Members]:
+        """The whole group, each of its relations, and their pairs."""
+        relations = [frozenset([o.slot, *o.sources]) for o in self._dependences if o.slot in group]
+        pairs = [frozenset(two) for one in relations for two in itertools.combinations(one, 2)]
+        sets = [one for one in (group, *relations, *pairs) if self._bias(one) > _MOST_ROW_BIAS]
+        return _affordable(group, list(dict.fromkeys(sets)))
+
+    def _term(self, product: Product, slot: int) -> int:
+        """Add the field that a product gives for one of its columns, from the others."""
+        columns, powers = self._draft.columns, dict(zip(product.slots, product.powers, strict=True))
+        own = powers.pop(slot)
+        factors = {columns[at].label: (-p / own, columns[at].extent[0]) for at, p in powers.items()}
+        constant, highest = product.constant / own, math.log(2 * columns[slot].extent[1])
+
+        def evaluate(table: Mapping[Hashable, Any]) -> np.ndarray:
+            # A draw from 'norm' may be negative.
+            logs = (p * np.log(np.maximum(table[k], low / 2)) for k, (p, low) in factors.items())
+            return np.exp(np.minimum(constant + sum(logs), highest))[None]
+
+        name = " * ".join(f"{label}^{power:.3g}" for label, (power, _) in factors.items())
+        gaps = np.any([columns[at].missing for at in powers], axis=0)
+        rule = Rule(tuple(powers), True, evaluate)
+        return self._fields.add_derived(f"The term {name}", (name,), rule, gaps)[0]
+
+    def sweep(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
+        """Add each set's steps before its first member's, numbered from `first_stream`."""
+        by_slot = {step.slots[0]: step for step in reversed(steps)}
+        streams, waiting, sweep = itertools.count(first_stream), list(self.sets), list[Step]()
+        for step in steps:
+            for members in [one for one in waiting if step.slots[0] in one]:
+                waiting.remove(members)
+                sweep += self._sequence(members, by_slot, streams)
+            sweep.append(self._ordinary(step))
+        return sweep
+
+    def starts(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
+        """Start dependent numbers whose gaps differ from a fit to the rows that have them all.
+
+        In other rows a predictor holds a start, which blurs the relation; and where few rows have
+        both, the sweeps would take hundreds of iterations to sharpen it again.
+        """
+        draft, found = self._draft, list[Step]()
+        by_slot, pmm = {step.slots[0]: step for step in steps}, draft.chooser.find("pmm")
+        for one in reversed(self._dependences):
+            members = (*one.sources, one.slot)
+            has_all = ~np.any([draft.columns[at].missing for at in members], axis=0)
+            n_rows = np.count_nonzero(has_all & (draft.trainable is None or draft.trainable))
+            predictors = {*members, *one.others}
+            if n_rows < _ROWS_A_SLOPE * sum(draft.columns[at].width for at in predictors):
+                continue
+            for slot in members:
+                step, old = by_slot[slot], by_slot[slot].regression
+                differs = n_rows < _MOST_OVERLAP * draft.n_trainable(slot)
+                if differs and not (old.column.n_levels or step.gate):
+                    new = old.without(set(old.predictors.tolist()) - predictors)
+                    new = dataclasses.replace(new, limits=None, clusters=None)
+                    found.append(Step(first_stream + len(found), pmm, new, trains_with=members))
+        return found
+
+    def log(self) -> None:
+        names = self._draft.labels.names
+        for group in self._connected(set().union(*self.sets)):
+            first, *others = self._in_order(group)
+            why = (
+                f"is closely related to {listed(names[at] for at in others)}, so a row that lacks "
+                "several of them has those drawn in sequence, from the other columns"
+            )
+            self._draft.log(first, "together", why)
+
+    def _in_order(self, members: Members) -> list[int]:
+        """Sources come first, but for a column that `post` edits, so that the others follow it."""
+        posts = self._draft.posts
+        return sorted(members, key=lambda at: (at not in posts, self._lateness.get(at, 0), at))
+
+    def _sequence(
+        self, members: Members, steps: Mapping[int, Step], streams: Iterator[int]
+    ) -> Iterator[Step]:
+        order, pattern = self._in_order(members), self._pattern(members)
+        for at, slot in enumerate(order):
+            step = steps[slot]
+            later = following(order[at + 1 :], [*self._fields.derivations, *self._fields.terms])
+            regression, choice = step.regression.without(later), step.choice
+            if self._is_constrained(step):
+                regression = dataclasses.replace(regression, limits=None)
+            if choice.method.names_predictors:
+                choice = self._draft.chooser.find("pmm")
+            step = dataclasses.replace(step, stream=next(streams), pattern=pattern)
+            yield self._related(dataclasses.replace(step, choice=choice, regression=regression))
+
+    def _pattern(self, members: Members) -> Pattern:
+        larger = [tuple(sorted(one)) for one in self.sets if one > members]
+        return Pattern(tuple(sorted(members)), tuple(larger))
+
+    def _is_constrained(self, step: Step) -> bool:
+        """Whether imputed cells bound or gate the step."""
+        sources = self._draft.lineage.closure(step.constraints)
+        return any(self._draft.columns[at].n_missing or at in self._draft.filled for at in sources)
+
+    def _ordinary(self, step: Step) -> Step:
+        """Spare a step the rows that a set has drawn, unless it must have the last word."""
+        slot, method = step.slots[0], step.choice.method
+        if not (larger := self._pattern(frozenset([slot])).larger):
+            return step
+        is_last = method.names_predictors or "multilevel" in method.abilities
+        if not (is_last or self._is_constrained(step)):
+            step = dataclasses.replace(step, pattern=Pattern((), larger))
+        return self._related(step)
+
+    def _related(self, step: Step) -> Step:
+        """Make a step keep an exact relation to its predictors that no linear model holds."""
+        old, slot, method = step.regression, step.slots[0], step.choice.method
+        if method.names_predictors or "multilevel" in method.abilities:
+            return step
+        predictors, pmm = set(old.predictors.tolist()), self._draft.chooser.find("pmm")
+        source = self._functions.get(slot)
+        is_matched = type(method) is type(pmm.method)
+        if source in predictors and (is_matched or old.column.n_levels):
+            # The one donor nearest in the source has the function's value.
+            options = {"donors": 1, "matchtype": 0, "quantify": False}
+            choice = step.choice if is_matched else pmm
+            choice = dataclasses.replace(choice, method=choice.method.with_options(options))
+            new = dataclasses.replace(old.without(predictors - {source}), weights=None)
+            return dataclasses.replace(step, choice=choice, regression=new, left_out={})
+        sources, term = self._products.get(slot, ({-1}, -1))
+        if sources <= predictors:
+            slots, roles = np.append(term, old.predictors), np.append(1, old.roles)
+            new = dataclasses.replace(old, predictors=slots, roles=roles)
+            return dataclasses.replace(step, regression=new)
+        return step
+
+
+def _affordable(group: Members, sets: list[Members]) -> list[Members]:
+    most = max(_MOST_STEPS, _STEPS_A_COLUMN * len(group))
+    totals = itertools.accumulate(map(len, sets))
+    return [one for one, total in zip(sets, totals, strict=True) if total <= most]

@@ -1,0 +1,183 @@
+"""What a plan is made of."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fcs.backends.table import Field
+from fcs.backends.visit import Regression
+from fcs.data.column import Column
+from fcs.engine.plan.choices import Choice
+from fcs.engine.plan.rows import Group
+from fcs.engine.plan.rules import Gate, Rule
+
+Post = Callable[[pd.Series, Callable[..., pd.DataFrame]], Any]
+"""Edits imputed values; the frame of their rows is built only if it is asked for.
+
+With ``observed=True`` that frame holds the data, and no imputations.
+"""
+
+
+class Event(NamedTuple):
+    """A row of `logged_events`; iteration and imputation are 0 before sampling."""
+
+    it: int
+    im: int
+    dep: Hashable
+    meth: str
+    out: str
+    warn: bool = False
+
+
+class Pattern(NamedTuple):
+    """The rows that lack all the slots `lacking`, but not all those of any set in `larger`."""
+
+    lacking: tuple[int, ...]
+    larger: tuple[tuple[int, ...], ...]
+
+    def places(self, fields: Mapping[int, Field], rows: np.ndarray) -> np.ndarray:
+        """Where among `rows` they are."""
+        slots = set(self.lacking).union(*self.larger)
+        missing = {at: np.isnan(fields[at].values[rows]) for at in slots}
+
+        def lacks(some: tuple[int, ...]) -> np.ndarray:
+            return np.all([np.ones(len(rows), bool), *(missing[at] for at in some)], axis=0)
+
+        return np.flatnonzero(lacks(self.lacking) & ~np.any([*map(lacks, self.larger)], axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A column or block imputed by one method. `stream` names its random numbers and memory.
+
+    With a `pattern`, it imputes only those rows. `left_out` holds, by the number of a group, the
+    predictors that the group does without. A step without groups or a gate may train only on the
+    rows that have the slots `trains_with` too.
+    """
+
+    stream: int
+    choice: Choice
+    regression: Regression
+    groups: tuple[Group, ...] = ()
+    gate: Gate | None = None
+    posts: Mapping[int, Post] = field(default_factory=dict)
+    pattern: Pattern | None = None
+    left_out: Mapping[int, list[int]] = field(default_factory=dict)
+    trains_with: tuple[int, ...] = ()
+
+    def regression_in(self, group: int) -> Regression:
+        slots = self.left_out.get(group)
+        return self.regression.without(slots) if slots else self.regression
+
+    @property
+    def slots(self) -> tuple[int, ...]:
+        """The slots that the step writes."""
+        return (self.regression.slot, *self.regression.companions)
+
+    @functools.cached_property
+    def title(self) -> str:
+        is_foreign = self.choice.origin and not self.choice.origin.startswith("fcs.")
+        origin = f" (from {self.choice.origin})" if is_foreign else ""
+        return f"Method {self.choice.name!r}{origin} of column {self.regression.column.label!r}"
+
+    @property
+    def constraints(self) -> list[int]:
+        """The slots that bound or gate the step."""
+        limits = [limit for limit in self.regression.limits or () if isinstance(limit, int)]
+        return [*limits, *(self.gate.condition.sources if self.gate else ())]
+
+    @property
+    def learns_from_itself(self) -> bool:
+        """Whether its model is fitted to the column's own imputations too, as in SMC-FCS."""
+        return hasattr(self.choice.method, "outcome_fields")
+
+    @property
+    def reads(self) -> set[int]:
+        """The slots whose current values the step needs."""
+        further = getattr(self.choice.method, "outcome_fields", ())
+        return {*self.regression.predictors.tolist(), *self.constraints, *further}
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """Fields computed by a rule: a passive `column`, or the columns of a formula's term."""
+
+    title: str
+    slots: tuple[int, ...]
+    rule: Rule
+    column: Column | None = None
+    posts: Mapping[int, Post] = field(default_factory=dict)
+
+    @property
+    def reads(self) -> set[int]:
+        return set(self.rule.sources)
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """The models in the user's terms, by block. `predictor_matrix` is (blocks, columns)."""
+
+    blocks: Mapping[Hashable, list[Hashable]]
+    method: Mapping[Hashable, Any]
+    predictor_matrix: np.ndarray
+    visit_sequence: list[Hashable]
+    formulas: Mapping[Hashable, str] = field(default_factory=dict)
+
+
+class Gaps(Mapping[int, np.ndarray]):
+    """The masks of some columns' missing cells, made on use, to save an eighth of a table."""
+
+    def __init__(self, columns: Mapping[int, Column]) -> None:
+        self._columns = columns
+
+    def __getitem__(self, slot: int) -> np.ndarray:
+        return np.isnan(self._columns[slot].values)
+
+    def __contains__(self, slot: object) -> bool:
+        return slot in self._columns
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Everything that the engine needs.
+
+    A column's slot is its position; the terms of formulas come after. `requested` masks the rows
+    that the user gets back, by slot. `trainable` masks the rows that may train a model, if not all
+    may. `derivations` are in the order of their dependence, `warm_up` runs once before the first
+    sweep, and `sweep` at every iteration.
+    """
+
+    data: pd.DataFrame
+    columns: list[Column]
+    fields: Mapping[int, Field]
+    requested: Mapping[int, np.ndarray]
+    trainable: np.ndarray | None
+    derivations: tuple[Derivation, ...]
+    warm_up: tuple[Step | Derivation, ...]
+    sweep: tuple[Step | Derivation, ...]
+    events: tuple[Event, ...]
+    outline: Outline
+
+    def training_rows(self, slot: int) -> np.ndarray:
+        """The mask of rows in which a column is observed and may train a model."""
+        field = self.fields[slot]
+        mask = np.ones(len(field.values), bool) if self.trainable is None else self.trainable.copy()
+        mask[field.rows if field.has_only_holes else field.rows[field.is_hole]] = False
+        return mask
+
+    def requested_cells(self, slot: int) -> np.ndarray:
+        """Which of a field's cells the user gets back."""
+        rows = self.fields[slot].rows
+        if slot not in self.requested or isinstance(self.requested, Gaps):
+            return np.full(len(rows), slot in self.requested)
+        return self.requested[slot][rows]

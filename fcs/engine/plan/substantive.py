@@ -1,0 +1,166 @@
+"""Reading `substantive`: the columns of the analysis model, and the methods that suit it."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from fcs.engine.plan.choices import given_methods, suited
+from fcs.engine.plan.draft import Draft, Target
+from fcs.engine.plan.labels import items
+from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.expressions import Term
+from fcs.methods.categorical import Logreg, Polr, Polyreg
+from fcs.methods.normal import Norm
+from fcs.models.analysis.base import Analysis
+from fcs.models.analysis.cox import Cox
+from fcs.models.analysis.generalized import Generalized
+from fcs.models.analysis.linear import Linear
+
+_BY_KIND = {"numeric": "norm", "binary": "logreg", "unordered": "polyreg", "ordered": "polr"}
+_FAMILIES = {("gaussian", "identity"): "linear", ("binomial", "logit"): "logistic"}
+_OWN_MODELS = (Norm, Logreg, Polyreg, Polr)
+_OF_OUTCOME = {"linear": "norm", "logistic": "logreg"}
+
+
+def _refusal(what: str, cure: str) -> FcsValueError:
+    return FcsValueError(f"substantive cannot honour {what}. {cure}.")
+
+
+def _kind(model: Any) -> str:
+    if isinstance(model, Generalized):
+        if (model.family, model.link) not in _FAMILIES:
+            what = f"the {model.family} family with the {model.link} link"
+            raise _refusal(what, "It takes linear, logistic and Cox models")
+        return _FAMILIES[model.family, model.link]
+    if not isinstance(model, Linear | Cox):
+        given = model.name if isinstance(model, Analysis) else type(model).__name__
+        raise FcsTypeError(
+            "substantive must be fcs.lm(...), fcs.glm(..., family='binomial') or fcs.coxph(...), "
+            f"not {given}."
+        )
+    return "linear" if isinstance(model, Linear) else "cox"
+
+
+class Substantive:
+    """The analysis model by column position.
+
+    `outcomes` are the columns on its left, and `outcome` the one that is all of it, if one is.
+    `covariates` are those on its right, and all that determine them.
+    """
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self.model = draft, draft.settings.substantive
+        self.kind = _kind(self.model)
+        formula = self.model.parse(draft.labels.names)
+        # An offset with a free coefficient, like an added intercept, nests the user's model.
+        offsets = [Term(one.text, (one,)) for one in formula.offsets]
+        self.formula = dataclasses.replace(
+            formula, terms=tuple(dict.fromkeys([*formula.terms, *offsets]))
+        )
+        self.response = formula.response
+        self.outcomes = self.positions(formula.response_columns)
+        self.outcome = self.outcomes[0] if self.response.column is not None else None
+        right = [*(one for term in self.formula.terms for one in term.variables), *formula.strata]
+        named = self.positions(label for one in right for label in one.columns)
+        self._check_arguments()
+        self._check_columns(named)
+        self.covariates = draft.lineage.closure(named)
+        self._as_levels = self.positions(
+            label
+            for one in right
+            if one.node.is_call("factor", "as.factor", "ordered")
+            for label in one.columns
+            if one.node.args[0].kind == "name"
+        )
+        self._check_columns(self.covariates.union(self.outcomes))
+        self._check_outcome()
+
+    def positions(self, labels: Iterable[Any]) -> list[int]:
+        return [self._draft.labels.position(label, "substantive") for label in labels]
+
+    def _check_arguments(self) -> None:
+        settings, arguments = self._draft.settings, self.model.arguments
+        cures = {
+            "weights": "Put the columns that the weights come from in its formula",
+            "subset": "Pass only those rows to mice",
+            "offset": "Write it in the formula, as offset(...)",
+            "cluster": "It takes rows to be independent; for clusters use a '2l' method",
+        }
+        for name, cure in cures.items():
+            if getattr(arguments, name) is not None or (
+                name == "cluster" and self.formula.clusters
+            ):
+                raise _refusal(f"the model's {name}", cure)
+        if settings.weights is not None:
+            raise _refusal("weights", cures["weights"])
+        if settings.by is not None:
+            raise _refusal("by", "Impute each group by itself, or put interactions in the formula")
+        if self.kind == "cox" and self._draft.trainable is not None:
+            raise _refusal("ignore with a Cox model", "Leave those rows out")
+
+    def _check_columns(self, positions: Iterable[int]) -> None:
+        draft = self._draft
+        for at in sorted(positions):
+            column = draft.columns[at]
+            if at in draft.gates:
+                cure = "Impute the rows in which it applies by themselves"
+                raise _refusal(f"only_if for column {column.label!r}", cure)
+            if at in draft.posts:
+                cure = "Use bounds for limits, and fcs.sensitivity for shifts"
+                raise _refusal(f"post for column {column.label!r}", cure)
+            if at in draft.passives and not draft.passives[at].rowwise:
+                cure = "Write it as an expression of its own row, or as a term of the formula"
+                raise _refusal(f"the passive method of column {column.label!r}", cure)
+            if not column.usable and column.n_missing < len(draft.data):
+                raise _refusal(f"column {column.label!r}, which {column.unusable}", "Leave it out")
+
+    def _check_outcome(self) -> None:
+        draft, names = self._draft, self._draft.labels.names
+        if both := [names[at] for at in self.outcomes if at in self.covariates]:
+            raise _refusal(f"{listed(both)} on both sides of its formula", "Make a new column")
+        for at in self.outcomes:
+            if at in draft.passives:
+                cure = "Impute it, and derive the other columns from it"
+                raise _refusal(f"the passive outcome {names[at]!r}", cure)
+            if self.outcome is None and (draft.columns[at].n_missing or at in draft.filled):
+                cure = f"Make {self.response.text} a column, and name that in the formula"
+                cure = "Leave out the rows that lack it" if self.kind == "cox" else cure
+                raise _refusal(f"cells to impute in {names[at]!r}, part of its outcome", cure)
+
+    def holds(self, position: int) -> bool:
+        """Whether a column is imputed under the model. A constant one has nothing to draw."""
+        is_inside = position in self.covariates or position == self.outcome
+        return is_inside and not self._draft.columns[position].is_constant
+
+    def choose_methods(self, targets: Iterable[Target]) -> None:
+        """Replace the default of each of the model's columns by a method with a density."""
+        draft = self._draft
+        given = given_methods(draft.settings.method, draft.blocks, draft.labels)
+        blots = dict(items(draft.settings.blots, "blots"))
+        for target in targets:
+            if not any(map(self.holds, (target.position, *target.companions))):
+                continue
+            at, name = target.position, self._usual(target.position)
+            label, method = draft.labels.names[at], target.choice.method
+            suits = [type(draft.chooser.find(name).method)] if at == self.outcome else _OWN_MODELS
+            if target.companions or (given.get(target.block) and type(method) not in suits):
+                what = f"the method {target.choice.name!r} of column {label!r}"
+                raise _refusal(what, f"Use {name!r}, or leave the column out of method")
+            if not given.get(target.block):
+                options = dict(items(blots.get(label), "blots"))
+                target.choice = draft.chooser.with_options(draft.chooser.find(name), options, label)
+                draft.columns[at] = suited(draft.columns[at], target.choice)
+                draft.widths[at] = draft.columns[at].width
+                if at in draft.filled:
+                    alone = len(draft.blocks[target.block]) == 1
+                    draft.method[target.block] = name if alone else None
+
+    def _usual(self, position: int) -> str:
+        column = self._draft.columns[position]
+        if position == self.outcome:
+            return _OF_OUTCOME[self.kind]
+        if column.kind != "numeric" or position in self._draft.limits:
+            return _BY_KIND[column.kind]
+        if column.series.nunique() == 2:
+            return "logreg"
+        return "polyreg" if position in self._as_levels else "norm"

@@ -1,5 +1,0 @@
-"""Estimators that need no chained equations, and their comparison; imported on first use."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

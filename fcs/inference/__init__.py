@@ -1,0 +1,1 @@
+"""From imputations or incomplete data to estimates, intervals and tests."""

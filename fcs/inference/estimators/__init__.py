@@ -1,0 +1,1 @@
+"""Estimators that need no chained equations, and their comparison."""

@@ -1,0 +1,249 @@
+"""Estimating equations whose data are partly missing."""
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fcs.engine.capacity import check_memory
+from fcs.errors import FcsTypeError, FcsValueError, check_count, warn
+from fcs.inference.estimators.godambe import Linearised, linearise
+from fcs.inference.estimators.roots import Function, Newton, inverse
+from fcs.inference.pooling.estimates import labelled_values
+from fcs.missingness.inputs import check_choice, float_array, generator
+from fcs.models.analysis.base import Analysis, Fit
+from fcs.models.analysis.frame import ModelFrame
+from fcs.signatures import names_keywords
+
+_SOLVERS = ("em", "stochastic_em", "robbins_monro")
+_FIRST_STEPS, _MOST_STEPS = 200, 5000
+_MC_SHARE = 0.04  # The Monte Carlo error to aim for, as a share of the standard error.
+_TOLERANCE = 1e-9
+_TURNS = 6
+_UNDETERMINED = "The observed data do not determine every parameter. Fix some, or leave them out."
+
+
+class _Solved(NamedTuple):
+    theta: np.ndarray
+    covariance: np.ndarray
+    mc_errors: np.ndarray
+    nobs: int
+    iterations: int
+    notes: list[str]
+
+
+class _Equation(Analysis):
+    """What a fit of the user's own equations has in place of a model."""
+
+    name = "estimating_equation"
+
+    def __repr__(self) -> str:
+        return f"{self.name}(solver={self.formula!r})"
+
+    def fit_frame(self, frame: ModelFrame) -> Fit:
+        raise FcsTypeError("An estimating equation has no formula to fit to another table.")
+
+
+def _checked(function: Any, name: str, solver: str) -> Callable[[np.ndarray, Any], np.ndarray]:
+    """Make the user's function return (n, p) floats, quietly NaN where a trial step goes wrong."""
+    if not callable(function):
+        raise FcsTypeError(f"The solver {solver!r} needs {name} to be a function.")
+
+    def terms(theta: np.ndarray, given: Any) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = float_array(function(theta.copy(), given), f"What {name} returns")
+        values = values[:, None] if values.ndim == 1 else values
+        if values.shape[1:] != theta.shape or len(values) <= len(theta):
+            raise FcsValueError(
+                f"{name} must return a row for each unit and a column for each of the "
+                f"{len(theta)} parameters, not shape {values.shape}. Do not sum over the units."
+            )
+        return np.where(np.isinf(values), np.nan, values)
+
+    return terms
+
+
+def _by_em(expected: Callable[[np.ndarray, Any], np.ndarray], theta: np.ndarray) -> _Solved:
+    def given(current: np.ndarray) -> Function:
+        return lambda theta: expected(theta, current.copy())
+
+    newton, count, settled = Newton(theta), 0, False
+    while not settled and count < _MOST_STEPS:
+        last, theta, count = theta, newton.root(given(theta), theta, _TOLERANCE), count + 1
+        settled = newton.length(theta - last, theta) < _TOLERANCE
+    terms = given(theta)(theta)
+    try:
+        back = inverse(newton.slope(lambda at: given(at)(at), theta, terms))
+    except FcsValueError as error:
+        raise FcsValueError(_UNDETERMINED) from error
+    if newton.is_flat(back):
+        raise FcsValueError(_UNDETERMINED)
+    influence = terms @ back.T
+    notes = [] if settled else [f"EM had not converged after {count} steps. Do not trust it."]
+    return _Solved(theta, influence.T @ influence, np.zeros(len(theta)), len(terms), count, notes)
+
+
+class _Stochastic:
+    """The solvers that draw the missing data, `m` times at each step."""
+
+    def __init__(self, psi: Any, draw: Any, theta: np.ndarray, m: int, seed: Any) -> None:
+        self.psi, self.draw, self.m, self.rng = psi, draw, m, generator(seed)
+        self.theta, self.newton = theta, Newton(theta)
+
+    def drawn(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(self.psi(theta, self.draw(theta.copy(), rng)))
+
+    def em_step(self) -> np.ndarray:
+        # Copied, in case `draw` fills one array again and again.
+        tables = [copy.deepcopy(self.draw(self.theta.copy(), self.rng)) for _ in range(self.m)]
+
+        def averaged(theta: np.ndarray) -> np.ndarray:
+            return np.asarray(sum(self.psi(theta, table) for table in tables) / self.m)
+
+        self.theta = self.newton.root(averaged, self.theta, 1e-2)
+        return self.theta
+
+    def burn_in(self) -> None:
+        """Take steps until every parameter has stopped drifting one way."""
+        turns, step = np.zeros(len(self.theta)), np.zeros(len(self.theta))
+        for _ in range(_MOST_STEPS):
+            before, last = step, self.theta
+            step = (self.em_step() - last) / self.newton.errors
+            turns += step * before < 1e-12
+            if turns.min() > _TURNS:
+                return
+
+    def stochastic_em(self, iterations: int) -> np.ndarray:
+        return np.mean([self.em_step() for _ in range(iterations)], axis=0)
+
+    def robbins_monro(self, iterations: int) -> np.ndarray:
+        """Gains of 1/t times the inverse slope are the efficient ones, so no average is needed."""
+        theta = self.theta
+        back = linearise(self.drawn, theta, self.newton.errors, self.rng, 0.1).back
+        for count in range(1, iterations + 1):
+            total = sum(self.drawn(theta, self.rng).sum(axis=0) for _ in range(self.m))
+            last, theta = theta, theta - back @ total / (self.m * (count + 2))
+            if not np.isfinite(theta).all():
+                raise FcsValueError(
+                    f"psi is not finite at {last.tolist()}. Put bounded parameters on a log or "
+                    "logit scale, or use solver='stochastic_em'."
+                )
+        return theta
+
+    def run(self, solver: str, iterations: int) -> Linearised:
+        self.theta = getattr(self, solver)(iterations)
+        near = linearise(self.drawn, self.theta, self.newton.errors, self.rng, 0.015)
+        is_noise = near.doubt > 0.25 or (near.sampling.diagonal() <= 0).any()
+        if is_noise or self.newton.is_flat(near.back):
+            raise FcsValueError(_UNDETERMINED)
+        return near
+
+    def solve(self, solver: str, iterations: int | None) -> _Solved:
+        # A copy of the generator leaves the solver's own numbers alone.
+        needed = int(self.m) * self.drawn(self.theta, copy.deepcopy(self.rng))[:, 0].nbytes
+        check_memory(needed, f"A step of m={self.m} imputations", "Lower m.")
+        kept = int(iterations or 0) * (solver == "stochastic_em") * sys.getsizeof(self.theta)
+        check_memory(kept, f"Averaging {iterations} steps", "Lower iterations.")
+        self.burn_in()
+        count = iterations or _FIRST_STEPS
+        near = self.run(solver, count)
+        needed = int(near.noise_ratio / (self.m * _MC_SHARE**2))
+        if iterations is None and needed > count:
+            count = min(needed, _MOST_STEPS)
+            near = self.run(solver, count)
+        covariance, nobs = near.noise / (self.m * count), len(self.drawn(self.theta, self.rng))
+        mc_errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        notes = _doubts(near, self.m * count)
+        return _Solved(self.theta, near.sampling + covariance, mc_errors, nobs, count, notes)
+
+
+def _doubts(near: Linearised, n_draws: int) -> list[str]:
+    """Say what is amiss with a solution that rests on `n_draws` imputations."""
+    notes = []
+    explained = near.noise.diagonal() * (1 / n_draws + 1 / near.n_draws)
+    is_short = (near.step**2 > 25 * explained + 0.01 * near.sampling.diagonal()).any()
+    if is_short or near.noise_ratio / n_draws > (4 * _MC_SHARE) ** 2:
+        notes.append("The solver has not settled on the root. Raise m and iterations.")
+    if near.doubt > 0.05:
+        notes.append(
+            f"The standard errors are themselves uncertain by {near.doubt:.0%}. Let draw "
+            "transform a fixed count of random numbers, or give expected."
+        )
+    return notes
+
+
+@names_keywords
+def estimating_equation(
+    psi: Callable[[np.ndarray, Any], Any] | None,
+    draw: Callable[[np.ndarray, np.random.Generator], Any] | None,
+    start: Any,
+    *,
+    expected: Callable[[np.ndarray, np.ndarray], Any] | None = None,
+    solver: str | None = None,
+    m: int = 5,
+    iterations: int | None = None,
+    seed: int | np.random.Generator | None = None,
+) -> Fit:
+    """Solve Σ E[ψ(θ; Y) | observed; θ] = 0 over n independent units, with sandwich errors.
+
+    Parameters
+    ----------
+    psi
+        ``psi(theta, completed)`` returns the (n, p) terms of the complete-data equations, or (n,)
+        for one parameter. It must be smooth in the (p,) array `theta`, whose bounded entries
+        are best put on a log or logit scale.
+    draw
+        ``draw(theta, rng)`` returns the data, in any form that `psi` reads, with what is missing
+        drawn given what is observed. Every parameter that it uses must be in `theta`.
+    start
+        Starting values: a number, a list, or a dict or Series that names them.
+    expected
+        ``expected(theta, current)`` returns the mean of ``psi(theta, draw(current, rng))``, where
+        that has a closed form. "em" needs only this, so `psi` and `draw` may then be None.
+    solver
+        "em" (Elashoff and Ryan 2004), the default if `expected` is given; "stochastic_em", the
+        default otherwise, which solves the equations averaged over `m` imputations and averages
+        the solutions; or "robbins_monro", which takes ever shorter steps along the drawn ψ.
+    m, iterations
+        For the last two, the imputations in a step, and the steps that follow the burn-in. By
+        default, from 200 to 5,000, for a Monte Carlo error of 4% of the standard error.
+
+    Returns
+    -------
+    A fit whose covariance is Godambe's A⁻¹BA⁻ᵀ for the expected terms, plus the solver's Monte
+    Carlo variance. It also has ``mc_errors``, ``iterations`` and ``converged``.
+    """
+    solver = ("stochastic_em" if expected is None else "em") if solver is None else solver
+    check_choice(solver, _SOLVERS, "solver")
+    check_count("m", m)
+    check_count("iterations", 1 if iterations is None else iterations)
+    named = labelled_values(start, "start")
+    theta = named.to_numpy(copy=True)
+    if not (len(theta) and np.isfinite(theta).all()):
+        raise FcsValueError("start must hold a finite number for each parameter.")
+    if solver == "em":
+        solved = _by_em(_checked(expected, "expected", solver), theta)
+    else:
+        _checked(draw, "draw", solver)
+        chain = _Stochastic(_checked(psi, "psi", solver), draw, theta, m, seed)
+        solved = chain.solve(solver, iterations)
+    for note in solved.notes:
+        warn(note)
+    extras = {
+        "mc_errors": pd.Series(solved.mc_errors, named.index, name="mc.error"),
+        "iterations": solved.iterations,
+        "converged": not solved.notes,
+    }
+    return Fit.from_arrays(
+        _Equation(solver),
+        named.index,
+        solved.theta,
+        solved.covariance,
+        df_resid=solved.nobs - len(theta),
+        nobs=solved.nobs,
+        extras=extras,
+        notes=tuple(solved.notes),
+    )

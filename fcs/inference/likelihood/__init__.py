@@ -1,0 +1,1 @@
+"""Maximum likelihood and Bayes for incomplete normal data."""

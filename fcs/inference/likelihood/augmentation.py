@@ -1,0 +1,224 @@
+"""`data_augmentation`: multiple imputation from a multivariate normal model."""
+
+import functools
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from fcs.data.column import Column
+from fcs.data.columns import read_columns
+from fcs.engine.capacity import CHAIN_BYTES, check_memory
+from fcs.engine.plan.steps import Event
+from fcs.engine.record import Record
+from fcs.errors import FcsValueError, check_count, listed, warn
+from fcs.inference.likelihood.augmentation_chain import Augmenter, Chain
+from fcs.inference.likelihood.joint import converged
+from fcs.inference.likelihood.posterior import Posterior
+from fcs.inference.likelihood.priors import joint_prior
+from fcs.inference.likelihood.records import Filled, own_frame, sampler_record
+from fcs.inference.likelihood.variables import (
+    Variables,
+    categorical_gaps,
+    check_identified,
+    constant_where_observed,
+    has_two_values,
+    joint_variables,
+    redundant,
+)
+from fcs.missingness.scaling import standardise
+from fcs.models.normal_em import Scaled, scale_columns
+from fcs.results.imputing import resolve_seed
+from fcs.results.mids import Mids
+from fcs.results.warning import announce
+from fcs.signatures import names_keywords
+from fcs.threads import single_threaded_blas, thread_count
+
+_NAME = "data_augmentation"
+_FORGOTTEN = 1e-4  # What may be left of a chain's start in its slowest direction.
+_LEAST_BURN_IN, _MOST_BURN_IN = 10, 20_000
+_THREADED_CELLS = 50_000
+
+
+class Augmented(Mids):
+    """The `Mids` of `data_augmentation`, with the `posterior`, EM's `rate` and the `burn_in`."""
+
+    posterior: Posterior
+    rate: float
+    burn_in: int
+
+    def __init__(self, record: Record, posterior: Posterior, rate: float, burn_in: int) -> None:
+        super().__init__(record)
+        vars(self).update(posterior=posterior, rate=rate, burn_in=burn_in)  # A Mids is frozen.
+
+
+def _set_aside(columns: list[Column], m: int) -> tuple[list[Column], list[Filled], list[Event]]:
+    """Return the columns to model, and what becomes of constants, identifiers and the like."""
+    modelled, filled, events = [], [], []
+    for column in columns:
+        label, gaps = column.label, column.n_missing
+        if gaps == len(column.values):
+            raise FcsValueError(f"Nothing is observed in column {label!r}. Leave it out.")
+        if not column.usable:
+            why = f"{column.unusable}, so it is not used" + ", and keeps its gaps" * bool(gaps)
+            events.append(Event(0, 0, label, _NAME, why, warn=bool(gaps)))
+        elif column.is_constant:
+            events.append(Event(0, 0, label, _NAME, "is constant; any gap takes its value"))
+            if gaps:
+                filled.append(
+                    Filled(column, np.full((m, gaps), np.nanmin(column.values)), None, [])
+                )
+        elif gaps and has_two_values(column.values):
+            raise categorical_gaps(label)
+        else:
+            modelled.append(column)
+    if not modelled:
+        raise FcsValueError("No column varies, so there is no model to draw from.")
+    return sorted(modelled, key=lambda column: column.n_missing > 0), filled, events
+
+
+def _without_constant_predictors(columns: list[Column], events: list[Event]) -> list[Column]:
+    """Drop the numbers whose effect is unknown, with a warning if another column loses them."""
+    constant, n_incomplete = constant_where_observed(columns), sum(c.n_missing > 0 for c in columns)
+    for label, targets in constant.items():
+        why = f"is constant where {listed(targets)} is observed, so it is not used"
+        if is_loss := len(targets) < n_incomplete:
+            why += ", for the other columns either. fcs.mice would use it for those"
+        events.append(Event(0, 0, label, _NAME, why, warn=is_loss))
+    return [column for column in columns if column.label not in constant]
+
+
+def _without_redundant(variables: Variables, events: list[Event]) -> Variables:
+    """Drop complete variables that follow from others, since they tell nothing more."""
+    count = sum(not column.n_missing for column in variables.sources)
+    scores = standardise(variables.values[:, :count]).scores
+    keep = np.ones(len(variables.names), bool)
+    keep[:count] = ~redundant(scores.T @ scores)
+    if keep.all():
+        return variables
+    for name, column in compress(zip(variables.names, variables.sources, strict=True), ~keep):
+        why = f"{name!r} follows from other columns, so it is not used"
+        events.append(Event(0, 0, column.label, _NAME, why))
+    names, sources = list(compress(variables.names, keep)), list(compress(variables.sources, keep))
+    return Variables(variables.values[:, keep], names, sources)
+
+
+def _check_counts(columns: list[Column], m: int, draws: int, burn_in: int) -> None:
+    n_cells, p = sum(one.n_missing for one in columns), sum(one.usable for one in columns)
+    each = CHAIN_BYTES + 8 * (n_cells + draws * p**2 + 2 * (burn_in + draws) * p)
+    check_memory(m * each, _NAME, "Lower m, draws or burn_in, or use fewer columns.")
+
+
+def _burn_in(given: int | None, rate: float) -> int:
+    needed = math.log(_FORGOTTEN) / math.log(min(max(rate, 1e-9), 1 - 1e-9))
+    if given is None and needed > _MOST_BURN_IN:
+        raise FcsValueError(
+            f"{rate:.2%} of the information on some parameter is missing, so the chains would "
+            "hardly move. Leave out the sparsest columns, or give a prior or a burn_in."
+        )
+    if given is not None and given < needed / 4:
+        warn(
+            f"EM converges at rate {rate:.3g}, so burn_in={given} is too short and standard errors "
+            f"will be too small. The default is {math.ceil(needed)} or more."
+        )
+    return max(_LEAST_BURN_IN, math.ceil(needed)) if given is None else given
+
+
+def _run(sampler: Augmenter, burn_in: int, draws: int, rngs: Any, threads: int) -> list[Chain]:
+    run = functools.partial(sampler.run, burn_in, draws)
+    if threads == 1 or sampler.table.size < _THREADED_CELLS:
+        return list(map(run, rngs))
+    with ThreadPoolExecutor(threads, "fcs") as pool:
+        try:
+            return list(pool.map(run, rngs))
+        finally:
+            sampler.stop.set()
+
+
+def _imputations(chains: list[Chain], variables: Variables, scaled: Scaled) -> list[Filled]:
+    labels = {column.label for column in variables.sources}
+    filled = []
+    for j, column in enumerate(variables.sources):
+        if count := column.n_missing:
+            centre, scale = scaled.centre[j], scaled.scale[j]
+            total, squares = np.array([chain.sums[..., j] for chain in chains]).T
+            variance = (squares - total**2 / count) / (count - 1 or np.nan)
+            moments = np.array([centre + scale * total / count, variance * scale**2])
+            numbers = centre + scale * np.array([chain.cells[j] for chain in chains])
+            filled.append(Filled(column, numbers, moments, labels))
+    return filled
+
+
+def _posterior(chains: list[Chain], names: list[Any], centre: Any, scale: Any) -> Posterior:
+    i, j = np.triu_indices(len(names))
+    values = [
+        np.hstack([centre + scale * one.means, one.covariances[:, i, j] * scale[i] * scale[j]])
+        for one in chains
+    ]
+    terms = [f"mean({name})" for name in names]
+    terms += [f"cov({names[a]}, {names[b]})" for a, b in zip(i, j, strict=True)]
+    return Posterior("Multivariate normal", np.array(values), terms)
+
+
+@names_keywords
+def data_augmentation(
+    data: Any,
+    m: int = 5,
+    *,
+    prior: Any = "jeffreys",
+    burn_in: int | None = None,
+    draws: int = 10,
+    seed: Any = None,
+    n_jobs: int | None = None,
+) -> Augmented:
+    """Impute from a multivariate normal, by Tanner and Wong's (1987) Gibbs sampler.
+
+    Each imputation ends a chain of its own, which starts at EM's estimate (Schafer 1997,
+    chapter 5). Complete categorical columns enter as dummies; incomplete ones are refused.
+
+    Parameters
+    ----------
+    prior
+        ``"jeffreys"``; ``{"ridge": k}``, which adds k rows' worth of zero correlations; or the
+        conjugate ``{"mean", "count", "df", "scale"}``, for Σ ~ inverse Wishart(df, scale) and
+        μ ~ N(mean, Σ / count). Unlike in R's norm, Jeffreys' prior is that of the regression of
+        the incomplete columns on the complete ones, so each of those costs a degree of freedom.
+    burn_in
+        Iterations before the draws. By default EM's rate to this power is under 1e-4.
+    draws
+        Further iterations of each chain, whose parameters are kept in ``posterior``.
+    n_jobs
+        The most threads to use. It never changes the result.
+    """
+    check_count("m", m)
+    check_count("draws", draws)
+    check_count("burn_in", 0 if burn_in is None else burn_in, least=0)
+    threads, seed, source = thread_count(n_jobs), resolve_seed(seed), own_frame(data)
+    columns = read_columns(source[0])
+    _check_counts(columns, int(m), int(draws), int(burn_in or 0))
+    columns, filled, events = _set_aside(columns, m)
+    if not (isinstance(prior, Mapping) and "scale" in prior):  # That one gives every effect.
+        columns = _without_constant_predictors(columns, events)
+    with single_threaded_blas():
+        variables = joint_variables(columns, len(source[0]))
+        if isinstance(prior, str):
+            variables = _without_redundant(variables, events)
+        names, scaled = variables.names, scale_columns(variables.values, variables.names)
+        centre = scaled.centre + [float(column.origin) for column in variables.sources]
+        beliefs = joint_prior(prior, names, centre, scaled.scale)
+        cure = f"Leave out such a column, or give a prior such as {{'ridge': {len(names)}}}."
+        if beliefs.df <= len(names) - 1:  # The prior is improper.
+            check_identified(scaled, names, cure)
+        start = converged(beliefs.added_to(scaled.sample()), names, _MOST_BURN_IN, cure, 1e-5)
+        burn_in = _burn_in(burn_in, start.rate)
+        rngs = np.random.default_rng(seed).spawn(m)
+        chains = _run(Augmenter(scaled, beliefs, start), burn_in, draws, rngs, threads)
+    announce(events)
+    filled += _imputations(chains, variables, scaled)
+    record = sampler_record(
+        source, _NAME, filled, m=m, seed=seed, iteration=burn_in + draws, events=events
+    )
+    return Augmented(record, _posterior(chains, names, centre, scaled.scale), start.rate, burn_in)

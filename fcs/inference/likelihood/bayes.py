@@ -1,0 +1,237 @@
+"""`bayes_lm`: Bayesian linear regression with missing outcomes and covariates."""
+
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fcs.engine.capacity import check_memory
+from fcs.engine.plan.steps import Event
+from fcs.engine.record import Record
+from fcs.errors import FcsValueError, check_count, listed, warn
+from fcs.inference.likelihood.factorisation import (
+    Equation,
+    covariate_equations,
+    fillable,
+    is_invertible,
+)
+from fcs.inference.likelihood.formulas import read_formula
+from fcs.inference.likelihood.gibbs import Sampler
+from fcs.inference.likelihood.posterior import Posterior
+from fcs.inference.likelihood.priors import SigmaPrior, coefficient_prior
+from fcs.inference.likelihood.records import Filled, chain_moments, own_frame, sampler_record
+from fcs.inference.likelihood.submodels import Normal, Submodel
+from fcs.inference.likelihood.variables import check_pairs, has_two_values, redundant
+from fcs.models.mixing import effective_size, rhat
+from fcs.results.imputing import resolve_seed
+from fcs.results.mids import Mids
+from fcs.results.warning import announce
+from fcs.signatures import names_keywords
+from fcs.threads import single_threaded_blas
+
+_HIGHEST_RHAT, _FEWEST_EFFECTIVE = 1.05, 100
+
+
+class BayesFit(Posterior):
+    """The posterior of the coefficients and ``sigma``. `covariates` lists the formulas used."""
+
+    def __init__(
+        self, values: np.ndarray, equations: list[Equation], record: Callable[[], Record]
+    ) -> None:
+        *covariates, outcome = equations
+        super().__init__(f"bayes_lm({outcome.text!r})", values, [*outcome.design.names, "sigma"])
+        self.covariates = [equation.text for equation in covariates]
+        self._record = record
+
+    @cached_property
+    def imputations(self) -> Mids:
+        """The model's incomplete columns as sampled at `m` evenly spaced draws."""
+        record = self._record()
+        announce(record.events)
+        return Mids(record)
+
+
+class _Run(NamedTuple):
+    values: np.ndarray  # (chains, draws, coefficients + 1)
+    filled: list[Filled]
+    spacing: int
+
+
+def _equations(text: str, covariates: Any, data: pd.DataFrame) -> list[Equation]:
+    formula, response, y = read_formula(text, data)
+    equations = covariate_equations(formula, covariates, data)
+    design = formula.fix([data])
+    if not design.names:
+        raise FcsValueError(f"{text!r} has no coefficient. Keep the intercept.")
+    can_fill = np.isnan(y).any() and is_invertible(response) and not has_two_values(y)
+    column = fillable(response.columns[0], data) if can_fill else None
+    return [*equations, Equation(response, design, y, column)]
+
+
+def _check_counts(equations: list[Equation], chains: int, draws: int, m: int) -> None:
+    missing = np.isnan([equation.values for equation in equations])
+    widths = [len(equation.design.names) + 1 for equation in equations]
+    each = draws * widths[-1] + int(missing.any(axis=0).sum()) * sum(widths)
+    needed = 8 * (chains * each + m * int(missing.sum()))
+    check_memory(needed, "bayes_lm", "Lower chains, draws or m.")
+
+
+def _unknown(model: Submodel, rows: Any, among: np.ndarray) -> list[str]:
+    """Name the coefficients, of those marked in `among`, that `rows` cannot tell apart."""
+    x = model.start[rows][:, among]
+    return list(compress(compress(model.equation.design.names, among), redundant(x.T @ x)))
+
+
+def _check_identified(model: Normal, is_flat: np.ndarray, cure: str, is_outcome: bool) -> None:
+    """A covariate's model may have aliased terms, so long as it has them in all rows."""
+    seen, name = ~np.isnan(model.seen), model.equation.response.text
+    harmless = [] if is_outcome else _unknown(model, slice(None), is_flat)
+    if seen.sum() < is_flat.sum() - len(harmless) + 2:
+        raise FcsValueError(
+            f"{name!r} is observed in {seen.sum()} rows, too few for {model.equation.text!r}. "
+            + cure
+        )
+    if lost := [term for term in _unknown(model, seen, is_flat) if term not in harmless]:
+        raise FcsValueError(
+            f"Where {name!r} is observed, {listed(lost)} is constant or follows from other terms, "
+            f"so its effect is unknown. {cure}"
+        )
+
+
+def _prepare(sampler: Sampler, prior: Any, sigma_prior: Any) -> None:
+    outcome, equations = sampler.outcome, [model.equation for model in sampler.models]
+    means, sds = coefficient_prior(prior, outcome.equation.design.names)
+    outcome.set_prior(means, sds, SigmaPrior.read(sigma_prior, outcome.unit))
+    _check_identified(outcome, np.isinf(sds), "Drop a term, or give a prior.", True)
+    if len(equations) > 1:
+        missing = np.isnan([equation.values for equation in equations]).T
+        check_pairs(missing, [one.response.text for one in equations], "Leave one out.")
+    for model in sampler.models[:-1]:
+        if isinstance(model, Normal):
+            everything = np.ones(len(model.scale), bool)
+            _check_identified(model, everything, "Give it a smaller model in covariates=.", False)
+
+
+def _sample(sampler: Sampler, burn_in: int, draws: int, m: int, rng: np.random.Generator) -> _Run:
+    """Imputation k comes from chain k mod chains; its trace is the stretch that led up to it."""
+    outcome, chains = sampler.outcome, len(sampler.outcome.y)
+    rounds = -(-m // chains)
+    spacing = draws // rounds
+    models = [model for model in sampler.models if model.equation.column is not None]
+    cells = [np.empty((rounds, chains, len(model.gaps))) for model in models]
+    moments = np.empty((len(models), 2, spacing, rounds, chains))
+    values = np.empty((chains, draws, len(outcome.scale) + 1))
+    sampler.scatter(rng)
+    for draw in range(-burn_in, draws):
+        sampler.sweep(rng)
+        if draw >= 0:
+            values[:, draw, :-1], values[:, draw, -1] = (
+                outcome.coefficients[..., 0],
+                outcome.variance,
+            )
+        turn, step = divmod(draw, spacing)
+        for at, model in enumerate(models if 0 <= turn < rounds else []):
+            cells[at][turn] = sampler.cells(model)
+            moments[at, :, step, turn] = chain_moments(cells[at][turn])
+    transform, shift = outcome.to_units()
+    values[..., :-1] = values[..., :-1] @ transform.T + shift
+    values[..., -1] = outcome.unit * np.sqrt(values[..., -1])
+    used: set[Hashable] = set(outcome.equation.response.columns)
+    used = used.union(*(model.equation.reads for model in sampler.models))
+    filled = [
+        Filled(
+            column,
+            own.reshape(rounds * chains, -1)[:m],
+            trace.reshape(2, spacing, -1)[..., :m],
+            used,
+        )
+        for model, own, trace in zip(models, cells, moments, strict=True)
+        if (column := model.equation.column) is not None
+    ]
+    return _Run(values, filled, spacing)
+
+
+def _warn_of_limit(outcome: Normal, sigmas: np.ndarray) -> None:
+    sigma, rows = float(np.median(sigmas)), int(np.isfinite(outcome.seen).sum())
+    if outcome.sigma_prior.binds(sigma / outcome.unit, rows):
+        warn(
+            f"sigma is held at {sigma:.4g} by a limit of sigma_prior, against the data, so every "
+            "standard error is off. Widen the limits; they are in the outcome's units."
+        )
+
+
+def _cautions(run: _Run, outcome: Equation, m: int) -> list[Event]:
+    """Warn of poor mixing now; return what to say when the imputations are asked for."""
+    worst, fewest = np.max(rhat(run.values)), np.min(effective_size(run.values))
+    if not (worst <= _HIGHEST_RHAT and fewest >= _FEWEST_EFFECTIVE):
+        warn(
+            f"The chains have not mixed well enough: R-hat reaches {worst:.3f} and the effective "
+            f"size falls to {fewest:.0f}. Raise draws and burn_in."
+        )
+    events = []
+    if m > fewest / 2:
+        why = f"{m} imputations from {fewest:.0f} effective draws are not independent; raise draws"
+        events.append(Event(0, 0, "", "bayes_lm", why, warn=True))
+    if outcome.column is None and np.isnan(outcome.values).any():
+        why = f"keeps its gaps: a normal draw of {outcome.response.text!r} gives no value for it"
+        events.append(Event(0, 0, outcome.response.columns[0], "bayes_lm", why, warn=True))
+    return events
+
+
+@names_keywords
+def bayes_lm(
+    formula: str,
+    data: Any,
+    *,
+    prior: Any = None,
+    sigma_prior: Any = None,
+    covariates: Any = None,
+    chains: int = 4,
+    draws: int = 1000,
+    burn_in: int = 250,
+    m: int = 20,
+    seed: Any = None,
+) -> BayesFit:
+    """Fit a linear regression by Gibbs sampling, with the missing values drawn alongside (MAR).
+
+    Terms may be any function of incomplete covariates, such as ``x*z`` or ``I(x^2)``. With the
+    default priors and complete data, the credible limits are the confidence limits of `fcs.lm`.
+
+    Parameters
+    ----------
+    prior
+        A normal prior ``(mean, sd)`` for every coefficient, or a dict of them by name. The default
+        is flat.
+    sigma_prior
+        For the residual SD, ``("uniform", low, high)`` or ``("half_cauchy", scale)``; or for its
+        square ``("inverse_gamma", shape, scale)``. The default is proportional to 1/σ.
+    covariates
+        Formulas for incomplete covariates, such as ``["log(x) ~ z + aux"]``. By default each is
+        regressed on the complete terms and the covariates before it: by a logistic model if it is
+        categorical or has two values, and by a normal one otherwise, on the log scale if `formula`
+        takes its logarithm.
+    chains, draws, burn_in
+        Each chain keeps `draws` iterations after dropping `burn_in`.
+    m
+        The number of imputations in the result's ``imputations``.
+    """
+    for name, count in {"chains": chains, "draws": draws, "m": m}.items():
+        check_count(name, count)
+    check_count("burn_in", burn_in, least=0)
+    if m > chains * draws:
+        raise FcsValueError(f"m={m} is more than the {chains * draws} draws. Raise draws.")
+    seed, source = resolve_seed(seed), own_frame(data)
+    equations = _equations(formula, covariates, source[0])
+    _check_counts(equations, int(chains), int(draws), int(m))
+    with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
+        sampler = Sampler(equations, source[0], chains)
+        _prepare(sampler, prior, sigma_prior)
+        run = _sample(sampler, burn_in, draws, m, np.random.default_rng(seed))
+    _warn_of_limit(sampler.outcome, run.values[..., -1])
+    history = {"m": m, "seed": seed, "iteration": run.spacing}
+    events = _cautions(run, equations[-1], m)
+    record = partial(sampler_record, source, "bayes_lm", run.filled, events=events, **history)
+    return BayesFit(run.values, equations, record)

@@ -1,0 +1,1 @@
+"""Analysing each completed table, and pooling the results."""

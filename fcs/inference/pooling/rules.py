@@ -1,0 +1,128 @@
+"""Rubin's rules on arrays: the one place where estimates and their variances are combined."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from fcs.errors import FcsTypeError, FcsValueError
+from fcs.inference.pooling.checks import check_choice, check_several, check_share
+
+TotalVariance = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
+
+# The t distribution is not defined at 0 degrees of freedom, which Ū = 0 < B gives.
+_LEAST_DF = 0.001
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """Divide, taking 0/0 as 0 and anything else over 0 as infinite."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(top == 0, 0.0, np.divide(top, bottom))
+
+
+def barnard_rubin(m: int, lambda_: np.ndarray, dfcom: np.ndarray | float) -> np.ndarray:
+    """Return the degrees of freedom of Barnard and Rubin (1999), with their limits."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        observed = np.maximum(1 - lambda_, 0) * dfcom * (dfcom + 1) / (dfcom + 3)
+        return 1 / (lambda_**2 / (m - 1) + np.where(np.isinf(dfcom), 0.0, 1 / observed))
+
+
+def centred(estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean over the first axis and the deviations, exactly 0 if all agree."""
+    shifted = estimates - estimates[0]
+    shift = shifted.mean(axis=0)
+    return estimates[0] + shift, shifted - shift
+
+
+@dataclass(frozen=True)
+class Combined:
+    """The pooled figures of k quantities, each (k,), under the names of mice."""
+
+    m: int
+    qbar: np.ndarray
+    ubar: np.ndarray
+    b: np.ndarray
+    t: np.ndarray
+    df: np.ndarray
+    riv: np.ndarray
+    lambda_: np.ndarray
+    fmi: np.ndarray
+
+    @property
+    def std_error(self) -> np.ndarray:
+        return np.sqrt(self.t)
+
+    @property
+    def statistic(self) -> np.ndarray:
+        return ratio(self.qbar, self.std_error)
+
+    @property
+    def p_value(self) -> np.ndarray:
+        return 2 * special.stdtr(np.maximum(self.df, _LEAST_DF), -np.abs(self.statistic))
+
+    def quantile(self, conf_level: float) -> np.ndarray:
+        """Return the t quantile of a two-sided interval."""
+        check_share(conf_level, "The confidence level")
+        return special.stdtrit(np.maximum(self.df, _LEAST_DF), (1 + conf_level) / 2)
+
+    def limits(self, conf_level: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the lower and upper confidence limits."""
+        margin = self.quantile(conf_level) * self.std_error
+        return self.qbar - margin, self.qbar + margin
+
+
+@dataclass(frozen=True)
+class Rule:
+    """How within and between variance add up: for missing data, or for synthetic data.
+
+    "rubin1987" has T = Ū + (1 + 1/m)B. "reiter2003" has T = Ū + B/m, on (m − 1)(1 + mŪ/B)²
+    degrees of freedom. `custom_t` replaces T by its value at (Ū, B, m).
+    """
+
+    name: str = "rubin1987"
+    custom_t: TotalVariance | None = None
+
+    def __post_init__(self) -> None:
+        check_choice(self.name, ("rubin1987", "reiter2003"), "rule")
+        if self.custom_t is not None and not callable(self.custom_t):
+            raise FcsTypeError("custom_t must be a function, such as lambda ubar, b, m: b + b / m.")
+
+    @property
+    def synthetic(self) -> bool:
+        return self.name == "reiter2003"
+
+    def total(self, ubar: np.ndarray, b: np.ndarray, m: int) -> np.ndarray:
+        """Return T, for variances or for covariance matrices."""
+        if self.custom_t is not None:
+            return np.broadcast_to(self.custom_t(ubar, b, m), b.shape).astype(float)
+        return ubar + (b / m if self.synthetic else (1 + 1 / m) * b)
+
+    def combine(
+        self, estimates: np.ndarray, variances: np.ndarray, dfcom: np.ndarray | float = np.inf
+    ) -> Combined:
+        """Pool (m, k) `estimates` and `variances` (Rubin 1987, section 3.1).
+
+        Where mice gives NaN the limits are used: T = 0 counts as nothing missing, and
+        Ū = 0 < B as everything missing.
+        """
+        m = len(estimates)
+        check_several(m)
+        qbar, deviations = centred(estimates)
+        ubar, b = variances.mean(axis=0), (deviations**2).sum(axis=0) / (m - 1)
+        t = self.total(ubar, b, m)
+        if np.any(t < 0):
+            raise FcsValueError("custom_t gave a negative variance.")
+        added = (1 + 1 / m) * b
+        riv = ratio(added, ubar)
+        if self.synthetic:
+            df = barnard_rubin(m, ratio(b / m, ubar + b / m), np.inf)
+            undefined = np.full_like(b, np.nan)
+            return Combined(m, qbar, ubar, b, t, df, riv, undefined, undefined)
+        lambda_ = ratio(added, t)
+        df = barnard_rubin(m, lambda_, dfcom)
+        fmi = ratio(added, ubar + added) + 2 / (df + 3) / (1 + riv)
+        return Combined(m, qbar, ubar, b, t, df, riv, lambda_, fmi)
+
+
+RUBIN = Rule()

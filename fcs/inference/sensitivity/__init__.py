@@ -1,0 +1,1 @@
+"""How far a conclusion rests on the data being missing at random."""

@@ -1,0 +1,164 @@
+"""The arguments of `sensitivity`, checked against the run's plan."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import Column, LevelColumn, TimeColumn
+from fcs.engine.plan.labels import Labels, aligned, as_mask
+from fcs.engine.plan.steps import Derivation, Plan, Step
+from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.expressions import parse_expression
+from fcs.expressions.levels import check_levels
+from fcs.inference.sensitivity.moving import Move
+from fcs.methods.categorical import Polyreg
+
+NEUTRAL = {"shift": 0.0, "scale": 1.0}
+"""For each sort of departure, the delta at which nothing moves."""
+
+
+@dataclass(frozen=True, eq=False)
+class Departure:
+    """Which cells move: each slot's multiple of delta and its level's code, in the mask `rows`."""
+
+    how: str
+    multiples: Mapping[int, float]
+    levels: Mapping[int, int | None]
+    rows: np.ndarray
+
+    def move(self, slot: int, delta: float) -> Move:
+        multiple = self.multiples[slot]
+        if self.how == "shift":
+            return Move(self.rows, multiple * delta, level=self.levels.get(slot))
+        if slot in self.levels:
+            return Move(self.rows, multiple * math.log(delta), level=self.levels[slot])
+        return Move(self.rows, factor=delta**multiple)
+
+
+def read_grid(delta: Any, how: str) -> np.ndarray:
+    """Return the distinct deltas in rising order."""
+    if not isinstance(how, str) or how not in NEUTRAL:
+        raise FcsValueError(f"how cannot be {how!r}. {suggestion(how, NEUTRAL)}")
+    grid = np.atleast_1d(delta)
+    if grid.ndim > 1 or not grid.size or grid.dtype.kind not in "fiu":
+        raise FcsTypeError("delta must be a list of numbers, such as np.linspace(-2, 2, 9).")
+    if not np.isfinite(grid).all() or (how == "scale" and grid.min() <= 0):
+        raise FcsValueError("delta must be finite, and for how='scale' positive.")
+    return np.unique(grid.astype(float))
+
+
+def read_departure(plan: Plan, columns: Any, rows: Any, level: Any, how: str) -> Departure:
+    labels = Labels(plan.data)
+    multiples = _multiples(labels, columns)
+    for slot in multiples:
+        _check_movable(plan, slot)
+    categorical = [slot for slot in multiples if plan.columns[slot].n_levels]
+    if isinstance(level, Mapping):
+        given = labels.keyed(level, "level")
+    else:
+        given = {} if level is None else dict.fromkeys(categorical or multiples, level)
+    if stray := [labels.names[slot] for slot in given if slot not in categorical]:
+        raise FcsValueError(f"level is for the categories among columns, not {listed(stray)}.")
+    levels = {slot: _level_code(plan.columns[slot], given.get(slot)) for slot in categorical}
+    cells = np.any([plan.requested[slot] for slot in multiples], axis=0)
+    return Departure(how, multiples, levels, _chosen_rows(plan.data, rows, cells))
+
+
+def _multiples(labels: Labels, columns: Any) -> dict[int, float]:
+    if isinstance(columns, Mapping):
+        multiples = labels.keyed(columns, "columns")
+    else:
+        multiples = dict.fromkeys(labels.positions(columns, "columns"), 1.0)
+    if not multiples or not all(
+        isinstance(x, Real) and math.isfinite(x) for x in multiples.values()
+    ):
+        raise FcsValueError(
+            "columns must name a column, or be a dict that gives each its multiple of delta."
+        )
+    return {slot: float(multiple) for slot, multiple in multiples.items()}
+
+
+def _check_movable(plan: Plan, slot: int) -> None:
+    column = plan.columns[slot]
+    steps = [step for step in plan.sweep if isinstance(step, Step) and slot in step.slots]
+    if not steps or slot not in plan.requested:
+        raise FcsValueError(
+            f"No model of this run imputes column {column.label!r}, so it cannot be moved. Name a "
+            "column with imputations; for a passive one, name its sources."
+        )
+    step = steps[-1]
+    if len(step.slots) > 1:
+        raise FcsValueError(f"{step.title} is multivariate. Impute the column by itself.")
+    if isinstance(column, TimeColumn):
+        raise FcsTypeError(f"Column {column.label!r} holds times. Make a number of it, as days.")
+    if column.n_levels and any(one.choice.name != step.choice.name for one in steps):
+        raise FcsValueError(f"Column {column.label!r} follows from another column. Move that one.")
+    if column.n_levels and type(step.choice.method).impute is not Polyreg.impute:
+        raise FcsValueError(
+            f"{step.title} has no log odds to shift. Impute it with 'logreg', 'polyreg' or 'polr', "
+            "and without substantive."
+        )
+    if not column.n_levels and column.series.nunique() == 2:
+        raise FcsValueError(
+            f"Column {column.label!r} has two values, which a shift would leave. Impute it with "
+            "'logreg', so that its log odds are shifted."
+        )
+
+
+def _level_code(column: Column, level: Any) -> int | None:
+    assert isinstance(column, LevelColumn)
+    if level is None and column.kind == "unordered":
+        raise FcsValueError(
+            f"Column {column.label!r} has no order. Say whose log odds to shift, with level= one "
+            f"of {listed(pd.Index(column.levels))}."
+        )
+    if level is not None and (not pd.api.types.is_scalar(level) or pd.isna(level)):
+        raise FcsTypeError(f"level must be one level of column {column.label!r}, not {level!r}.")
+    return None if level is None else int(column.encode([level])[0])
+
+
+def _chosen_rows(data: pd.DataFrame, rows: Any, cells: np.ndarray) -> np.ndarray:
+    if rows is None:
+        return np.ones(len(data), dtype=bool)
+    if isinstance(rows, str):
+        check_levels([expression := parse_expression(rows, data.columns)], [data])
+        value = expression.value(data)
+        if value.kind != "logical" or value.data.ndim > 1:
+            raise FcsTypeError("rows must be true or false in each row, as \"arm == 'drug'\" is.")
+        if (unknown := value.missing() & cells).any():
+            raise FcsValueError(
+                f"rows is unknown in row {listed(data.index[unknown], 1)}, which has a cell to "
+                "move. Use columns that are observed there."
+            )
+        mask = value.data == 1
+    else:
+        mask = as_mask(aligned(rows, data.index, "rows"), "rows")
+    if mask.ndim != 1 or not (mask & cells).any():
+        raise FcsValueError("rows must have one truth value a row, and pick some imputed cell.")
+    return mask
+
+
+def check_feedback(plan: Plan, slots: set[int], feedback: bool) -> None:
+    """Refuse what the chosen way of moving would get wrong."""
+    changed = set(slots)
+    for derivation in plan.derivations:
+        if not changed.isdisjoint(derivation.reads):
+            changed.update(derivation.slots)
+    for step in plan.sweep:
+        if isinstance(step, Derivation):
+            continue
+        if feedback and step.regression.slot in slots and step.learns_from_itself:
+            raise FcsValueError(
+                f"Under substantive, column {step.regression.column.label!r} learns from its own "
+                "imputations, so a shift would grow at each iteration. Leave out feedback=True."
+            )
+        if not feedback and not changed.isdisjoint(step.constraints):
+            raise FcsValueError(
+                f"The bounds or only_if of column {step.regression.column.label!r} read a column "
+                "that is to be moved, so it must be imputed again. Pass feedback=True."
+            )

@@ -1,0 +1,1 @@
+"""Every file that fcs reads or writes, for Python and the command line alike."""

@@ -1,0 +1,272 @@
+"""From a column of text to numbers, dates or categories. Each distinct cell is read once."""
+
+import csv
+import functools
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Set
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.column import time_series
+from fcs.data.text import why_unusable
+from fcs.errors import FcsValueError, listed, warn
+from fcs.io import ambiguities as doubts
+from fcs.io.fields import Field, with_point
+from fcs.io.options import Declared, Reading, option
+from fcs.results.long_form import CONVENTIONS
+
+COUNTERS = (*(counter for counter, _ in CONVENTIONS.values()), "_mi_m")
+_NO_NUMBER = frozenset(("NA", "NaN", "nan"))
+_INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
+_PADDED = re.compile(r"0\d+")
+_EXACT_DIGITS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class _Text:
+    """The distinct `labels` of `cells`, trimmed; `codes` index them, and are -1 for a gap."""
+
+    name: str
+    cells: np.ndarray
+    labels: np.ndarray
+    codes: np.ndarray
+    copies: int
+
+    def without(self, is_gap: np.ndarray) -> "_Text":
+        places = np.append(np.where(is_gap, -1, np.cumsum(~is_gap) - 1), -1)
+        return _Text(self.name, self.cells, self.labels[~is_gap], places[self.codes], self.copies)
+
+    def without_words(self, words: Set[str]) -> "_Text":
+        is_clear = words.isdisjoint(self.labels.tolist())
+        return self if is_clear else self.without(self.where(words.__contains__))
+
+    def where(self, test: Callable[[str], Any]) -> np.ndarray:
+        return np.fromiter(map(test, self.labels.tolist()), bool, len(self.labels))
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes + 1, minlength=len(self.labels) + 1)[1:]
+
+    @property
+    def originals(self) -> np.ndarray:
+        """The codes of the observed cells, of a long file's first table only."""
+        codes = self.codes[: len(self.codes) // self.copies]
+        return codes[codes >= 0]
+
+    def field(self, distinct: Any, **options: Any) -> Field:
+        """Build the field in which each label stands for its entry of `distinct`."""
+        values = pd.api.extensions.take(distinct, self.codes, allow_fill=True)
+        return Field(pd.Series(values, name=self.name, dtype=values.dtype), self.cells, **options)
+
+
+class _Numerals:
+    """Numbers as one file writes them."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.point, mark = reading.point, reading.thousands or ""
+        marks = " \xa0\u202f" if mark == " " else mark
+        grouped = rf"[1-9][0-9]{{0,2}}(?:[{re.escape(marks)}][0-9]{{3}})+|" if marks else ""
+        point = re.escape(self.point)
+        digits = rf"(?:{grouped}[0-9]++)(?:{point}[0-9]*+)?|{point}[0-9]++"
+        number = rf"[+−-]?(?:{digits})(?:[eE][+-]?[0-9]+)?"
+        self.match = re.compile(number).fullmatch
+        self._other_line = re.compile(rf"\n(?!{number}\n|\Z)").search
+        self._plain = str.maketrans({**dict.fromkeys(marks), self.point: ".", "−": "-"})
+
+    def match_all(self, labels: Any) -> bool:
+        """One search of all the labels is several times faster than a match of each."""
+        text = "\n".join(["", *labels, ""])
+        return not self._other_line(text) and text.count("\n") == len(labels) + 1
+
+    def plain(self, numerals: Any) -> list[str]:
+        """Respell numerals as Python reads them."""
+        given = list(numerals)
+        text = "\n".join(given)
+        return given if (plain := text.translate(self._plain)) == text else plain.split()
+
+
+def count_copies(columns: Mapping[str, Any]) -> int:
+    """Return how often a file holds each row: once, or in the long form once a table."""
+    return max((len(set(columns[name])) for name in COUNTERS if name in columns), default=1)
+
+
+def read_cells(
+    name: str, cells: np.ndarray, declared: Declared, reading: Reading, copies: int
+) -> Field:
+    """Give a column of text its type. A long file holds `copies` of each row."""
+    numerals = _Numerals(reading)
+    column = _distinct(name, cells, copies)
+    column = column.without_words({"", *declared.missing})
+    column = _without_coded_numbers(column, declared, numerals)
+    if declared.type in ("category", "ordered"):
+        return _categories(column, declared, numerals)
+    bare = column.without_words(_NO_NUMBER - declared.real)
+    if declared.is_carried and not declared.type:
+        return _carried(column, bare, numerals)
+    if declared.type == "date" or (not declared.type and _holds_iso_dates(bare)):
+        return _dates(bare, declared.detail)
+    if declared.type or numerals.match_all(bare.labels):
+        return _numbers(bare, declared, reading)
+    if infinite := list(filter(_INFINITE.fullmatch, column.labels)):
+        raise FcsValueError(f"{doubts.no_number(name, infinite[0])}.")
+    doubts.refuse_hidden_numbers(name, bare.labels, bare.counts, bare.where(numerals.match))
+    doubts.refuse_gap_words(name, column.labels.tolist(), declared)
+    if not why_unusable(len(column.labels), int(column.counts.sum()) // copies, ordered=False):
+        doubts.refuse_twins(name, column.labels.tolist())
+    return column.field(column.labels)
+
+
+def _distinct(name: str, cells: np.ndarray, copies: int) -> _Text:
+    codes, labels = pd.factorize(cells)
+    given = labels.tolist()
+    trimmed = list(map(str.strip, given))
+    if not all(map(str.isascii, trimmed)):
+        trimmed = [unicodedata.normalize("NFC", label) for label in trimmed]
+    if trimmed != given:
+        merged, labels = pd.factorize(np.array(trimmed, object))
+        codes = merged[codes]
+    return _Text(name, cells, labels, codes, copies)
+
+
+def _without_coded_numbers(column: _Text, declared: Declared, numerals: _Numerals) -> _Text:
+    """Let the code -99 also stand for -99.0."""
+    codes = set(map(float, numerals.plain(filter(numerals.match, declared.missing))))
+    if not codes:
+        return column
+    is_gap = column.where(numerals.match)
+    is_gap[is_gap] = [float(plain) in codes for plain in numerals.plain(column.labels[is_gap])]
+    return column.without(is_gap)
+
+
+def _parsed(plain: list[str]) -> Any:
+    """Return integers if all numerals are and 64 bits hold them, and otherwise floats."""
+    if plain and all(numeral.lstrip("+-").isdigit() for numeral in plain):
+        integers = list(map(int, plain))
+        if max(map(abs, integers)) < 2**63:
+            return pd.array(integers, dtype="Int64")
+    return np.array(plain, dtype=float)
+
+
+def _outgrows_a_number(column: _Text, plain: list[str]) -> bool:
+    """Whether storing the cells as numbers would lose leading zeros or digits."""
+    longest = max(map(len, filter(str.isdigit, plain)), default=0)
+    return longest > 18 or (longest > 1 and any(map(_PADDED.fullmatch, column.labels)))
+
+
+def _numbers(column: _Text, declared: Declared, reading: Reading) -> Field:
+    name, numerals = column.name, _Numerals(reading)
+    if declared.type and (others := column.labels[~column.where(numerals.match)]).size:
+        raise FcsValueError(f"{doubts.no_number(name, others[0])}.")
+    doubts.refuse_doubtful_points(name, column.labels.tolist(), reading)
+    plain = numerals.plain(column.labels)
+    numbers, is_code = _parsed(plain), _outgrows_a_number(column, plain)
+    if not declared.type and plain and all(map(str.isdigit, plain)):
+        is_long = max(map(len, plain)) > _EXACT_DIGITS
+        if (is_code or is_long) and (column.counts == column.copies).all() and len(plain) > 5:
+            return column.field(column.labels)
+        if is_code or reading.format not in ("csv", "tsv", "excel"):
+            warn(
+                f"Column {name!r} is read as numbers, though {min(column.labels)!r} may be a code. "
+                f"Give {option('--type', name, 'category')} or {option('--type', name, 'integer')}."
+            )
+    floats = np.asarray(numbers, dtype=float)
+    doubts.refuse_gap_numbers(name, floats[column.originals], declared)
+    if declared.type == "number":
+        numbers = floats
+    elif declared.type == "integer":
+        numbers = as_integers(name, numbers)
+    style = with_point(numerals.point)
+    if is_code and numbers.dtype != float:
+        style = f"{{:0{min(map(len, plain))}d}}".format
+    return column.field(numbers, style=style, stays_text=is_code)
+
+
+def as_integers(name: str, numbers: Any) -> Any:
+    try:
+        return pd.array(numbers, dtype="Int64")
+    except (TypeError, ValueError, OverflowError):
+        raise FcsValueError(
+            f"Column {name!r} holds values that are no 64-bit integers. Give "
+            f"{option('--type', name, 'number')}."
+        ) from None
+
+
+def _holds_iso_dates(column: _Text) -> bool:
+    return bool(len(column.labels)) and all(map(_ISO_DATE.fullmatch, column.labels))
+
+
+def _any_date(label: str, format: str) -> datetime | None:
+    try:
+        return datetime.strptime(label, format) if format else datetime.fromisoformat(label)
+    except ValueError:
+        return None
+
+
+def _dates(column: _Text, format: str) -> Field:
+    labels, name = column.labels, column.name
+    is_zoned = "%z" in format or any(re.search(r":.*[Z+-]", label) for label in labels)
+    times = pd.to_datetime(labels, format=format or "ISO8601", errors="coerce", utc=is_zoned)
+    if times.hasnans:  # Before version 3, pandas parses only the years 1677 to 2262.
+        parsed = [
+            _any_date(label, format) if time is pd.NaT else time.to_pydatetime(warn=False)
+            for label, time in zip(labels, times, strict=True)
+        ]
+        times = pd.DatetimeIndex(time_series(pd.Series(parsed, dtype=object)))
+    if times.hasnans:
+        raise FcsValueError(
+            f"Column {name!r} holds {labels[times.isna()][0]!r}, which is no date of the form "
+            f"{format or '%Y-%m-%d'}. Correct it, give it to --na, or give another format, as in "
+            f"{option('--type', name, 'date:%d/%m/%Y')}."
+        )
+    are_days = not is_zoned and (times == times.normalize()).all()
+    if not (are_days or times.microsecond.any() or times.nanosecond.any()):
+        times = times.as_unit("s")
+    style = (lambda time: time.strftime(format)) if format else str
+    return column.field(times.date if are_days else times.array, style=style)
+
+
+def _categories(column: _Text, declared: Declared, numerals: _Numerals) -> Field:
+    name, labels = column.name, column.labels
+    given = [level.strip() for level in next(csv.reader([declared.detail]), [])]
+    are_numbers = numerals.match_all([*labels, *given])
+    if not given:
+        doubts.refuse_gap_words(name, labels.tolist(), declared)
+        if declared.type == "ordered" and not are_numbers:
+            raise FcsValueError(
+                f"Give the order of column {name!r}, which holds {listed(labels)}, as in "
+                f"{option('--type', name, 'ordered:low,middle,high')}."
+            )
+    levels = np.array([*labels, *given], dtype=object)
+    is_code = are_numbers and _outgrows_a_number(column, numerals.plain(labels))
+    if are_numbers and not is_code:
+        levels = np.asarray(_parsed(numerals.plain(levels)).tolist())
+    held, order = levels[: len(labels)], levels[len(labels) :]
+    if are_numbers and not (is_code or given):
+        doubts.refuse_gap_numbers(name, held[column.originals], declared)
+    categories = pd.Index(order if given else np.sort(held)).unique()
+    codes = categories.get_indexer(held)
+    if (codes < 0).any():
+        raise FcsValueError(
+            f"Column {name!r} holds {labels[codes < 0][0]!r}, which is not among the levels of "
+            "its --type. Add it there, or give it to --na."
+        )
+    ordered = declared.type == "ordered"
+    return column.field(pd.Categorical.from_codes(codes, categories, ordered))
+
+
+def _carried(column: _Text, bare: _Text, numerals: _Numerals) -> Field:
+    """Keep numbers as numbers, for a model to use, and ask nothing of any other cell."""
+    labels = column.labels
+    if numerals.match_all(bare.labels):
+        plain = numerals.plain(bare.labels)
+        if not _outgrows_a_number(bare, plain):
+            return bare.field(_parsed(plain))
+    # An order exempts categories from the check for numbers among text.
+    ordered = doubts.is_refused_as_text(column.name, labels, declared=True)
+    return column.field(pd.Categorical(labels, ordered=ordered))

@@ -1,0 +1,206 @@
+"""A run in one file, whose format docs/storage.md describes.
+
+Every name in the manifest is spelt out here, so that renaming a field inside fcs changes no file.
+"""
+
+import functools
+import platform
+from collections.abc import Hashable, Mapping
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.data.foreign import Flavour
+from fcs.data.frames import concatenated
+from fcs.engine.plan.choices import method_name
+from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.steps import Event, Outline
+from fcs.engine.record import Imputed, Record
+from fcs.errors import FcsError, FcsTypeError, FcsValueError, warn
+from fcs.io import archive
+from fcs.io.atomic import as_path
+from fcs.io.values import Decoder, Encoder
+from fcs.results.absent import Absent, options_of, with_supplied
+from fcs.results.mids import Mids
+
+_MODELS = ("blocks", "method", "predictor_matrix", "visit_sequence", "formulas")
+_TABLE = ("kind", "schema", "dtypes", "enums")
+
+
+@functools.cache
+def release() -> str:
+    """The version of fcs, or nothing where it runs without being installed."""
+    try:
+        return metadata.version("fcs-mice")
+    except metadata.PackageNotFoundError:
+        return ""
+
+
+@functools.cache
+def _installed() -> str:
+    libraries = (f"{name} {metadata.version(name)}" for name in ("NumPy", "Numba", "pandas"))
+    own = f"fcs {release()}".strip()
+    return f"{own} (Python {platform.python_version()}, {', '.join(libraries)})"
+
+
+def software_of(record: Record) -> list[str]:
+    """The versions that made a run, in turn."""
+    return list(dict.fromkeys(one or _installed() for one in record.software))
+
+
+def save(record: Record, path: Any, **extras: Any) -> None:
+    """Write `record`, with `extras` as further entries of the manifest."""
+    archive.write(path, lambda shelf: {"fcs": release(), **extras, **_described(record, shelf)})
+
+
+def load(path: Any, **functions: Any) -> Mids:
+    """Read what `Mids.save` or a checkpoint wrote. No code is run, and none is imported by name.
+
+    The result can be completed, analysed and plotted as it is. To continue it or to impute new
+    rows, pass again the arguments of `mice` that held your functions or `Method` objects, whole
+    or only those entries: ``fcs.load(path, method={"bmi": hot_deck})``.
+
+    With the version of fcs that wrote the file, a run continues exactly as if it had never
+    stopped. With another it continues from the same imputations, but its fits start afresh.
+    """
+    return Mids(with_supplied(read(path)[0], functions))
+
+
+def read(given: Any) -> tuple[Record, dict[str, Any]]:
+    """Return the record in a file, and its manifest."""
+    path = as_path(given)
+    with path.open("rb") as file:
+        try:
+            manifest, arrays = archive.read(file, path)
+            return _record(manifest, Decoder(arrays)), manifest
+        except (FcsError, MemoryError):
+            raise
+        except Exception as error:  # Damage can trip any check of zipfile, json or pandas.
+            raise FcsValueError(
+                f"{str(path)!r} is cut short or damaged ({error}). Copy or save it again."
+            ) from error
+
+
+def described_data(data: pd.DataFrame, encode: Encoder) -> Any:
+    try:
+        return encode(data)
+    except TypeError as error:
+        culprit = "The index, or a column's label,"
+        for label, series in data.items():
+            if not _can_save(series.array):
+                culprit = f"Column {label!r}"
+                break
+        raise FcsTypeError(
+            f"{culprit} holds {error}, which only code could make again. Convert them, for "
+            "example to text, or use pickle."
+        ) from None
+
+
+def _can_save(value: Any) -> bool:
+    try:
+        Encoder(archive.Shelf(len))(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _or_nothing(value: Any, what: str, encode: Encoder) -> Any:
+    if _can_save(value):
+        return encode(value)
+    warn(f"The file leaves out {what}, because it holds objects that only code could make again.")
+    return None
+
+
+def _described(record: Record, shelf: archive.Shelf) -> dict[str, Any]:
+    left_out: dict[int, Absent] = {}
+
+    def stand_in(value: Any) -> Any:
+        if hasattr(value, "__array__"):
+            return np.asarray(value)
+        options = value.options if isinstance(value, Absent) else options_of(value)
+        return left_out.setdefault(id(value), Absent(len(left_out), method_name(value), options))
+
+    def cells(imputed: Mapping[Hashable, Imputed]) -> list[Any]:
+        return [encode([key, one.rows, concatenated(one.values)]) for key, one in imputed.items()]
+
+    encode, leniently, defaults = Encoder(shelf), Encoder(shelf, stand_in), vars(Settings())
+    settings = {k: v for k, v in vars(record.settings).items() if not (v is defaults[k] is None)}
+    state = _or_nothing(record.memory, "what a method keeps between visits", encode)
+    return {
+        "m": record.m,
+        "iteration": int(record.iteration),
+        "started": record.is_started,
+        "seed": record.seed,
+        "other_seeds": sorted(record.other_seeds),
+        "closed": record.closed,
+        "software": software_of(record),
+        "data": described_data(record.data, encode),
+        "attrs": _or_nothing(record.data.attrs, "the frame's attrs", encode),
+        "table": {name: encode(getattr(record.flavour, name)) for name in _TABLE},
+        "imputed": cells(record.imputed),
+        "hidden": cells(record.hidden),
+        "settings": {name: leniently(value) for name, value in settings.items()},
+        "models": {name: leniently(getattr(record.outline, name)) for name in _MODELS},
+        "traces": encode([list(pair) for pair in record.moments.items()]),
+        "events": encode([list(event) for event in record.events]),
+        "state": state or [None] * record.m,
+    }
+
+
+def _record(manifest: dict[str, Any], decode: Decoder) -> Record:
+    def named(section: str) -> dict[str, Any]:
+        return {name: decode(node) for name, node in manifest[section].items()}
+
+    data, m = decode(manifest["data"]), manifest["m"]
+    data.attrs = decode(manifest["attrs"]) or {}
+    # What methods keep is private to a release. Chains are valid without it, only not the same.
+    is_own = manifest["fcs"] == release()
+    memory: list[Any] = [decode(node) if is_own and node else {} for node in manifest["state"]]
+    moments = dict(decode(manifest["traces"]))
+    _check_counts(manifest, data, moments)
+    record = Record(
+        data,
+        Settings(**named("settings")),
+        Outline(**named("models")),
+        manifest["seed"],
+        memory,
+        imputed=_cells(decode(manifest["imputed"]), data, m),
+        hidden=_cells(decode(manifest["hidden"]), data, m),
+        iteration=manifest["iteration"],
+        is_started=manifest["started"],
+        moments=moments,
+        events=tuple(Event(*event) for event in decode(manifest["events"])),
+        closed=manifest["closed"],
+        other_seeds=frozenset(manifest["other_seeds"]),
+        flavour=Flavour(**named("table")),
+        software=tuple(manifest.get("software", [f"fcs {manifest['fcs']}"])),
+    )
+    # Only assign, which closes a run, takes the imputations from a column that has a trace.
+    is_traced = record.closed or moments.keys() <= record.imputed.keys()
+    if not is_traced or (is_own and decode.n_unused):
+        raise ValueError("it does not list all of its imputed cells")
+    return record
+
+
+def _check_counts(
+    manifest: dict[str, Any], data: pd.DataFrame, moments: dict[Hashable, np.ndarray]
+) -> None:
+    m, iteration, state = manifest["m"], manifest["iteration"], manifest["state"]
+    is_sound = all(type(count) is int for count in (m, iteration, manifest["seed"]))
+    if not (is_sound and data.size and 0 < m == len(state) and iteration >= 0) or any(
+        trace.shape[::2] != (2, m) or trace.shape[1] > iteration for trace in moments.values()
+    ):
+        raise ValueError("it does not have the imputations that it claims")
+
+
+def _cells(entries: list[Any], data: pd.DataFrame, m: int) -> dict[Hashable, Imputed]:
+    found = {}
+    for label, rows, values in entries:
+        n, bounds = len(rows), np.concatenate([[-1], rows, [len(data)]])
+        is_rising = (bounds[1:] > bounds[:-1]).all()
+        if label not in data.columns or not is_rising or values.shape != (m * n,):
+            raise ValueError(f"the imputations of {label!r} do not fit the data")
+        found[label] = Imputed.from_stacked(rows, values, m)
+    return found

@@ -1,0 +1,225 @@
+"""The models of what depends on a covariate: the outcome, and the auxiliary columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fcs.backends.chains import Chains
+from fcs.backends.cpu.draw_kernels import subkeys
+from fcs.backends.generators import generators
+from fcs.backends.rows import Rows, Sums
+from fcs.backends.visit import Regression, Visit
+from fcs.kit import Model
+from fcs.methods.categorical import Logreg
+from fcs.methods.normal import Norm
+from fcs.methods.substantive import factors
+from fcs.methods.substantive.factors import Factor, linear_factor
+from fcs.methods.substantive.visits import (
+    Sample,
+    WarmStarts,
+    current,
+    fit_completed,
+    rows_of,
+    side_visit,
+)
+from fcs.models.analysis.partial_likelihood import PartialLikelihood, RiskSets
+from fcs.models.matrix_kernels import factorise
+from fcs.models.newton import Ascent, Cauchy
+from fcs.models.posterior import LOGIT_PRIOR_SCALE
+from fcs.models.tilting import draw_posterior
+
+_Terms = tuple[factors.Density, np.ndarray, dict[str, Any]]
+_OUTCOME, _AUXILIARY = 101, 102
+# In units of a column's spread. They keep a column that is determined exactly from dividing by 0.
+_LEAST_SIGMA, _LEAST_VARIANCE = 1e-7, 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Dependent(ABC):
+    """A model that is fitted to `sample`, and weighs the values that a cell might take."""
+
+    sample: Sample
+
+    @property
+    @abstractmethod
+    def fields(self) -> list[int]:
+        """The slots that it reads."""
+
+    @abstractmethod
+    def draw(self, visit: Visit, cells: Sample, slots: tuple[int, ...]) -> Factor:
+        """Draw parameters, and return the likelihood of the rows `cells` in the fields `slots`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome(Dependent):
+    """The analysis model. The outcome tells of the covariates only in the mask `counted`.
+
+    A copy that `reuses` takes the parameters that were drawn for the step before. That is as valid
+    a Gibbs scan, and spares a fit by Newton's method for each further covariate.
+    """
+
+    regression: Regression
+    counted: np.ndarray
+    reuses: bool = field(default=False, kw_only=True)
+    starts: WarmStarts = field(default_factory=WarmStarts, kw_only=True)
+    drawn: WeakKeyDictionary[Chains, Model] = field(default_factory=WeakKeyDictionary, kw_only=True)
+
+    @property
+    def fields(self) -> list[int]:
+        return self.regression.slots.tolist()
+
+    def draw(self, visit: Visit, cells: Sample, slots: tuple[int, ...]) -> Factor:
+        own = side_visit(visit, self.regression, "the substantive model", _OUTCOME)
+        if not self.reuses:
+            self.starts.prime(own)
+            self.drawn[visit.chains] = self._fit(own)
+        density, coefficients, terms = self._terms(self.drawn[visit.chains], own, cells.rows)
+        rows = rows_of(own, cells, self.regression.predictors)
+        counted = self.counted[cells.rows]
+        return linear_factor(density, rows, coefficients[:, None], slots, counted=counted, **terms)
+
+    @abstractmethod
+    def _fit(self, visit: Visit) -> Model:
+        """Draw each chain's parameters."""
+
+    @abstractmethod
+    def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
+        """Return the density, its (chains, columns) coefficients, and the rows' own terms."""
+
+
+class Linear(Outcome):
+    def _fit(self, visit: Visit) -> Model:
+        return fit_completed(Norm(), visit, self.sample)
+
+    def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
+        slot, table = self.regression.slot, visit.chains.table
+        sigma = np.maximum(model["sigma"], _LEAST_SIGMA)[:, None]
+        y = (current(visit, slot, rows) - table.centres[slot]) / table.scales[slot]
+        return factors.normal_density, model["coefficients"] / sigma, {"offsets": -y / sigma}
+
+
+class Logistic(Outcome):
+    def _fit(self, visit: Visit) -> Model:
+        return fit_completed(Logreg(), visit, self.sample)
+
+    def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
+        is_event = current(visit, self.regression.slot, rows) == model["levels"][1]
+        return factors.logistic_density, model["parameters"], {"outcomes": 1.0 - 2 * is_event}
+
+
+class Hazards(PartialLikelihood):
+    """The partial likelihood, and the baseline hazard that goes with it."""
+
+    def __init__(self, sets: RiskSets, efron: bool, n_rows: int) -> None:
+        super().__init__(sets, None, efron)
+        self.rows, self.n_events, self._n_rows = sets.rows, sets.n_events, n_rows
+
+    def baseline(self, risks: np.ndarray, events: np.ndarray) -> np.ndarray:
+        """Each table row's cumulative baseline hazard, where the events weigh `events`."""
+        ones, hazards = np.ones(len(risks)), np.zeros(self._n_rows)
+        steps = events[:, None] / self._at_risk(risks, ones[:, None])
+        hazards[self.rows] = self._borne(ones, steps)[:, 0]
+        return hazards
+
+
+class _EachChain:
+    """The rows and the family that Newton's method asks for, over each chain's dense design."""
+
+    def __init__(self, hazards: Hazards, rows: Rows) -> None:
+        self._hazards, self.n_rows = hazards, len(hazards.rows)
+        self.designs = [rows.dense(k)[hazards.rows] for k in range(rows.n_chains)]
+
+    def total(self, function: Callable[[Any], Sums], active: np.ndarray) -> Sums:
+        return function(active)
+
+    def sums(self, block: np.ndarray, parameters: np.ndarray, curved: bool) -> Sums:
+        def of_chain(x: np.ndarray, own: np.ndarray) -> Sums:
+            rows = SimpleNamespace(x=x, scores=lambda beta: beta @ x.T)
+            return self._hazards.sums(rows, own[None], curved)
+
+        parts = map(of_chain, (self.designs[chain] for chain in block), parameters)
+        return tuple(map(np.concatenate, zip(*parts, strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Cox(Outcome):
+    """Proportional hazards, whose `regression` has the status for its target.
+
+    The steps of the baseline hazard are drawn too, from their gamma posterior given the
+    coefficients; R's smcfcs holds them at Breslow's estimate.
+    """
+
+    hazards: Hazards
+
+    def _fit(self, visit: Visit) -> Model:
+        design = rows_of(visit, self.sample, self.regression.predictors)
+        chains, rngs = _EachChain(self.hazards, design), generators(visit.keys)
+        zeros = np.zeros((design.n_chains, design.n_coefficients - 1))
+        prior = Cauchy(np.full(zeros.shape[1], LOGIT_PRIOR_SCALE))
+        start = np.array([memory.get("mode", zeros[0]) for memory in visit.memory])
+        mode = Ascent(chains, chains, prior, start, fallback=zeros).climb()
+        for chain, memory in enumerate(visit.memory):
+            memory["mode"] = mode.parameters[chain]
+            if not mode.converged[chain]:
+                visit.record(int(visit.members[chain]), "it did not converge; simplify it", True)
+        drawn, offsets = draw_posterior(mode, prior, rngs), []
+        for x, beta, rng in zip(chains.designs, drawn, rngs, strict=True):
+            scores = x @ beta
+            events = rng.standard_exponential(self.hazards.n_events)
+            baseline = self.hazards.baseline(np.exp(scores - scores.max()), events)
+            offsets.append(np.log(np.maximum(baseline, np.finfo(float).tiny)) - scores.max())
+        return {"coefficients": np.pad(drawn, ((0, 0), (1, 0))), "offsets": np.array(offsets)}
+
+    def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
+        terms = {
+            "offsets": model["offsets"][:, rows],
+            "outcomes": self.regression.column.values[rows],
+        }
+        return factors.hazard_density, model["coefficients"], terms
+
+
+@dataclass(frozen=True, eq=False)
+class Auxiliary(Dependent):
+    """A multivariate normal regression of the `columns`, or their dummies, on the fields `given`.
+
+    Those hold the outcome and the analysis model's terms. An auxiliary column may so be a cause or
+    an effect of the outcome, and the analysis model still holds as it was written.
+    """
+
+    given: tuple[int, ...]
+    columns: tuple[int, ...]
+
+    @property
+    def fields(self) -> list[int]:
+        return [*self.given, *self.columns]
+
+    def draw(self, visit: Visit, cells: Sample, slots: tuple[int, ...]) -> Factor:
+        fields = np.array(self.fields)
+        sample = rows_of(visit, self.sample, fields)
+        rngs = generators(subkeys(visit.keys, _AUXILIARY))
+        residuals = _draw_residuals(sample, int(sample.design.offsets[len(self.given)]), rngs)
+        # Only the directions in which the cell moves the residuals matter.
+        axes = np.linalg.qr(residuals[:, :, factors.design_places(sample, slots)])[0]
+        rows = rows_of(visit, cells, fields)
+        return linear_factor(factors.normal_density, rows, axes.swapaxes(1, 2) @ residuals, slots)
+
+
+def _draw_residuals(sample: Rows, q: int, rngs: list[np.random.Generator]) -> np.ndarray:
+    """Regress the later columns on the first `q`, and draw from the posterior by Bartlett's
+    decomposition. Returns the coefficients of independent standard normal residuals."""
+    products = sample.crossproducts()
+    later = np.arange(q, sample.n_coefficients)
+    products[:, later, later] += _LEAST_VARIANCE * sample.n_rows
+    residuals = np.empty((sample.n_chains, len(later), sample.n_coefficients))
+    for own, factor, pivots, rng in zip(residuals, *factorise(products), rngs, strict=True):
+        own[:] = rng.standard_normal(own.shape) * (pivots > 0)
+        own[:, q:] = np.triu(own[:, q:], 1)
+        df = sample.n_rows - np.count_nonzero(pivots[:q]) - np.arange(len(later))
+        own[later - q, later] = np.sqrt(rng.chisquare(df))
+        own[:] = np.linalg.solve(factor.T, own.T).T
+    return residuals

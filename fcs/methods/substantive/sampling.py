@@ -1,0 +1,117 @@
+"""Drawing from a normal density times a bounded weight, for many cells at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fcs.backends.cpu.draw_kernels import normals, subkeys, uniforms
+from fcs.models.truncated import truncated_normal
+
+LogWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From cells and their (cells, candidates) values to log weights, which are at most 0."""
+
+_ROUNDS = (1, 7, 24, 96)  # Candidates in each round of rejection.
+_ANGLES, _MOST_STEPS = 8, 30
+# By then the bracket has closed on the present value, to the last digit.
+_MOST_ANGLES = 30 * _ANGLES
+# Where each use of a cell's counter-based noise begins; a normal number takes two counts.
+_ACCEPTANCE, _ELLIPSE, _SLICE = 1000, 1000, 2000
+
+
+@dataclass(frozen=True)
+class Normal:
+    """By cell: a normal law, its (2, cells) `limits` if any, and a key for random numbers."""
+
+    means: np.ndarray
+    sds: np.ndarray
+    limits: np.ndarray | None
+    keys: np.ndarray
+
+    def propose(self, cells: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Draw (cells, counts) values from it."""
+        means, sds, keys = self.means[cells, None], self.sds[cells, None], self.keys[cells]
+        if self.limits is None:
+            return means + sds * normals(keys, counts)
+        return truncated_normal(means, sds, self.limits[:, cells, None], uniforms(keys, counts))
+
+
+@dataclass(frozen=True)
+class Weighted(Normal):
+    """The same times a weight. A cell that needs slice steps takes at least `least_steps`."""
+
+    log_weights: LogWeights
+    least_steps: int = 1
+
+    def draw(self, cells: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return new values for `cells`, and which of them took slice steps from `present`.
+
+        Rejection gives independent draws. Where it fails, slice steps take its place: the more, the
+        further its best candidate fell short. Neither depends on the present value, so the target
+        distribution stays exactly invariant.
+        """
+        values, waiting, first = present.copy(), np.arange(len(cells)), 0
+        for size in _ROUNDS:
+            own, counts = cells[waiting], np.arange(first, first + size)
+            candidates = self.propose(own, counts)
+            weights = self.log_weights(own, candidates)
+            passes = weights > np.log(uniforms(self.keys[own], _ACCEPTANCE + counts))
+            waiting, first = _keep_first(values, waiting, candidates, passes), first + size
+            if not len(waiting):
+                return values, waiting
+        # A step from outside a narrow peak closes in on it by a constant factor.
+        best = np.fmax.reduce(weights[~passes.any(axis=1)], axis=1, initial=-np.inf)
+        n_steps = self.least_steps + np.minimum(np.log1p(-best / 3), _MOST_STEPS).astype(int)
+        for step in range(n_steps.max()):
+            due = waiting[n_steps > step]
+            values[due] = self._slice(cells[due], values[due], _SLICE + step)
+        return values, waiting
+
+    def _within(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self.limits is None:
+            return np.ones(values.shape, dtype=bool)
+        return (self.limits[0, cells, None] <= values) & (values <= self.limits[1, cells, None])
+
+    def _slice(self, cells: np.ndarray, present: np.ndarray, stream: int) -> np.ndarray:
+        """One step of elliptical slice sampling (Murray, Adams and MacKay 2010)."""
+        keys, means = subkeys(self.keys[cells], stream), self.means[cells, None]
+        # A starting value may lie out of bounds, or where a term is undefined.
+        start = present[:, None]
+        if not (is_inside := self._within(cells, start)).all():
+            start = np.where(is_inside, start, self.propose(cells, np.arange(1)))
+        height, turn = uniforms(keys, np.arange(2)).T
+        bars = np.fmax(self.log_weights(cells, start), -np.inf) + np.log(height)[:, None]
+        across = self.sds[cells, None] * normals(keys, np.array([_ELLIPSE]))
+        bracket = 2 * np.pi * np.array([turn - 1, turn])
+        values, waiting = start[:, 0].copy(), np.arange(len(cells))
+        for first in range(2, _MOST_ANGLES, _ANGLES):
+            noise = uniforms(keys[waiting], np.arange(first, first + _ANGLES))
+            angles, bracket[:, waiting] = _shrinking(bracket[:, waiting], noise)
+            own, centre = cells[waiting], means[waiting]
+            candidates = centre + (start[waiting] - centre) * np.cos(angles)
+            candidates += across[waiting] * np.sin(angles)
+            passes = (self.log_weights(own, candidates) > bars[waiting]) & self._within(
+                own, candidates
+            )
+            if not len(waiting := _keep_first(values, waiting, candidates, passes)):
+                break
+        return values
+
+
+def _shrinking(bracket: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
+    """The angles that are tried if each in turn is refused, and the bracket that they leave."""
+    (low, high), angles = bracket, np.empty(noise.shape)
+    for at, own in enumerate(noise.T):
+        angles[:, at] = angle = low + (high - low) * own
+        low, high = np.where(angle < 0, (angle, high), (low, angle))
+    return angles, (low, high)
+
+
+def _keep_first(
+    values: np.ndarray, waiting: np.ndarray, candidates: np.ndarray, passes: np.ndarray
+) -> np.ndarray:
+    """Store each waiting cell's first candidate that passes, and return those that have none."""
+    chosen = np.arange(len(waiting)), passes.argmax(axis=1)
+    found = passes[chosen]
+    values[waiting[found]] = candidates[chosen][found]
+    return waiting[~found]

@@ -1,0 +1,141 @@
+"""Fits to the rows as each chain has completed them, the target's own imputations included."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from fcs.backends.chains import Chains
+from fcs.backends.cpu.draw_kernels import subkeys
+from fcs.backends.rows import Block, Rows
+from fcs.backends.table import Piece, Selection
+from fcs.backends.visit import Recipients, Regression, Training, Visit
+from fcs.kit import Method, Model
+from fcs.methods.categorical import Polr
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Sorted rows of the table. The object itself is the key under which they are kept."""
+
+    rows: np.ndarray
+
+    def selection(self, visit: Visit, slots: np.ndarray) -> Selection:
+        return visit.chains.table.select((self, slots.tobytes()), lambda: self.rows, slots)
+
+
+def visit_of(visited: Training | Recipients) -> Visit:
+    return visited._visit
+
+
+def side_visit(visit: Visit, regression: Regression, name: str, stream: int) -> Visit:
+    """A visit to another model, with random numbers, memory and a name in the log of its own."""
+
+    def record(chain: int, message: str, warn: bool) -> None:
+        visit.record(chain, f"is imputed under {name} ({message})", warn)
+
+    memory = [own.setdefault(name, {}) for own in visit.memory]
+    return Visit(
+        visit.chains, visit.members, regression, subkeys(visit.keys, stream), memory, record
+    )
+
+
+class WarmStarts:
+    """Hands a model's last solution to a visit without a memory, as those of the burn-in are."""
+
+    def __init__(self) -> None:
+        self._latest: WeakKeyDictionary[Chains, dict[int, Any]] = WeakKeyDictionary()
+
+    def prime(self, visit: Visit) -> None:
+        latest = self._latest.setdefault(visit.chains, {})
+        for chain, memory in zip(visit.members.tolist(), visit.memory, strict=True):
+            if "mode" not in memory and "mode" in latest.get(chain, ()):
+                memory["mode"] = latest[chain]["mode"]
+            latest[chain] = memory
+
+
+def rows_of(visit: Visit, sample: Sample, slots: np.ndarray) -> Rows:
+    """The design of the fields `slots` over a sample."""
+    design = visit.chains.table.design(slots)
+    return Rows(visit.chains, sample.selection(visit, slots), design, visit.members)
+
+
+def current(visit: Visit, slot: int, rows: np.ndarray) -> np.ndarray:
+    """A field's values in each chain, (chains, rows)."""
+    return np.array([visit.chains.current(slot, chain, rows) for chain in visit.members])
+
+
+class _Completed(Training):
+    """Training rows that include those whose target is imputed."""
+
+    def level_counts(self) -> np.ndarray:
+        """Those of the observed values, so that all chains order their classes alike."""
+        observed = self.y[~np.isnan(self.y)].astype(np.intp)
+        return np.bincount(observed, minlength=self.column.n_levels)
+
+    def targets(self) -> np.ndarray:
+        return current(self._visit, self._regression.slot, self.positions)
+
+
+class _OneChain(_Completed):
+    def __init__(self, visit: Visit, selection: Selection, chain: int) -> None:
+        own = slice(chain, chain + 1)
+        alone = dataclasses.replace(
+            visit, members=visit.members[own], keys=visit.keys[own], memory=visit.memory[own]
+        )
+        super().__init__(alone, selection)
+        (y,) = self.targets()
+        self.standard_y = (
+            y.astype(np.intp) if self.column.n_levels else (y - self.centre) / self.scale
+        )
+
+
+class _SignedBlock(Block):
+    signs: np.ndarray
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        return super().scores(coefficients) * self.signs
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        return super().project(vectors * self.signs)
+
+
+class _Signed(_Completed):
+    """A logistic fit for all chains at once: a 0 is a 1 whose row of the design is negated."""
+
+    def __init__(self, visit: Visit, selection: Selection) -> None:
+        super().__init__(visit, selection)
+        self._signs = 2 * self.targets()[:, None] - 1
+        self.standard_y = np.ones(self.n_rows, dtype=np.intp)
+
+    def each(
+        self, function: Callable[[Block], Any], active: np.ndarray | slice = slice(None)
+    ) -> Iterator[Any]:
+        def signed(piece: Piece) -> Any:
+            block = _SignedBlock(self, piece, active)
+            block.signs = self._signs[active, :, block.span]
+            return function(block)
+
+        return self.chains.spread(signed, self.selection.pieces)
+
+
+def fit_completed(method: Method, visit: Visit, sample: Sample) -> Model:
+    """Draw the parameters of 'norm', 'logreg', 'polyreg' or 'polr' from a completed sample.
+
+    A likelihood takes one target for all the chains that it is given, whereas least squares reads
+    each chain's own from the table.
+    """
+    regression, column = visit.regression, visit.regression.column
+    selection = sample.selection(visit, regression.slots)
+    if not column.n_missing or not (column.n_levels or regression.limits):
+        return method.fit(Training(visit, selection))
+    if column.n_levels == 2 and not isinstance(method, Polr):
+        return method.fit(_Signed(visit, selection))
+    fits = [method.fit(_OneChain(visit, selection, k)) for k in range(len(visit.members))]
+    drawn = {
+        name: np.concatenate([fit[name] for fit in fits]) for name in fits[0].keys() - {"levels"}
+    }
+    return fits[0] | drawn

@@ -1,0 +1,1 @@
+"""Analysis models with R's numbers and term names."""

@@ -1,0 +1,219 @@
+"""Proportional hazards, as R's ``survival::coxph``."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.errors import FcsTypeError, FcsValueError, suggestion
+from fcs.expressions import Expression, parse_expression
+from fcs.models.analysis.base import Analysis, Fit, information_criteria
+from fcs.models.analysis.degrees_of_freedom import SandwichDf, df_without_intercept
+from fcs.models.analysis.events import check_status
+from fcs.models.analysis.frame import ModelFrame, RowArgument
+from fcs.models.analysis.least_squares import triangular_factor
+from fcs.models.analysis.maximum_likelihood import DenseRows, check_size, climb
+from fcs.models.analysis.partial_likelihood import PartialLikelihood, RiskSets, time_ranks
+from fcs.models.analysis.regression import linear_predictor
+from fcs.models.analysis.weights import are_whole, count_notes
+from fcs.models.analysis.whitening import Whitened, relative_weights, with_aliased
+from fcs.signatures import names_keywords
+
+_TIES = ("efron", "breslow")
+
+
+def _events(frame: ModelFrame) -> np.ndarray:
+    status = frame.y[:, -1]
+    if not ((status == 0) | (status == 1)).all():
+        raise FcsValueError(
+            f"The status in {frame.outcome!r} must be 0 and 1, 1 and 2, or true and false. For "
+            "one of several causes write it as status == 2."
+        )
+    return status == 1
+
+
+def _check_labels(response: Expression, table: pd.DataFrame) -> None:
+    """Look at each argument of Surv(): only the status can have labels, and `type` is no status."""
+    for node in response.node.args:
+        if node.kind != "string":
+            check_status(parse_expression(node.text, table.columns).value(table), node.text)
+
+
+def _risk_sets(frame: ModelFrame) -> tuple[RiskSets, int]:
+    """Return the risk sets, and the number of rows that do not stop after they start."""
+    ranks = time_ranks(frame.y[:, :-1])
+    stop = ranks[:, -1]
+    start = ranks[:, 0] if ranks.shape[1] == 2 else np.zeros_like(stop)
+    event = _events(frame) & (start < stop)
+    if not event.any():
+        raise FcsValueError(f"{frame.outcome!r} has no event in the rows used. Check the status.")
+    return RiskSets(np.minimum(start, stop), stop, event, frame.strata), int((start >= stop).sum())
+
+
+def _one_block(sets: RiskSets, x: np.ndarray, offset: np.ndarray | None) -> DenseRows:
+    centred = None if offset is None else sets.centred(offset[:, None])[:, 0]
+    return DenseRows(x, sets.last, None, centred, whole=True)
+
+
+def _sandwich(root: np.ndarray, residuals: np.ndarray, cluster: np.ndarray | None) -> np.ndarray:
+    if cluster is not None:
+        if np.ptp(cluster) == 0:
+            raise FcsValueError("All rows at risk are in one cluster. Check the cluster variable.")
+        residuals = np.column_stack([np.bincount(cluster, column) for column in residuals.T])
+    return root @ (triangular_factor(residuals) @ root).T
+
+
+def _term_df(frame: ModelFrame, sets: RiskSets, x: np.ndarray) -> SandwichDf | None:
+    if frame.cluster is None:
+        return None
+    events = sets.rows[: sets.n_events]
+    weights = None if frame.weights is None else frame.weights[events]
+    return SandwichDf(df_without_intercept(x[: sets.n_events], frame.cluster[events], weights))
+
+
+class Cox(Analysis):
+    """The model that `coxph` returns."""
+
+    name = "coxph"
+    specials = frozenset({"Surv", "strata", "cluster"})
+    implicit_intercept = True
+
+    def __init__(
+        self, formula: str, ties: str, robust: bool | None, **arguments: RowArgument
+    ) -> None:
+        super().__init__(formula, **arguments)
+        if ties not in _TIES:
+            raise FcsValueError(f"ties cannot be {ties!r}. {suggestion(ties, _TIES)}")
+        if not isinstance(robust, bool | None):
+            raise FcsTypeError(f"robust must be True, False or None for coxph(), not {robust!r}.")
+        self.ties, self.robust = ties, robust
+
+    def options(self) -> dict[str, object]:
+        return {"ties": None if self.ties == "efron" else self.ties, "robust": self.robust}
+
+    def frame(self, table: pd.DataFrame) -> ModelFrame:
+        frame, response = super().frame(table), self.builder.formula.response
+        if response is None or frame.response_kind != "Surv":
+            raise FcsTypeError(
+                "The outcome of coxph() is Surv(time, status) or Surv(start, stop, status), not "
+                f"{frame.outcome!r}."
+            )
+        _check_labels(response, table)
+        status = frame.y[:, -1]
+        if (status == 1).all():  # Only the rows left out can tell 0/1 from 1/2.
+            status = response.value(table).data[:, -1]
+        if np.nanmax(status) != 2 or np.nanmin(status) < 1:
+            return frame
+        return replace(frame, y=np.column_stack([frame.y[:, :-1], frame.y[:, -1] - 1]))
+
+    def _is_robust(self, frame: ModelFrame) -> bool:
+        if frame.cluster is not None and self.robust is False:
+            raise FcsValueError("Clustered errors are robust ones. Leave out robust=False.")
+        if self.robust is not None:
+            return self.robust
+        return not are_whole(frame.weights) or frame.cluster is not None
+
+    def _row_notes(self, frame: ModelFrame, empty: int) -> list[str]:
+        as_counts = self.robust is None and not self._is_robust(frame)
+        notes = count_notes(frame.weights) if as_counts else []
+        if empty:
+            notes.append(f"Rows of {frame.outcome!r} that do not stop after they start are unused.")
+        if self._is_robust(frame) and frame.cluster is None and frame.y.shape[1] == 3:
+            notes.append(
+                "The robust errors take each row for a subject. If a subject has several "
+                "intervals, name the subjects in cluster=."
+            )
+        return notes
+
+    def fit_frame(self, frame: ModelFrame) -> Fit:
+        check_size(len(frame.names), self)
+        (sets, empty), robust = _risk_sets(frame), self._is_robust(frame)
+        weights, unit = relative_weights(
+            None if frame.weights is None else frame.weights[sets.rows]
+        )
+        x = sets.centred(frame.x)
+        design, term_df = Whitened(x, frame.names, weights), _term_df(frame, sets, x)
+        rows = _one_block(sets, design.x, frame.offset)
+        family = PartialLikelihood(sets, weights, self.ties == "efron")
+        summit = climb(rows, family, np.zeros(design.rank), np.abs(design.x).max(axis=0))
+        root = summit.root / np.sqrt(unit)
+        if robust and design.rank:
+            residuals = family.score_residuals(rows.blocks[0], summit.parameters)
+            cluster = None if frame.cluster is None else frame.cluster[sets.rows]
+            root = _sandwich(summit.root, residuals, cluster)
+        events = sets.n_events if weights is None else weights[: sets.n_events].sum()
+        loglik = float(unit * (summit.loglik - events * np.log(unit)))
+        names = pd.Index(frame.names, name="term", dtype=object)
+        reach = np.linalg.norm(design.back @ summit.root, axis=1) * design.spans
+        trouble = summit.notes(names[design.kept], reach)
+        return Fit.from_arrays(
+            self,
+            frame.names,
+            *with_aliased(design.kept, design.back @ summit.parameters, design.back @ root),
+            df_resid=max(sets.n_events - design.rank, 1),
+            nobs=len(frame.y) - empty,
+            loglik=loglik,
+            term_df=term_df,
+            notes=(*self._row_notes(frame, empty), *design.notes, *trouble),
+            extras={
+                "n_events": sets.n_events,
+                "robust": robust,
+                **information_criteria(loglik, design.rank, sets.n_events),
+                "converged": summit.converged,
+            },
+        )
+
+    def frame_loglik(
+        self, frame: ModelFrame, coefficients: np.ndarray, nuisance: Mapping[str, Any]
+    ) -> float:
+        if self._is_robust(frame):
+            raise FcsValueError(
+                f"A likelihood ratio ignores the robust errors of {self!r}. Use D1."
+            )
+        sets, _ = _risk_sets(frame)
+        weights = None if frame.weights is None else frame.weights[sets.rows]
+        family = PartialLikelihood(sets, weights, self.ties == "efron")
+        rows = _one_block(
+            sets, np.empty((len(sets.rows), 0)), linear_predictor(frame, coefficients)
+        )
+        return float(rows.sums(family, np.empty(0), curved=False)[0])
+
+
+@names_keywords
+def coxph(
+    formula: str,
+    *,
+    weights: RowArgument = None,
+    offset: RowArgument = None,
+    subset: RowArgument = None,
+    ties: str = "efron",
+    robust: bool | None = None,
+    cluster: RowArgument = None,
+) -> Cox:
+    """Specify a Cox regression, for `fcs.with_` or to call on one DataFrame.
+
+    Parameters
+    ----------
+    formula
+        R's formula, with ``Surv(time, status)`` or ``Surv(start, stop, status)`` on the left and
+        any ``strata()``, ``cluster()`` and ``offset()`` terms on the right. The status is 0/1,
+        1/2, true/false, or a condition such as ``status == 'dead'``. Two labels serve only if
+        the second is clearly the event, as in no/yes, alive/dead or an ordered category.
+    weights, offset, subset, cluster
+        Each a column label, an R expression, or one value a row.
+    ties
+        "efron" or "breslow".
+    robust
+        Whether errors are those of Lin and Wei (1989). By default they are, as in R, with
+        `cluster` or with weights that are not whole numbers.
+
+    Returns
+    -------
+    The model. Its degrees of freedom are events less coefficients, or with `cluster` those of
+    the clusters, as in `fcs.lm`. Its fits also have ``n_events``, ``robust``, ``aic``, ``bic``
+    and ``converged``. Unlike in mice, `fcs.D3` takes them, and compares their partial likelihoods.
+    """
+    arguments = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
+    return Cox(formula, ties, robust, **arguments)

@@ -1,0 +1,290 @@
+"""Linear mixed models, as R's ``lme4::lmer`` (Bates, Mächler, Bolker and Walker 2015)."""
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.expressions import Formula
+from fcs.models.analysis.base import Analysis, Fit, information_criteria
+from fcs.models.analysis.degrees_of_freedom import SatterthwaiteDf
+from fcs.models.analysis.frame import ModelFrame, RandomEffects, RowArgument
+from fcs.models.analysis.least_squares import inverse_factor, scaled_rows
+from fcs.models.analysis.random_effects import Grouping, Marginal
+from fcs.models.analysis.regression import linear_predictor, numeric_outcome
+from fcs.models.analysis.variance_search import Minimum, minimise
+from fcs.models.analysis.whitening import Whitened, relative_weights, with_aliased
+from fcs.signatures import names_keywords
+
+MAX_VARIANCE_PARAMETERS = 36
+_SINGULAR = 1e-4  # lme4's tolerance, in residual standard deviations.
+_STEP = 1e-3  # Of a numerical derivative, in standard errors.
+
+
+def _labels(random: Sequence[RandomEffects]) -> list[str]:
+    """Name each term by its grouping, as lme4 does: g, g.1, g.2."""
+    seen, labels = Counter(["sigma2"]), []
+    for one in random:
+        labels.append(f"{one.group}.{seen[one.group]}" if seen[one.group] else one.group)
+        seen[one.group] += 1
+    return labels
+
+
+def _grouping(one: RandomEffects, weights: np.ndarray | None) -> tuple[Grouping, np.ndarray]:
+    """Return a term's whitened design, and the matrix that takes its effects back."""
+    (rows, width), groups = one.z.shape, int(one.codes.max()) + 1
+    if groups < 2:
+        raise FcsValueError(f"{one.group!r} has one group only. Take it out of the formula.")
+    if groups * width >= rows:
+        raise FcsValueError(
+            f"{one.group!r} has {groups * width} random effects for {rows} rows, so they cannot be "
+            "told from the residuals. Use fewer random slopes, or coarser groups."
+        )
+    design = Whitened(one.z.copy(), one.names, weights)
+    if design.rank < width:
+        raise FcsValueError(
+            f"The random effect of {listed(itertools.compress(one.names, ~design.kept))} within "
+            f"{one.group!r} is constant or a combination of the others. Drop it."
+        )
+    return Grouping(scaled_rows(design.x, weights), one.codes, groups), design.back
+
+
+class _Profile:
+    """The deviance as a function of the roots Λ alone, the rest being at their best given those.
+
+    It works on the whitened design and on least-squares residuals of unit size.
+    """
+
+    def __init__(self, frame: ModelFrame, reml: bool) -> None:
+        y, rows = numeric_outcome(frame), len(frame.y)
+        weights, self.unit = relative_weights(frame.weights)
+        self.design = Whitened(frame.x, frame.names, weights)
+        self.groupings, self.backs = zip(
+            *(_grouping(r, weights) for r in frame.random), strict=True
+        )
+        x = scaled_rows(self.design.x, weights)
+        y = scaled_rows((y if frame.offset is None else y - frame.offset)[:, None], weights)[:, 0]
+        self.least_squares = y @ x / rows
+        residuals = y - x @ self.least_squares
+        self.spread = float(np.sqrt(np.mean(residuals**2)))
+        if self.spread <= 1e-13 * np.abs(y).max():
+            raise FcsValueError(f"The fixed effects leave none of {frame.outcome!r} to explain.")
+        columns = np.column_stack([x, residuals / self.spread]) / np.sqrt(rows)
+        self.marginal = Marginal(self.groupings, columns)
+        self.rows, self.reml, self.df = rows, reml, rows - reml * self.design.rank
+        self.triangles = [np.tril_indices(one.z.shape[1]) for one in self.groupings]
+        self.constant = self.df * (1 + np.log(2 * np.pi * self.spread**2 * rows / self.df))
+        if weights is not None:
+            self.constant -= np.log(weights).sum()
+        if reml:
+            self.constant -= 2 * np.log(np.diag(self.design.back) / np.sqrt(rows)).sum()
+
+    def roots(self, parameters: np.ndarray) -> list[np.ndarray]:
+        roots, first = [], 0
+        for rows, columns in self.triangles:
+            roots.append(np.zeros((rows[-1] + 1,) * 2))
+            roots[-1][rows, columns] = parameters[first : (first := first + len(rows))]
+        return roots
+
+    def factor(self, parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the deviance less `constant`, and the upper Cholesky factor of [x y]ᵀV⁻¹[x y]."""
+        logdet, products = self.marginal.at(self.roots(parameters))
+        factor = np.linalg.cholesky(products).T
+        logs = 2 * np.log(factor.diagonal())
+        return logdet + self.df * logs[-1] + self.reml * logs[:-1].sum(), factor
+
+    def _criterion(self, parameters: np.ndarray) -> float:
+        try:
+            return self.factor(parameters)[0]
+        except np.linalg.LinAlgError:  # Rounding has left no residual variance.
+            return np.inf
+
+    def _scales(self, parameters: np.ndarray) -> np.ndarray:
+        terms = zip(self.roots(parameters), self.triangles, self.groupings, strict=True)
+        return np.concatenate(
+            [
+                np.sqrt((root**2).sum(axis=1) + one.n_groups / self.rows)[rows]
+                for root, (rows, _), one in terms
+            ]
+        )
+
+    def search(self) -> Minimum:
+        start = np.concatenate([rows == columns for rows, columns in self.triangles]).astype(float)
+        if len(start) > MAX_VARIANCE_PARAMETERS:
+            raise FcsValueError(
+                f"The random effects have {len(start)} variances and covariances, and the limit "
+                f"is {MAX_VARIANCE_PARAMETERS}. Use fewer slopes, or (x || group)."
+            )
+        return minimise(self._criterion, start, self._scales, self.rows)
+
+    def satterthwaite(self, found: Minimum, factor: np.ndarray) -> SatterthwaiteDf:
+        """Find how the coefficients' covariance moves with the variances, around their `factor`."""
+
+        def relative(parameters: np.ndarray) -> np.ndarray:
+            moved = self.factor(parameters)[1]
+            root = factor[:-1, :-1] @ inverse_factor(moved[:-1, :-1])
+            return root @ root.T * (moved[-1, -1] / factor[-1, -1]) ** 2
+
+        at, design = found.parameters, self.design
+        steps = _STEP * found.errors
+        shifts = [(relative(at + step) - relative(at - step)) / (2 * _STEP) for step in steps]
+        # σ² follows Λ in those steps, and given Λ it is a χ² of its own.
+        shifts.append(np.eye(design.rank) * np.sqrt(2 / self.df))
+        root = np.zeros((len(design.kept), design.rank))
+        root[design.kept] = design.back @ inverse_factor(factor[:-1, :-1])
+        return SatterthwaiteDf(root, np.array(shifts))
+
+
+def satterthwaite_df(frame: ModelFrame, reml: bool) -> SatterthwaiteDf:
+    """Return the degrees of freedom of a mixed model that another library has fitted."""
+    profile = _Profile(frame, reml)
+    found = profile.search()
+    return profile.satterthwaite(found, profile.factor(found.parameters)[1])
+
+
+def _components(random: Sequence[RandomEffects], nuisance: Mapping[str, Any]) -> pd.DataFrame:
+    """Lay out the variances as R's ``as.data.frame(VarCorr(fit))``."""
+    rows: list[tuple[Any, ...]] = []
+    for one, label in zip(random, _labels(random), strict=True):
+        matrix, names = nuisance[label], one.names
+        sd = np.sqrt(np.diag(matrix))
+        rows += [(label, name, None, matrix[i, i], sd[i]) for i, name in enumerate(names)]
+        rows += [
+            (label, names[i], names[j], matrix[i, j], matrix[i, j] / (sd[i] * sd[j] or np.nan))
+            for i, j in itertools.combinations(range(len(names)), 2)
+        ]
+    rows.append(("Residual", None, None, nuisance["sigma2"], np.sqrt(nuisance["sigma2"])))
+    return pd.DataFrame(rows, columns=["grp", "var1", "var2", "vcov", "sdcor"])
+
+
+def _search_notes(found: Minimum, singular: Sequence[str]) -> list[str]:
+    if not found.converged:
+        return [
+            "The variances did not converge. Simplify the random effects, and check that the "
+            "outcome varies within groups."
+        ]
+    if singular:
+        return [
+            f"The fit is singular: within {listed(singular)} a variance is 0 or a correlation is "
+            "±1. The fixed effects stand, but simpler random effects would serve."
+        ]
+    if found.flat:
+        return [
+            "The data do not determine all the variances. Check for a grouping that is repeated "
+            "or is also a fixed effect, and for a random slope that is constant within groups."
+        ]
+    return []
+
+
+class Mixed(Analysis):
+    """The model that `lmer` returns."""
+
+    name = "lmer"
+    specials = frozenset({"|"})
+
+    def __init__(self, formula: str, reml: bool, **arguments: RowArgument) -> None:
+        super().__init__(formula, **arguments)
+        if not isinstance(reml, bool | np.bool_):
+            raise FcsTypeError(f"reml must be True or False, not {reml!r}.")
+        self.reml = bool(reml)
+
+    def options(self) -> dict[str, object]:
+        return {"reml": None if self.reml else False}
+
+    def parse(self, labels: Iterable[Hashable]) -> Formula:
+        formula = super().parse(labels)
+        if not formula.random:
+            raise FcsValueError(f"{self!r} has no random effects. Add (1 | group), or use fcs.lm.")
+        return formula
+
+    def fit_frame(self, frame: ModelFrame) -> Fit:
+        profile, labels = _Profile(frame, self.reml), _labels(frame.random)
+        found, design = profile.search(), profile.design
+        deviance, factor = profile.factor(found.parameters)
+        inverse = inverse_factor(factor[:-1, :-1])
+        beta = profile.least_squares + profile.spread * inverse @ factor[:-1, -1]
+        sigma = profile.spread * factor[-1, -1] * np.sqrt(profile.rows / profile.df)
+        root = design.back @ inverse * (sigma / np.sqrt(profile.rows))
+        nuisance, singular = {"sigma2": sigma**2 * profile.unit}, []
+        roots = profile.roots(found.parameters)
+        for label, back, own in zip(labels, profile.backs, roots, strict=True):
+            nuisance[label] = sigma**2 * (back @ own) @ (back @ own).T
+            if np.linalg.norm(own, -2) < _SINGULAR:
+                singular.append(label)
+        loglik = -float(deviance + profile.constant) / 2
+        size = design.rank + len(found.parameters) + 1
+        groups = zip(frame.random, profile.groupings, strict=True)
+        return Fit.from_arrays(
+            self,
+            frame.names,
+            *with_aliased(design.kept, design.back @ beta, root),
+            df_resid=max(profile.rows - size, 1),
+            nobs=profile.rows,
+            loglik=loglik,
+            nuisance=nuisance,
+            term_df=profile.satterthwaite(found, factor),
+            notes=(*design.notes, *_search_notes(found, singular)),
+            extras={
+                "variance_components": _components(frame.random, nuisance),
+                "sigma": float(np.sqrt(nuisance["sigma2"])),
+                "n_groups": {one.group: grouping.n_groups for one, grouping in groups},
+                "reml": self.reml,
+                **information_criteria(loglik, size, profile.rows),
+                "singular": bool(singular),
+                "converged": found.converged,
+            },
+        )
+
+    def frame_loglik(
+        self, frame: ModelFrame, coefficients: np.ndarray, nuisance: Mapping[str, Any]
+    ) -> float:
+        labels = _labels(frame.random)
+        if not {"sigma2", *labels} <= set(nuisance):
+            raise FcsValueError(f"nuisance needs {listed(['sigma2', *labels])}, as in a fit's own.")
+        weights, unit = relative_weights(frame.weights)
+        variance, groupings, roots = nuisance["sigma2"] / unit, [], []
+        for one, label in zip(frame.random, labels, strict=True):
+            grouping, back = _grouping(one, weights)
+            forth = inverse_factor(back)
+            values, axes = np.linalg.eigh(forth @ nuisance[label] @ forth.T / variance)
+            groupings.append(grouping)
+            roots.append(axes * np.sqrt(np.maximum(values, 0)))
+        residuals = numeric_outcome(frame) - linear_predictor(frame, coefficients)
+        logdet, squares = Marginal(groupings, scaled_rows(residuals[:, None], weights)).at(roots)
+        logdet += len(residuals) * np.log(2 * np.pi * variance)
+        logdet -= 0 if weights is None else np.log(weights).sum()
+        return -(logdet + squares[0, 0] / variance) / 2
+
+
+@names_keywords
+def lmer(
+    formula: str,
+    *,
+    reml: bool = True,
+    weights: RowArgument = None,
+    offset: RowArgument = None,
+    subset: RowArgument = None,
+) -> Mixed:
+    """Specify a linear mixed model, for `fcs.with_` or to call on one DataFrame.
+
+    Parameters
+    ----------
+    formula
+        lme4's formula: ``(1 | g)``, ``(x | g)``, uncorrelated ``(x || g)``, nested
+        ``(1 | a/b)``, or crossed ``(1 | a) + (1 | b)``.
+    reml
+        Restricted maximum likelihood. `fcs.D3` needs False.
+    weights, offset, subset
+        As in `fcs.lm`.
+
+    Returns
+    -------
+    The model. Its coefficients are the fixed effects, each with Satterthwaite's degrees of
+    freedom, as in lmerTest. Its fits also have ``variance_components``, ``sigma``,
+    ``n_groups``, ``reml``, ``aic``, ``bic``, ``singular`` and ``converged``.
+    """
+    return Mixed(formula, reml, weights=weights, offset=offset, subset=subset)

@@ -1,0 +1,218 @@
+"""Maximum likelihood for an incomplete multivariate normal sample, by EM.
+
+The algorithm is Dempster, Laird and Rubin's (1977), with its steps extrapolated where that raises
+the likelihood. It works on standardised columns, so units do not matter, and through the precision
+matrix, so a pattern costs the cube of its missing columns.
+"""
+
+from collections import deque
+from collections.abc import Hashable, Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from fcs.errors import FcsValueError, listed, warn
+from fcs.missingness.patterns import Patterns, group_patterns
+from fcs.missingness.scaling import standardise, whitener
+from fcs.models.normal_kernels import centre_observed, condition
+from fcs.threads import single_threaded_blas
+
+_MEMORY = 10
+
+
+class NormalFit(NamedTuple):
+    """Estimates in the data's units; the covariance has divisor n."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+    log_likelihood: float
+    iterations: int
+    converged: bool
+
+
+class Sample(NamedTuple):
+    """Rows in order of pattern. A row's residual is ``rows[i] - weights[i] * mean``."""
+
+    missing: np.ndarray  # (patterns, columns)
+    counts: np.ndarray  # (patterns,) rows of data that each pattern stands for
+    bounds: np.ndarray  # (patterns + 1,) into `rows`
+    rows: np.ndarray  # (rows, columns), finite where missing
+    weights: np.ndarray  # (rows,)
+
+
+def patterns_by_size(missing: np.ndarray) -> Patterns:
+    """Group rows, the patterns with fewest gaps first: loops of one length in a row run faster."""
+    found = group_patterns(missing)
+    sizes = found.missing.sum(axis=1, dtype=np.uint16)
+    order = np.argsort(sizes, kind="stable")
+    rows = found.rows[np.argsort(np.repeat(sizes, found.counts), kind="stable")]
+    return Patterns(np.ascontiguousarray(found.missing[order]), found.counts[order], rows)
+
+
+def condense(scores: np.ndarray, missing: np.ndarray) -> Sample:
+    """Replace each large pattern by the few rows, from a QR, that have its sums and products."""
+    patterns = patterns_by_size(missing)
+    width = scores.shape[1] + 1
+    table = np.column_stack([np.ones(len(scores)), scores])[patterns.rows]
+    keep, sizes, starts = np.ones(len(table), bool), patterns.counts.copy(), patterns.starts
+    for g in np.flatnonzero(sizes > 4 * width):
+        start, stop = starts[g], starts[g] + sizes[g]
+        table[start : start + width] = np.linalg.qr(table[start:stop], mode="r")
+        keep[start + width : stop], sizes[g] = False, width
+    table = table[keep]
+    return Sample(
+        patterns.missing,
+        patterns.counts,
+        np.append(0, np.cumsum(sizes)),
+        np.ascontiguousarray(table[:, 1:]),
+        table[:, 0].copy(),
+    )
+
+
+def expected_residuals(
+    sample: Sample, mean: np.ndarray, precision: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The E step: the filled residuals, and `condition`'s two sums."""
+    residuals = np.empty(sample.rows.shape)
+    centre_observed(sample.missing, sample.bounds, sample.rows, sample.weights, mean, residuals)
+    uncertainty = np.zeros_like(precision)
+    pulls = residuals @ precision
+    log_determinants = condition(
+        precision, sample.missing, sample.counts, sample.bounds, residuals, pulls, uncertainty
+    )
+    return residuals, uncertainty + np.tril(uncertainty, -1).T, log_determinants
+
+
+def em_step(
+    sample: Sample, mean: np.ndarray, precision: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return the change of mean, the next covariance, and the deviance less n·log|covariance|."""
+    residuals, uncertainty, log_determinants = expected_residuals(sample, mean, precision)
+    mass = sample.weights @ sample.weights
+    products, shift = residuals.T @ residuals, sample.weights @ residuals / mass
+    updated = (products + uncertainty - mass * np.outer(shift, shift)) / sample.counts.sum()
+    return shift, (updated + updated.T) / 2, log_determinants + float(np.vdot(precision, products))
+
+
+def _start(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Solve a monotone pattern by Anderson's (1957) chain of regressions; else guess."""
+    p = sample.missing.shape[1]
+    mean, covariance = np.zeros(p), np.eye(p)
+    order = np.argsort(sample.missing.sum(axis=0), kind="stable")
+    missing = sample.missing[:, order]
+    if (missing[:, :-1] > missing[:, 1:]).any():
+        return mean, covariance
+    table = np.column_stack([sample.weights, sample.rows[:, order]])
+    reach = np.repeat(p - missing.sum(axis=1), np.diff(sample.bounds))
+    products, regressions = np.zeros((p + 1, p + 1)), []
+    for j in range(p, 0, -1):
+        products += table[reach == j].T @ table[reach == j]
+        beta = np.linalg.lstsq(products[:j, :j], products[:j, j], rcond=None)[0]
+        rss = max(products[j, j] - beta @ products[:j, j], 0.0)
+        regressions.append((beta, rss / sample.counts[~missing[:, j - 1]].sum()))
+    for j, (beta, variance) in enumerate(reversed(regressions)):
+        mean[j] = beta[0] + beta[1:] @ mean[:j]
+        covariance[j, :j] = covariance[:j, j] = covariance[:j, :j] @ beta[1:]
+        covariance[j, j] = variance + covariance[j, :j] @ beta[1:]
+    back = np.argsort(order)
+    return mean[back], covariance[np.ix_(back, back)]
+
+
+class _Visit(NamedTuple):
+    """A `point` and its `image` under EM, each a mean above a covariance: (1 + p, p)."""
+
+    point: np.ndarray
+    image: np.ndarray
+    root: np.ndarray
+    deviance: float
+
+    def whitened(self, change: np.ndarray) -> np.ndarray:
+        """Measure a change against the covariance itself, so that a collapse is not missed."""
+        return np.append(change[0] @ self.root, self.root.T @ change[1:] @ self.root)
+
+
+def _visit(sample: Sample, point: np.ndarray, labels: Sequence[Hashable]) -> _Visit:
+    mean, covariance = point[0], point[1:]
+    root = whitener(covariance, labels)
+    shift, updated, deviance = em_step(sample, mean, root @ root.T)
+    deviance += sample.counts.sum() * np.linalg.slogdet(covariance)[1]
+    return _Visit(point, np.vstack([mean + shift, updated]), root, deviance)
+
+
+def _extrapolated(history: Sequence[_Visit]) -> np.ndarray | None:
+    """Mix the last images so that their steps cancel (Anderson 1965), if that leads not far."""
+    last = history[-1]
+    steps = np.array([last.whitened(one.image - one.point) for one in history])
+    shares = np.linalg.lstsq((steps[-1] - steps[:-1]).T, steps[-1], rcond=1e-10)[0]
+    point = last.image + sum(
+        share * (one.image - last.image) for share, one in zip(shares, history, strict=False)
+    )
+    return point if np.linalg.norm(last.whitened(point - last.point)) < 0.5 else None
+
+
+def maximise(
+    sample: Sample, labels: Sequence[Hashable], max_iterations: int = 5000, tolerance: float = 1e-10
+) -> NormalFit:
+    """Run EM in the sample's own units. The log-likelihood lacks its constant."""
+    history = deque([_visit(sample, np.vstack(_start(sample)), labels)], _MEMORY)
+    rounding = 1e-13 * sample.counts.sum() * len(labels)
+    iterations = 0
+    while True:
+        last = history[-1]
+        change = abs(last.whitened(last.image - last.point)).max()
+        converged = change < tolerance + 1e-14 * np.square(last.root).sum()
+        if converged or iterations == max_iterations:
+            break
+        leap = _extrapolated(history) if len(history) > 1 else None
+        visit = _visit(sample, last.image if leap is None else leap, labels)
+        if leap is not None and visit.deviance > last.deviance + rounding:
+            history.clear()  # EM's own step never lowers the likelihood.
+            visit = _visit(sample, last.image, labels)
+        history.append(visit)
+        iterations += 1
+    return NormalFit(last.point[0], last.point[1:], -last.deviance / 2, iterations, bool(converged))
+
+
+class Scaled(NamedTuple):
+    """Standardised `scores`, 0 where `missing`, and the way back to the data's units."""
+
+    scores: np.ndarray
+    missing: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def sample(self) -> Sample:
+        """Condense the rows. Wholly missing ones hold no information and are skipped."""
+        seen = ~self.missing.all(axis=1)
+        rows = slice(None) if seen.all() else seen
+        return condense(self.scores[rows], self.missing[rows])
+
+    def restore(self, fit: NormalFit) -> NormalFit:
+        constant = (~self.missing).sum(axis=0) @ np.log(self.scale * np.sqrt(2 * np.pi))
+        return fit._replace(
+            mean=self.centre + self.scale * fit.mean,
+            covariance=fit.covariance * np.outer(self.scale, self.scale),
+            log_likelihood=float(fit.log_likelihood - constant),
+        )
+
+
+def scale_columns(values: np.ndarray, labels: Sequence[Hashable]) -> Scaled:
+    """Standardise `values`, (rows, columns) with NaN for missing; `labels` serve errors."""
+    scores, centre, scale = standardise(values)
+    if not scale.all():
+        flat = listed(compress(labels, scale == 0))
+        raise FcsValueError(f"Fewer than two distinct values are seen in {flat}. Leave it out.")
+    return Scaled(scores, np.isnan(values), centre, scale)
+
+
+def fit_normal(
+    values: np.ndarray, labels: Sequence[Hashable], max_iterations: int = 5000
+) -> NormalFit:
+    """Estimate mean and covariance in the units of `values`; see `scale_columns`."""
+    scaled = scale_columns(values, labels)
+    with single_threaded_blas():
+        fit = maximise(scaled.sample(), labels, max_iterations)
+    if not fit.converged:
+        warn(f"EM did not converge in {max_iterations} iterations. Leave out the sparsest columns.")
+    return scaled.restore(fit)

@@ -1,9 +1,0 @@
-from .distributions import bwplot as bwplot
-from .distributions import densityplot as densityplot
-from .distributions import stripplot as stripplot
-from .estimates import forestplot as forestplot
-from .estimates import tippingplot as tippingplot
-from .gaps import fluxplot as fluxplot
-from .gaps import plot_pattern as plot_pattern
-from .scatter import xyplot as xyplot
-from .traces import traceplot as traceplot
