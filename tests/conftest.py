@@ -12,7 +12,7 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def _default_device(request, monkeypatch):
     if device := request.config.getoption("--device"):
-        import resident
+        from support import resident
 
         chosen = resident.backend() if device == "resident" else device
         for function in (fcs.mice, fcs.Mids.iterate):

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from cases import unwarned
+from support.cases import unwarned
 
 import fcs
 from fcs.cli import main

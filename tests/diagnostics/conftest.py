@@ -4,7 +4,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from cases import mixed, punch, quiet
+from support.cases import mixed, punch, quiet
 
 matplotlib.use("agg")
 

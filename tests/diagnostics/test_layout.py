@@ -4,9 +4,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from cases import quiet
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from support.cases import quiet
 
 import fcs
 from fcs.diagnostics.plots.canvas import RoundTicks

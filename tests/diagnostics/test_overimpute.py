@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cases import base, mixed, punch, quiet
+from support.cases import base, mixed, punch, quiet
 
 import fcs
 from fcs.methods.multilevel import ClusterNorm

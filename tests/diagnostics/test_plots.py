@@ -4,11 +4,11 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
-from cases import base, quiet
 from matplotlib import dates, pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from support.cases import base, quiet
 
 import fcs
 from fcs.diagnostics.plots.smoothing import density

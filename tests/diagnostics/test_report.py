@@ -5,8 +5,8 @@ import warnings
 import matplotlib
 import numpy as np
 import pytest
-from cases import base, mixed, quiet
 from matplotlib import pyplot
+from support.cases import base, mixed, quiet
 
 import fcs
 import fcs.kit

@@ -1,16 +1,16 @@
 """Set-up, layouts and the distribution of draws against R's mice."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from cases import quiet
+from support import paths
+from support.cases import quiet
 
 import fcs
 
-R = json.loads((Path(__file__).parents[1] / "fixtures/engine/mice.json").read_text())
+R = json.loads((paths.FIXTURES / "engine/mice.json").read_text())
 BLOCKS = [["bmi", "chl"], "hyp"]
 
 

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from cases import base, quiet
+from support.cases import base, quiet
 
 import fcs
 from fcs.engine import capacity

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import threadpoolctl
-from cases import assert_same_chains, mixed, quiet
+from support.cases import assert_same_chains, mixed, quiet
 
 import fcs
 from fcs.engine import progress, workers

@@ -10,10 +10,10 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from cases import assert_same_chains, mixed, punch, quiet, unwarned
 from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal, assert_index_equal, assert_series_equal
+from support.cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
 from fcs.engine import workers

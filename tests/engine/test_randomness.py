@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
-from cases import assert_same_chains, mixed, punch, quiet, unwarned
+from support.cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
 from fcs.backends.cpu.backend import Compiled

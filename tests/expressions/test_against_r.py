@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.regression_data import recorded, table
+from support.regression_data import recorded, table
 
 from fcs.expressions import parse_expression, parse_formula
 

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from analysis.regression_data import table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.regression_data import table
 
 import fcs
 from fcs.expressions import parse_expression, parse_formula

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 import pandas as pd
 import pytest
-from analysis.regression_data import table
+from support.regression_data import table
 
 import fcs
 from fcs.expressions import parse_expression, parse_formula

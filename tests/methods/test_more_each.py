@@ -2,12 +2,12 @@
 
 import json
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
+from support import paths
 
 import fcs
 from fcs.kit import RepeatedLogit, least_squares, visit_arrays
@@ -17,7 +17,7 @@ from fcs.methods.lasso.paths import LinearPath, LogisticPath
 from fcs.methods.special import indicator
 from fcs.methods.special.midastouch import draw_donors, influences
 
-R = json.loads((Path(__file__).parents[1] / "fixtures/methods_more/reference.json").read_text())
+R = json.loads((paths.FIXTURES / "methods_more/reference.json").read_text())
 DATA = pd.DataFrame(R["data"])
 X = DATA[["x", "z", "w"]].to_numpy()
 DESIGN = np.column_stack([np.ones(len(X)), X])

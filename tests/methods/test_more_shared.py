@@ -1,12 +1,12 @@
 """What holds for lrd, lda, the lasso methods and the special ones alike."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import ndtr
+from support import paths
 
 import fcs
 
@@ -14,9 +14,7 @@ NUMERIC = ["lrd", "midastouch", "lasso.norm", "lasso.select.norm", "quadratic", 
 BINARY = ["lda", "lasso.logreg", "lasso.select.logreg", "mnar.logreg"]
 ALL = [*NUMERIC, *BINARY, "ri"]
 OPTIONS = {"quadratic": {"quad_outcome": "x"}, "mnar.norm": {"ums": 0}, "mnar.logreg": {"ums": 0}}
-REFERENCE = json.loads(
-    (Path(__file__).parents[1] / "fixtures/methods_more/reference.json").read_text()
-)
+REFERENCE = json.loads((paths.FIXTURES / "methods_more/reference.json").read_text())
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*hardly determine:fcs.FcsWarning")
 may_warn = pytest.mark.filterwarnings("ignore::fcs.FcsWarning")

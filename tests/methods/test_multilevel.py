@@ -1,16 +1,16 @@
 """The multilevel methods, against known truth and lme4."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from support import paths
 
 import fcs
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "multilevel"
+FIXTURES = paths.FIXTURES / "multilevel"
 LINEAR = ["2l.norm", "2l.pan", "2l.lmer", "2l.pmm"]
 LEVEL_2 = ["2lonly.norm", "2lonly.pmm"]
 

@@ -1,12 +1,12 @@
 import json
-from pathlib import Path
 
 import pandas as pd
 import pytest
+from support import paths
 
 import fcs
 
-FIXTURES = Path(__file__).parents[1] / "fixtures" / "missingness"
+FIXTURES = paths.FIXTURES / "missingness"
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 
 import fcs
 from fcs.diagnostics.chains import recorded_rhat, running_correlation, traces_of
-from fcs.diagnostics.fcs.canvas import MOST_PANELS
+from fcs.diagnostics.plots.canvas import MOST_PANELS
 from fcs.diagnostics.report.markup import Html, aside, caution, picture, table, tag
 from fcs.diagnostics.report.models import Model, is_foreign
 from fcs.diagnostics.report.paragraph import counted, in_words
