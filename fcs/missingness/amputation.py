@@ -17,7 +17,7 @@ from fcs.missingness.inputs import (
     original_frame,
     read_numbers,
 )
-from fcs.missingness.scaling import standardise
+from fcs.models.incomplete import standardise
 from fcs.signatures import names_keywords
 
 _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {

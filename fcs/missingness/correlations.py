@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fcs.missingness.scaling import ratio, standardise
+from fcs.models.incomplete import ratio, standardise
 
 Statistic = Callable[[np.ndarray, np.ndarray], float]
 

@@ -20,9 +20,9 @@ from fcs.missingness.inputs import (
     original_frame,
     read_measurements,
 )
-from fcs.missingness.patterns import Patterns, group_patterns, md_pattern
+from fcs.missingness.patterns import md_pattern
 from fcs.missingness.sample_tests import anderson_darling, neyman_log_p, simulate_neyman
-from fcs.missingness.scaling import standardise, whitener
+from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
 from fcs.signatures import names_keywords
 
 

@@ -7,8 +7,7 @@ from scipy.special import chdtrc
 
 from fcs.errors import FcsValueError
 from fcs.missingness.inputs import original_frame, read_measurements
-from fcs.missingness.patterns import group_patterns
-from fcs.missingness.scaling import standardise, whitener
+from fcs.models.incomplete import group_patterns, standardise, whitener
 from fcs.models.normal_em import Sample, expected_residuals, fit_normal
 from fcs.signatures import names_keywords
 

@@ -7,21 +7,8 @@ import numpy as np
 import pandas as pd
 
 from fcs.missingness.inputs import missing_cells, original_frame, positions
-from fcs.missingness.scaling import ratio
+from fcs.models.incomplete import group_patterns, ratio
 from fcs.signatures import names_keywords
-
-
-class Patterns(NamedTuple):
-    """Rows grouped by the columns they lack; observed sorts before missing, column by column."""
-
-    missing: np.ndarray  # (patterns, columns), boolean
-    counts: np.ndarray  # (patterns,)
-    rows: np.ndarray  # (rows,) positions, pattern after pattern
-
-    @property
-    def starts(self) -> np.ndarray:
-        """Where each pattern begins in `rows`."""
-        return np.cumsum(self.counts) - self.counts
 
 
 class Pairs(NamedTuple):
@@ -31,20 +18,6 @@ class Pairs(NamedTuple):
     rm: pd.DataFrame
     mr: pd.DataFrame
     mm: pd.DataFrame
-
-
-def group_patterns(missing: np.ndarray) -> Patterns:
-    """Group the rows of a (rows, columns) mask, by a radix sort of 16 columns at a time."""
-    n, p = missing.shape
-    keys = np.zeros((p // 16 + 1, n), np.uint16)
-    for j in range(p):
-        keys[j // 16] |= missing[:, j] * np.uint16(1 << (15 - j % 16))
-    rows = np.lexsort(keys[::-1])
-    keys = keys.take(rows, axis=1)
-    is_first = np.ones(n, bool)
-    is_first[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
-    starts = np.flatnonzero(is_first)
-    return Patterns(missing[rows[starts]], np.diff(starts, append=n), rows)
 
 
 def pair_counts(missing: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -17,7 +17,7 @@ from fcs.missingness.inputs import (
     read_numbers,
 )
 from fcs.missingness.patterns import pair_counts
-from fcs.missingness.scaling import ratio
+from fcs.models.incomplete import ratio
 from fcs.signatures import names_keywords
 
 

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fcs.errors import FcsValueError, listed, warn
-from fcs.missingness.patterns import Patterns, group_patterns
-from fcs.missingness.scaling import standardise, whitener
+from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
 from fcs.models.normal_kernels import centre_observed, condition
 from fcs.threads import single_threaded_blas
 

@@ -13,7 +13,8 @@ from fcs.data.columns import check_frame
 from fcs.diagnostics.plots import canvas
 from fcs.errors import FcsValueError, check_count
 from fcs.missingness.inputs import missing_cells, original_frame, positions
-from fcs.missingness.patterns import flux, group_patterns
+from fcs.missingness.patterns import flux
+from fcs.models.incomplete import group_patterns
 from fcs.signatures import names_keywords
 
 _CELL_INCHES = 0.24

@@ -29,7 +29,7 @@ from fcs.inference.likelihood.variables import (
     joint_variables,
     redundant,
 )
-from fcs.missingness.scaling import standardise
+from fcs.models.incomplete import standardise
 from fcs.models.normal_em import Scaled, scale_columns
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.linalg
 
 from fcs.errors import FcsValueError
-from fcs.missingness.scaling import whitener
+from fcs.models.incomplete import whitener
 from fcs.models.normal_em import NormalFit, Sample, em_step, expected_residuals
 from fcs.threads import single_threaded_blas
 

@@ -11,9 +11,9 @@ from fcs.errors import FcsTypeError, FcsValueError
 from fcs.expressions import Design, Expression
 from fcs.inference.likelihood.joint import Joint
 from fcs.inference.likelihood.variables import categorical_gaps, joint_variables, redundant
-from fcs.missingness.scaling import standardise
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
+from fcs.models.incomplete import standardise
 
 
 class Implied(Analysis):

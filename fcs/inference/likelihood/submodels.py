@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 from fcs.errors import FcsValueError
 from fcs.inference.likelihood.factorisation import Equation
 from fcs.inference.likelihood.priors import SigmaPrior
-from fcs.missingness.scaling import standardise
+from fcs.models.incomplete import standardise
 
 _COLLAPSED = 1e-12
 # Prior SDs in the covariates' models, for standardised predictors.

@@ -1,4 +1,4 @@
-"""Taking the units, and the correlations, out of columns."""
+"""Incomplete matrices: rows grouped by missingness pattern, columns standardised and whitened."""
 
 from collections.abc import Hashable, Sequence
 from itertools import compress
@@ -7,6 +7,33 @@ from typing import NamedTuple
 import numpy as np
 
 from fcs.errors import FcsValueError, listed
+
+
+class Patterns(NamedTuple):
+    """Rows grouped by the columns they lack; observed sorts before missing, column by column."""
+
+    missing: np.ndarray  # (patterns, columns), boolean
+    counts: np.ndarray  # (patterns,)
+    rows: np.ndarray  # (rows,) positions, pattern after pattern
+
+    @property
+    def starts(self) -> np.ndarray:
+        """Where each pattern begins in `rows`."""
+        return np.cumsum(self.counts) - self.counts
+
+
+def group_patterns(missing: np.ndarray) -> Patterns:
+    """Group the rows of a (rows, columns) mask, by a radix sort of 16 columns at a time."""
+    n, p = missing.shape
+    keys = np.zeros((p // 16 + 1, n), np.uint16)
+    for j in range(p):
+        keys[j // 16] |= missing[:, j] * np.uint16(1 << (15 - j % 16))
+    rows = np.lexsort(keys[::-1])
+    keys = keys.take(rows, axis=1)
+    is_first = np.ones(n, bool)
+    is_first[1:] = (keys[:, 1:] != keys[:, :-1]).any(axis=0)
+    starts = np.flatnonzero(is_first)
+    return Patterns(missing[rows[starts]], np.diff(starts, append=n), rows)
 
 
 class Standardised(NamedTuple):
