@@ -10,6 +10,7 @@ import pandas as pd
 
 from fcs.data.foreign import PANDAS
 from fcs.data.frames import frame_of, private_copy
+from fcs.engine.completing import Completer
 from fcs.engine.engines import engine_for
 from fcs.engine.plan.blocks import label_index
 from fcs.engine.plan.choices import method_name
@@ -20,7 +21,6 @@ from fcs.engine.plan.rules import is_passive
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Imputed, Record
 from fcs.results.absent import check_present
-from fcs.results.completing import Completer
 from fcs.results.lost_edits import copy_only, lost_edit, refuse_edit
 from fcs.results.running import resumed
 from fcs.results.stopping import check_maxit

@@ -12,6 +12,7 @@ import distributed
 import pandas as pd
 
 from fcs.backends.dask import tasks
+from fcs.engine.completing import Completer
 from fcs.engine.executors import is_client
 from fcs.engine.partitions import planning, survey
 from fcs.engine.partitions.partition import Partition, State
@@ -22,7 +23,6 @@ from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
 from fcs.engine.starts import chain_keys
 from fcs.errors import FcsTypeError, FcsValueError, check_count
-from fcs.results.completing import Completer
 from fcs.results.mids import Mids
 from fcs.results.partitioned import not_on_partitions
 from fcs.results.running import advanced, judged

@@ -17,6 +17,7 @@ from fcs.backends.table import Selection, Table
 from fcs.backends.visit import Recipients, Training
 from fcs.data.frames import unwrapped
 from fcs.engine.batch import Batch
+from fcs.engine.completing import Completer
 from fcs.engine.partitions.planning import typical_values
 from fcs.engine.partitions.survey import read_slab
 from fcs.engine.plan.rebasing import Rebaser
@@ -25,7 +26,6 @@ from fcs.engine.record import Imputed
 from fcs.engine.sampler import worth_tracking
 from fcs.engine.starts import random_values
 from fcs.errors import FcsValueError
-from fcs.results.completing import Completer
 
 _STARTS = -2
 _UNSTEADY = (

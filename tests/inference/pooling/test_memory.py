@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import fcs
+from fcs.engine.completing import Completer
 from fcs.io import delimited
-from fcs.results.completing import Completer
 
 ROWS, M = 8000, 12
 COLUMN = 8 * ROWS
