@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -51,17 +50,40 @@ def _scale(x: Value, center: Value = TRUE, scale: Value = TRUE, *, call: Call) -
     return numeric((data - middle) / spread)
 
 
-def _orthonormal(data: np.ndarray, degree: int, recurrence: dict[str, Any]) -> np.ndarray:
-    """Evaluate orthonormal polynomials; an empty `recurrence` is filled from `data`."""
-    from formulaic.transforms import poly
+class _OrthogonalPolynomials:
+    """The polynomials of degree 1 to `degree` that are orthonormal over the points of `sample`.
 
-    return np.asarray(poly(data, degree, _state=recurrence))
+    Before scaling they follow the three-term recurrence pₖ₊₁ = (x − aₖ) pₖ − (sₖ / sₖ₋₁) pₖ₋₁ from
+    p₀ = 1, where sₖ = Σ pₖ² and aₖ = Σ x pₖ² / sₖ over the sample.
+    """
+
+    def __init__(self, sample: np.ndarray, degree: int) -> None:
+        self.centres: list[float] = []
+        self.squares = [float(len(sample))]
+        p = [np.ones(len(sample))]
+        for k in range(degree):
+            self.centres.append(np.sum(sample * p[k] ** 2) / self.squares[k])
+            p.append(self._next(sample, p))
+            self.squares.append(np.sum(p[k + 1] ** 2))
+
+    def _next(self, x: np.ndarray, p: list[np.ndarray]) -> np.ndarray:
+        k = len(p) - 1
+        lower = self.squares[k] / self.squares[k - 1] * p[k - 1] if k else 0.0
+        return (x - self.centres[k]) * p[k] - lower
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Return their (points, degree) values."""
+        p = [np.ones(len(x))]
+        for _ in self.centres:
+            p.append(self._next(x, p))
+        return np.column_stack(p[1:]) / np.sqrt(self.squares[1:])
 
 
 @functools.cache
 def polynomial_contrasts(count: int) -> np.ndarray:
     """Return R's ``contr.poly(count)``, of shape (count, count − 1)."""
-    return _orthonormal(np.linspace(-1, 1, count), count - 1, {})
+    scores = np.linspace(-1, 1, count)
+    return _OrthogonalPolynomials(scores, count - 1)(scores)
 
 
 @r_function("poly", scope="column")
@@ -71,17 +93,16 @@ def _poly(x: Value, degree: Value = _ONE, *, raw: Value = FALSE, call: Call) -> 
     if raw.number("raw"):
         return _numbered(data[:, None] ** np.arange(1, top + 1))
 
-    def learn() -> tuple[float, float, dict[str, Any], float]:
+    def learn() -> tuple[float, float, _OrthogonalPolynomials, float]:
         seen = _observed(data)
         if len(np.unique(seen)) <= top:
             raise FcsValueError("degree must be less than the number of distinct values.")
         middle, spread = seen.mean(), np.ptp(seen)
-        recurrence: dict[str, Any] = {}
-        _orthonormal((seen - middle) / spread, top, recurrence)
-        return middle, spread, recurrence, np.sqrt(call.copies_in(x))
+        polynomials = _OrthogonalPolynomials((seen - middle) / spread, top)
+        return middle, spread, polynomials, np.sqrt(call.copies_in(x))
 
-    middle, spread, recurrence, norm = call.learn(learn)
-    return _numbered(_orthonormal((data - middle) / spread, top, recurrence) * norm)
+    middle, spread, polynomials, norm = call.learn(learn)
+    return _numbered(polynomials((data - middle) / spread) * norm)
 
 
 def _quantile_knots(seen: np.ndarray, count: int, low: float, high: float) -> np.ndarray:

@@ -210,7 +210,7 @@ def test_a_plain_model_needs_no_heavy_import():
     code = (
         "import sys, fcs; data = fcs.datasets.load('nhanes2');"
         "fcs.lm('chl ~ age + bmi')(data); fcs.glm('hyp ~ bmi', 'binomial')(data);"
-        "heavy = {'formulaic', 'numba', 'statsmodels', 'scipy.stats', 'scipy.interpolate'};"
+        "heavy = {'numba', 'statsmodels', 'scipy.stats', 'scipy.interpolate'};"
         "assert not heavy & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -218,7 +218,7 @@ def test_pooling_imports_nothing_heavy():
 import sys, fcs
 table = fcs.datasets.load("whiteside")
 fcs.with_([table, table], fcs.lm("Gas ~ Temp")).pool().summary()
-heavy = {"statsmodels", "lifelines", "scipy.stats", "scipy.optimize", "formulaic"}
+heavy = {"statsmodels", "lifelines", "scipy.stats", "scipy.optimize"}
 print(sorted(heavy & set(sys.modules)))
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
