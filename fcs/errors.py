@@ -3,13 +3,14 @@
 import difflib
 import operator
 import sys
+import threading
 import unicodedata
 import warnings
-from collections.abc import Hashable, Iterable
-from numbers import Integral
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 _PACKAGE = str(Path(__file__).parent / "_")[:-1]
 _MOST_CHOICES, _MOST_PROBLEMS = 12, 100
@@ -67,6 +68,64 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, FcsWarning, stacklevel=level)
+
+
+class HeldWarning(NamedTuple):
+    """A warning that was held back, and the line that gave it."""
+
+    warning: Warning
+    filename: str = ""
+    lineno: int = 0
+
+
+class _Interception:
+    """Python's warning state is process-wide, so overlapping calls share one change to it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.holders = 0
+        self.undo = ExitStack()
+        self.thread = threading.local()
+
+    def start(self) -> None:
+        self.undo.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("always")
+        show = warnings.showwarning
+
+        def hold(*args: Any, **kwargs: Any) -> None:
+            if (held := getattr(self.thread, "held", None)) is None:
+                show(*args, **kwargs)
+            else:
+                warning, _, filename, lineno = args[:4]
+                held.append(HeldWarning(warning, filename, lineno))
+
+        warnings.showwarning = hold
+
+
+_interception = _Interception()
+
+
+@contextmanager
+def hold_warnings(held: list[HeldWarning] | None) -> Iterator[None]:
+    """Append this thread's warnings to `held` instead of showing them.
+
+    With None they are shown. Enter that around worker threads that hold theirs, so that the
+    caller's thread is the one to restore the filters.
+    """
+    shared = _interception
+    with shared.lock:
+        if shared.holders == 0:
+            shared.start()
+        shared.holders += 1
+    outer, shared.thread.held = getattr(shared.thread, "held", None), held
+    try:
+        yield
+    finally:
+        shared.thread.held = outer
+        with shared.lock:
+            shared.holders -= 1
+            if shared.holders == 0:
+                shared.undo.close()
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:
@@ -140,9 +199,3 @@ def unknown_column(label: object, columns: Iterable[Hashable], argument: str) ->
     return FcsValueError(
         f"{argument} names {label!r}, which is not a column. {suggestion(label, columns)}"
     )
-
-
-def check_count(name: str, value: Any, least: int = 1) -> None:
-    """Raise unless the option or argument `name` is a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise FcsValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")

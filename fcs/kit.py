@@ -18,8 +18,9 @@ from fcs.backends.arrays import visit_arrays
 from fcs.backends.placement import beside, on_host
 from fcs.backends.rows import Block
 from fcs.backends.visit import Recipients, Training
+from fcs.data.checks import check_count, check_share
 from fcs.data.column import CATEGORICAL, KINDS, Kind
-from fcs.errors import FcsTypeError, FcsValueError, check_count, listed, suggestion
+from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import Expression, parse_expression
 from fcs.hooks import hookimpl
 from fcs.jit import kernel, summing_kernel
@@ -59,6 +60,7 @@ __all__ = [
     "Uncertainty",
     "beside",
     "check_count",
+    "check_share",
     "draw_regression",
     "hookimpl",
     "kernel",

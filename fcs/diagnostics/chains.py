@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice
 from fcs.diagnostics.scales import imputed_columns
 from fcs.engine.plan.blocks import label_index
 from fcs.errors import FcsValueError
-from fcs.inference.pooling.checks import check_choice
 from fcs.models.mixing import FEWEST_DRAWS, rhat
 from fcs.models.mixing import effective_size as effective_size
 from fcs.results.imputing import check_mids
@@ -52,8 +52,8 @@ def convergence(
     where a half chain has no variance, and an undefined correlation is left out, not taken as 0.
     """
     imp = check_mids(data, "convergence")
-    check_choice(diagnostic, _DIAGNOSTICS, "diagnostic")
-    check_choice(parameter, _PARAMETERS, "parameter")
+    check_choice("diagnostic", diagnostic, _DIAGNOSTICS)
+    check_choice("parameter", parameter, _PARAMETERS)
     labels = traced_columns(imp, columns)
     if imp.m < 2 or imp.iteration < FEWEST_DRAWS:
         raise FcsValueError(

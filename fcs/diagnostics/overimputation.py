@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_count, check_level
 from fcs.diagnostics.holding_out import checkable_rows, deletion_units, reimputed, split_rows
 from fcs.diagnostics.scales import Scale, imputed_columns, scale_of
 from fcs.engine.plan.blocks import label_index
 from fcs.engine.plan.draft import Draft
-from fcs.errors import FcsValueError, check_count, listed
-from fcs.inference.pooling.checks import check_share
+from fcs.errors import FcsValueError, listed
 from fcs.inference.pooling.display import Displayed, Table
 from fcs.results.imputing import check_mids, resolve_seed
 from fcs.results.mids import Mids, record_of
@@ -145,7 +145,7 @@ def overimpute(
 
 
 def _depth(m: int, conf_level: float) -> int:
-    check_share(conf_level, "conf_level")
+    check_level("conf_level", conf_level)
     spacing = round(2 / (1 - conf_level), 6)
     if m + 1 < spacing:
         raise FcsValueError(

@@ -17,8 +17,7 @@ import pandas as pd
 from fcs.data.column import Column
 from fcs.engine.plan.steps import Plan
 from fcs.engine.starts import even_batches
-from fcs.errors import FcsTypeError, FcsWarning, warn
-from fcs.inference.pooling.reporting import _interception
+from fcs.errors import FcsTypeError, FcsWarning, HeldWarning, hold_warnings, warn
 from fcs.threads import thread_count
 
 
@@ -88,13 +87,9 @@ def unpacked(parcel: bytes) -> Any:
 
 
 def _remotely(shared: bytes, job: bytes) -> bytes:
-    heard: list[tuple[Warning, str, int]] = []
-
-    def listen(warning: Warning, _: type, filename: str, lineno: int, *rest: Any) -> None:
-        heard.append((warning, filename, lineno))
-
+    heard: list[HeldWarning] = []
     task, given = unpacked(job), unpacked(shared)
-    with _interception.sent_to(listen):
+    with hold_warnings(heard):
         return packed((task(given), heard))
 
 

@@ -3,8 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from fcs.kit import (
     Recipients,
     Training,
     check_count,
+    check_share,
     hookimpl,
     suggestion,
 )
@@ -102,7 +102,7 @@ class Cart(TreeMethod):
 
     def __post_init__(self) -> None:
         check_count("minbucket", self.minbucket)
-        _check_share("cp", self.cp)
+        check_share("cp", self.cp)
 
     def _trees(self, grower: "Grower", weights: np.ndarray, is_numeric: bool) -> list["Tree"]:
         return [
@@ -138,7 +138,7 @@ class Rf(TreeMethod):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         if self.sample_fraction is not None:
-            _check_share("sample_fraction", self.sample_fraction)
+            check_share("sample_fraction", self.sample_fraction)
             if not self.sample_fraction:
                 raise FcsValueError("sample_fraction must be above 0.")
         if self.rf_package not in (None, *_RF_PACKAGES):
@@ -180,11 +180,6 @@ def _thinned(weights: np.ndarray, chances: np.ndarray, rng: np.random.Generator)
     stays = rng.random(len(weights)) < chances
     kept = np.divide(weights, chances, out=np.zeros(len(weights)), where=stays)
     return kept / kept[stays].mean()
-
-
-def _check_share(name: str, value: Any) -> None:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
-        raise FcsValueError(f"{name} must be a number from 0 to 1, not {value!r}.")
 
 
 @hookimpl

@@ -8,15 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from fcs.data.checks import as_generator, check_choice
 from fcs.errors import FcsValueError, listed, warn
 from fcs.missingness import amputation_options as options
-from fcs.missingness.inputs import (
-    check_choice,
-    generator,
-    missing_cells,
-    original_frame,
-    read_numbers,
-)
+from fcs.missingness.inputs import missing_cells, original_frame, read_numbers
 from fcs.models.incomplete import standardise
 from fcs.signatures import names_keywords
 
@@ -149,8 +144,8 @@ def ampute(
     odds : relative probabilities of equal groups by score; by default 1, 2, 3, 4
     run : if false, return the settings alone
     """
-    check_choice(mech, ["MCAR", "MAR", "MNAR"], "mech")
-    frame, rng = _complete_frame(data), generator(seed)
+    check_choice("mech", mech, ["MCAR", "MAR", "MNAR"])
+    frame, rng = _complete_frame(data), as_generator(seed)
     values, usable = read_numbers(frame)
     deletes = options.read_patterns(patterns, frame.columns)
     count = len(deletes)

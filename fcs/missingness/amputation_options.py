@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import as_floats, check_choice, check_share
 from fcs.errors import FcsValueError, listed, warn
-from fcs.missingness.inputs import check_choice, check_share, float_array, label_order
+from fcs.missingness.inputs import label_order
 
 
 def _by_column(given: Any, columns: pd.Index, argument: str) -> np.ndarray:
-    table = np.atleast_2d(float_array(given, argument))
+    table = np.atleast_2d(as_floats(argument, given))
     if isinstance(given, pd.Series | pd.DataFrame):
         table = table[:, label_order(given.axes[-1], columns, argument)]
     if table.ndim != 2 or table.shape[1] != len(columns) or not table.size:
@@ -41,7 +42,7 @@ def read_patterns(given: Any, columns: pd.Index) -> np.ndarray:
 
 def read_freq(given: Any, count: int) -> np.ndarray:
     """Return the patterns' shares, which sum to 1."""
-    freq = np.ones(count) if given is None else float_array(given, "freq").ravel()
+    freq = np.ones(count) if given is None else as_floats("freq", given).ravel()
     if len(freq) != count or not (freq >= 0).all() or not 0 < freq.sum() < np.inf:
         raise FcsValueError(f"freq must hold {count} relative frequencies, one for each pattern.")
     return freq / freq.sum()
@@ -49,7 +50,7 @@ def read_freq(given: Any, count: int) -> np.ndarray:
 
 def row_share(prop: Any, bycases: bool, deletes: np.ndarray, freq: np.ndarray) -> float:
     """Return the share of rows to make incomplete."""
-    check_share(prop, "prop", most=100)
+    check_share("prop", prop, most=100)
     share = prop / 100 if prop > 1 else prop
     reach = 1.0 if bycases else freq @ deletes.mean(axis=1)
     if share > reach + 1e-12:
@@ -89,13 +90,13 @@ def read_types(given: Any, count: int) -> list[str]:
     """Return each pattern's shape of probability curve."""
     types = np.array("RIGHT" if given is None else given, object).ravel()
     for name in types:
-        check_choice(name, ["RIGHT", "LEFT", "MID", "TAIL"], "type")
+        check_choice("type", name, ["RIGHT", "LEFT", "MID", "TAIL"])
     return list(_for_each_pattern(types, count, "type"))
 
 
 def read_odds(given: Any, count: int) -> np.ndarray:
     """Return (patterns, quantile groups); a pattern with fewer groups has NaN for the rest."""
-    odds = np.atleast_2d(float_array([1, 2, 3, 4] if given is None else given, "odds"))
+    odds = np.atleast_2d(as_floats("odds", [1, 2, 3, 4] if given is None else given))
     if odds.ndim != 2 or (odds < 0).any() or np.isinf(odds).any() or not (odds > 0).any(1).all():
         raise FcsValueError("odds must be rows of finite numbers, none negative and not all 0.")
     return _for_each_pattern(odds, count, "odds")

@@ -9,17 +9,10 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 import fcs
+from fcs.data.checks import as_generator, check_choice, check_count, check_share
 from fcs.engine.capacity import check_memory
-from fcs.errors import FcsTypeError, FcsValueError, check_count
-from fcs.missingness.inputs import (
-    check_choice,
-    check_share,
-    generator,
-    is_mids,
-    label_order,
-    original_frame,
-    read_measurements,
-)
+from fcs.errors import FcsTypeError, FcsValueError
+from fcs.missingness.inputs import is_mids, label_order, original_frame, read_measurements
 from fcs.missingness.patterns import md_pattern
 from fcs.missingness.sample_tests import anderson_darling, neyman_log_p, simulate_neyman
 from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
@@ -146,13 +139,13 @@ def mcar(
     replications, use_chisq : patterns of fewer than `use_chisq` rows get a simulated p-value
     seed : for the default imputations and the simulation
     """
-    check_choice(method, ["auto", "hawkins", "nonparametric"], "method")
+    check_choice("method", method, ["auto", "hawkins", "nonparametric"])
     check_count("min_n", min_n)
     check_count("replications", replications)
     check_memory(32 * int(replications), "mcar", "Lower replications.")
     check_count("use_chisq", use_chisq)
-    check_share(alpha, "alpha")
-    frame, rng = original_frame(x), generator(seed)
+    check_share("alpha", alpha)
+    frame, rng = original_frame(x), as_generator(seed)
     values = read_measurements(frame, "mcar")
     patterns = _large_patterns(np.isnan(values), min_n)
     if imputed is None:

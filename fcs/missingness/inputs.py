@@ -1,7 +1,5 @@
 """The data and the arguments that the tools of this package share."""
 
-from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import pandas as pd
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import to_pandas
 from fcs.engine.plan.labels import Labels
-from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.errors import FcsTypeError, FcsValueError, listed
 
 
 def is_mids(data: Any) -> bool:
@@ -81,27 +79,3 @@ def label_order(given: pd.Index, columns: pd.Index, argument: str) -> np.ndarray
             f"{argument} must name every column once: see {listed(columns[wrong])}."
         )
     return np.argsort(found)
-
-
-def float_array(given: Any, argument: str) -> np.ndarray:
-    try:
-        return np.array(given, float)
-    except (TypeError, ValueError):
-        raise FcsTypeError(f"{argument} must be numbers, in rows of one length.") from None
-
-
-def check_choice(given: Any, choices: Sequence[str], argument: str) -> None:
-    if not isinstance(given, str) or given not in choices:
-        raise FcsValueError(f"{argument} cannot be {given!r}. {suggestion(given, choices)}")
-
-
-def check_share(given: Any, argument: str, most: float = 1) -> None:
-    if not isinstance(given, Real) or not 0 <= float(given) <= most:
-        raise FcsValueError(f"{argument} must be a number from 0 to {most}, not {given!r}.")
-
-
-def generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise FcsValueError(f"seed must be None or a whole number from 0, not {seed!r}.") from None

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import as_floats, check_choice
 from fcs.errors import FcsValueError
 from fcs.missingness.correlations import target_correlations
 from fcs.missingness.inputs import (
-    check_choice,
-    float_array,
     label_order,
     missing_cells,
     original_frame,
@@ -24,7 +23,7 @@ from fcs.signatures import names_keywords
 def _threshold(given: Any, columns: pd.Index, argument: str) -> np.ndarray:
     """Shape a threshold to broadcast over (targets, predictors)."""
     given = pd.Series(given) if isinstance(given, dict) else given
-    limits, p = float_array(given, argument), len(columns)
+    limits, p = as_floats(argument, given), len(columns)
     if isinstance(given, pd.Series | pd.DataFrame):
         for axis, labels in enumerate(given.axes):
             limits = limits.take(label_order(labels, columns, argument), axis=axis)
@@ -63,7 +62,7 @@ def quickpred(
     """
     frame = original_frame(data)
     columns = frame.columns
-    check_choice(method, ["pearson", "spearman", "kendall"], "method")
+    check_choice("method", method, ["pearson", "spearman", "kendall"])
     mincor, minpuc = _threshold(mincor, columns, "mincor"), _threshold(minpuc, columns, "minpuc")
     include, exclude = (
         positions(include, columns, "include"),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_count
 from fcs.data.columns import check_frame
 from fcs.data.foreign import PANDAS, is_table, to_pandas
 from fcs.data.frames import private_copy, with_plain_gaps
@@ -26,7 +27,7 @@ from fcs.engine.plan.rule_levels import check_rule_levels
 from fcs.engine.plan.settings import DEFAULT_METHODS, Settings
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
-from fcs.errors import FcsTypeError, check_count
+from fcs.errors import FcsTypeError
 from fcs.results.mids import Mids
 from fcs.results.partitioned import is_dask_frame, is_partitioned, not_on_partitions
 from fcs.results.running import driven

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice, check_count, check_flag
 from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
@@ -15,7 +16,7 @@ from fcs.engine.new_rows.unseen import imputed_cells, run_keeping_levels, unseen
 from fcs.engine.plan.settings import Settings
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
-from fcs.errors import FcsTypeError, FcsValueError, check_count, listed, suggestion
+from fcs.errors import FcsValueError, listed
 from fcs.results.imputing import check_mids, resolve_seed
 from fcs.results.mids import Mids
 from fcs.results.warning import announce
@@ -94,10 +95,8 @@ def impute(
 
 
 def check_options(unseen: Any, point: Any) -> None:
-    if not isinstance(unseen, str) or unseen not in _UNSEEN:
-        raise FcsValueError(f"unseen cannot be {unseen!r}. {suggestion(unseen, _UNSEEN)}")
-    if not isinstance(point, bool | np.bool_):
-        raise FcsTypeError(f"point must be True or False, not {point!r}.")
+    check_choice("unseen", unseen, _UNSEEN)
+    check_flag("point", point)
 
 
 def _read(

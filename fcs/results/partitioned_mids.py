@@ -12,6 +12,7 @@ import distributed
 import pandas as pd
 
 from fcs.backends.dask import tasks
+from fcs.data.checks import check_count
 from fcs.engine.completing import Completer
 from fcs.engine.executors import is_client
 from fcs.engine.partitions import planning, survey
@@ -22,7 +23,7 @@ from fcs.engine.plan.settings import Settings
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
 from fcs.engine.starts import chain_keys
-from fcs.errors import FcsTypeError, FcsValueError, check_count
+from fcs.errors import FcsTypeError, FcsValueError
 from fcs.results.mids import Mids
 from fcs.results.partitioned import not_on_partitions
 from fcs.results.running import advanced, judged

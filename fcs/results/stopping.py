@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri, fdtri
 
+from fcs.data.checks import check_count
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError, check_count, listed
+from fcs.errors import FcsValueError, listed
 
 AUTO = "auto"
 LIMIT = 200

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from fcs.data.checks import check_count
 from fcs.data.column import KINDS, Kind
 from fcs.engine.plan.choices import method_name
-from fcs.errors import FcsError, FcsValueError, FcsWarning, check_count, suggestion
+from fcs.errors import FcsError, FcsValueError, FcsWarning, suggestion
 from fcs.kit import Method
 from fcs.methods.registry import Registry, as_method
 from fcs.signatures import names_keywords

@@ -9,9 +9,10 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import FigureBase
 
+from fcs.data.checks import check_count
 from fcs.data.columns import check_frame
 from fcs.diagnostics.plots import canvas
-from fcs.errors import FcsValueError, check_count
+from fcs.errors import FcsValueError
 from fcs.missingness.inputs import missing_cells, original_frame, positions
 from fcs.missingness.patterns import flux
 from fcs.models.incomplete import group_patterns

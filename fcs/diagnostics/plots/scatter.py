@@ -10,13 +10,14 @@ from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
 from pandas.api.types import is_list_like
 
+from fcs.data.checks import check_count
 from fcs.data.column import LevelColumn
 from fcs.data.columns import read_column
 from fcs.data.frames import stacked
 from fcs.diagnostics.plots import canvas
 from fcs.diagnostics.scales import Scale, scale_of
 from fcs.engine.plan.labels import Labels
-from fcs.errors import FcsValueError, check_count
+from fcs.errors import FcsValueError
 from fcs.expressions import Expression, parse_expression
 from fcs.expressions.levels import checking_levels
 from fcs.expressions.syntax import parse

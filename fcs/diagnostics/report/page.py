@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from fcs.data.checks import check_level
 from fcs.diagnostics.report import sections
 from fcs.diagnostics.report.markup import Html, aside, caution, document, tag
 from fcs.diagnostics.report.models import models_of
 from fcs.diagnostics.report.paragraph import counted, in_words, methods_paragraph, unknowns
 from fcs.diagnostics.scales import imputed_columns
 from fcs.errors import FcsValueError
-from fcs.inference.pooling.checks import check_share
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.mipo import Mipo
 from fcs.io.atomic import replacing, writable
@@ -52,7 +52,7 @@ def write_report(
         plots of columns with fewer than 5 observed or imputed cells.
     """
     record, path = record_of(check_mids(imp, "report")), writable(path)
-    check_share(conf_level, "conf_level")
+    check_level("conf_level", conf_level)
     results = _pooled_by_heading(pooled, imp.m)
     missing, models = missing_cells(record.data), models_of(record)
     drawn, omissions = _columns_to_draw(imp, missing, columns, row_details)

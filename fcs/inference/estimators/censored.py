@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from fcs.backends.rows import Sums
+from fcs.data.checks import check_choice
 from fcs.data.columns import check_frame
 from fcs.engine.plan.labels import aligned
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_expression
 from fcs.inference.likelihood.formulas import check_defined
 from fcs.methods.censoring import CensoredNormal, is_exact
-from fcs.missingness.inputs import check_choice
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
 from fcs.models.analysis.maximum_likelihood import DenseRows, Summit, check_size, climb
@@ -68,7 +68,7 @@ class CensoredRegression(Analysis):
 
     def __init__(self, formula: str, dist: str, below: RowArgument, above: RowArgument) -> None:
         super().__init__(formula)
-        check_choice(dist, ("normal", "gaussian", "exponential"), "dist")
+        check_choice("dist", dist, ("normal", "gaussian", "exponential"))
         self.dist, self.below, self.above = dist, below, above
 
     def options(self) -> dict[str, object]:

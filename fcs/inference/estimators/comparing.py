@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice, check_count, check_level
 from fcs.data.column import Column, DecimalColumn, TimeColumn, WholeColumn
 from fcs.data.columns import check_frame, read_columns
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
-from fcs.errors import FcsError, FcsValueError, check_count, listed
+from fcs.errors import FcsError, FcsValueError, listed
 from fcs.expressions import Formula
 from fcs.inference.estimators.inputs import as_model
 from fcs.inference.estimators.pairwise import pairwise_regression
@@ -18,11 +19,9 @@ from fcs.inference.estimators.weighting import ipw, response_formula
 from fcs.inference.likelihood.estimates import em
 from fcs.inference.likelihood.variables import constant_where_observed
 from fcs.inference.pooling.analysing import with_
-from fcs.inference.pooling.checks import check_share
 from fcs.inference.pooling.combining import pool
 from fcs.inference.pooling.display import Table
 from fcs.inference.pooling.mipo import Mipo
-from fcs.missingness.inputs import check_choice
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.linear import Linear
 from fcs.results.imputing import check_mids, mice, resolve_seed
@@ -218,10 +217,10 @@ def compare(
     data, model = check_frame(data), as_model(model, "compare")
     names = list(_WAYS if methods is None else [methods] if isinstance(methods, str) else methods)
     for name in names or [""]:
-        check_choice(name, list(_WAYS), "methods")
+        check_choice("methods", name, list(_WAYS))
     check_count("m", m)
     check_memory(CHAIN_BYTES * int(m), f"A run with m={m}", "Use a smaller m.")
-    check_share(conf_level, "conf_level")
+    check_level("conf_level", conf_level)
     if imp is not None:
         _check_source(record_of(check_mids(imp, "imp")).data, data, model)
     if response is not None:

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import as_floats, as_generator, check_choice, check_count
 from fcs.engine.capacity import check_memory
-from fcs.errors import FcsTypeError, FcsValueError, check_count, warn
+from fcs.errors import FcsTypeError, FcsValueError, warn
 from fcs.inference.estimators.godambe import Linearised, linearise
 from fcs.inference.estimators.roots import Function, Newton, inverse
 from fcs.inference.pooling.estimates import labelled_values
-from fcs.missingness.inputs import check_choice, float_array, generator
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
 from fcs.signatures import names_keywords
@@ -54,7 +54,7 @@ def _checked(function: Any, name: str, solver: str) -> Callable[[np.ndarray, Any
 
     def terms(theta: np.ndarray, given: Any) -> np.ndarray:
         with np.errstate(all="ignore"):
-            values = float_array(function(theta.copy(), given), f"What {name} returns")
+            values = as_floats(f"What {name} returns", function(theta.copy(), given))
         values = values[:, None] if values.ndim == 1 else values
         if values.shape[1:] != theta.shape or len(values) <= len(theta):
             raise FcsValueError(
@@ -90,7 +90,7 @@ class _Stochastic:
     """The solvers that draw the missing data, `m` times at each step."""
 
     def __init__(self, psi: Any, draw: Any, theta: np.ndarray, m: int, seed: Any) -> None:
-        self.psi, self.draw, self.m, self.rng = psi, draw, m, generator(seed)
+        self.psi, self.draw, self.m, self.rng = psi, draw, m, as_generator(seed)
         self.theta, self.newton = theta, Newton(theta)
 
     def drawn(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -217,7 +217,7 @@ def estimating_equation(
     Carlo variance. It also has ``mc_errors``, ``iterations`` and ``converged``.
     """
     solver = ("stochastic_em" if expected is None else "em") if solver is None else solver
-    check_choice(solver, _SOLVERS, "solver")
+    check_choice("solver", solver, _SOLVERS)
     check_count("m", m)
     check_count("iterations", 1 if iterations is None else iterations)
     named = labelled_values(start, "start")

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from fcs.data.checks import check_count
 from fcs.data.column import Column
 from fcs.data.columns import read_columns
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError, check_count, listed, warn
+from fcs.errors import FcsValueError, listed, warn
 from fcs.inference.likelihood.augmentation_chain import Augmenter, Chain
 from fcs.inference.likelihood.joint import converged
 from fcs.inference.likelihood.posterior import Posterior

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_count
 from fcs.engine.capacity import check_memory
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError, check_count, listed, warn
+from fcs.errors import FcsValueError, listed, warn
 from fcs.inference.likelihood.factorisation import (
     Equation,
     covariate_equations,

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_count
 from fcs.data.column import LevelColumn, TimeColumn
 from fcs.data.columns import read_columns
 from fcs.engine.plan.blocks import label_index
-from fcs.errors import FcsTypeError, FcsValueError, check_count, listed
+from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.inference.likelihood.formulas import check_terms, read_formula
 from fcs.inference.likelihood.joint import fit_joint, warn_of_two_values
 from fcs.inference.likelihood.records import own_frame

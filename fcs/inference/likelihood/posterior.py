@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from fcs.errors import FcsValueError
+from fcs.data.checks import check_level
 from fcs.inference.pooling.display import Displayed, Table
 from fcs.models.mixing import effective_size, rhat
 from fcs.signatures import names_keywords
@@ -30,8 +30,7 @@ class Posterior(Displayed):
 
         conf.low and conf.high are the equal-tailed credible limits.
         """
-        if not 0 < conf_level < 1:
-            raise FcsValueError(f"conf_level must lie between 0 and 1, not {conf_level!r}.")
+        check_level("conf_level", conf_level)
         draws = self.draws
         table = {"estimate": draws.mean(), "std.error": draws.std()}
         shares = {

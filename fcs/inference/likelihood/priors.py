@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.data.checks import as_floats
 from fcs.engine.plan.blocks import label_index
 from fcs.errors import FcsValueError, listed, suggestion
-from fcs.missingness.inputs import float_array, label_order
+from fcs.missingness.inputs import label_order
 from fcs.models.normal_em import Sample
 
 _JOINT_PRIORS = ({"ridge"}, {"mean", "count", "df", "scale"})
@@ -45,7 +46,7 @@ class JointPrior(NamedTuple):
 
 def _by_variable(given: Any, index: pd.Index, axes: int, argument: str) -> np.ndarray:
     given = pd.Series(given) if isinstance(given, Mapping) else given
-    values = float_array(given, argument)
+    values = as_floats(argument, given)
     if values.shape != (len(index),) * axes or not np.isfinite(values).all():
         raise FcsValueError(f"{argument} needs finite numbers for each of {listed(index)}.")
     for axis, labels in enumerate(getattr(given, "axes", [])):
@@ -85,7 +86,7 @@ def coefficient_prior(prior: Any, names: Sequence[str]) -> tuple[np.ndarray, np.
         if name not in names:
             raise FcsValueError(f"prior names {name!r}, no coefficient. {suggestion(name, names)}")
         if pair is not None:
-            numbers = float_array(pair, "prior")
+            numbers = as_floats("prior", pair)
             if numbers.shape != (2,) or not (np.isfinite(numbers[0]) and numbers[1] > 0):
                 raise FcsValueError(f"A prior is a mean and a positive SD, not {pair!r}.")
             pairs[names.index(name)] = numbers

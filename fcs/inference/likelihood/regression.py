@@ -6,6 +6,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice
 from fcs.data.column import Column
 from fcs.errors import FcsTypeError, FcsValueError
 from fcs.expressions import Design, Expression
@@ -29,8 +30,7 @@ class Implied(Analysis):
         raise FcsTypeError(f"Use fcs.em(data).regression({self.formula!r}).")
 
     def predict(self, fit: Fit, newdata: pd.DataFrame, type: str) -> pd.DataFrame:
-        if type not in ("link", "response"):
-            raise FcsValueError(f"type must be 'link' or 'response', not {type!r}.")
+        check_choice("type", type, ("link", "response"))
         centre, beta, root = fit.extras["_centred"]
         x = self.design.matrix(self._checked(newdata)) - centre
         errors = np.linalg.norm(x @ root, axis=1)

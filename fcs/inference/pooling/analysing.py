@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from fcs.errors import FcsTypeError
+from fcs.errors import FcsTypeError, HeldWarning
 from fcs.inference.pooling.imputations import Imputations, as_imputations, original
 from fcs.inference.pooling.mira import Mira
 from fcs.inference.pooling.reporting import Report
@@ -100,9 +100,9 @@ def _each(
             for own in crew.shares(source.m)
         ]
         with report.among_threads():
-            for own, heard in crew.run(source, jobs):
+            for own, held in crew.run(source, jobs):
                 results += own
-                report.heard += heard
+                report.held |= held
         return results
     if workers == 1:
         return [one(k) for k in numbers]
@@ -119,8 +119,8 @@ def _one(
 
 def _some(
     columns: list[Hashable] | None, analyse: Any, numbers: range, source: Imputations
-) -> tuple[list[Any], list[Any]]:
-    """One worker's share of the results, and the warnings that it heard."""
+) -> tuple[list[Any], dict[int, list[HeldWarning]]]:
+    """One worker's share of the results, and the warnings that it held back."""
     report = Report(source.m)
     with single_threaded_blas():
-        return [_one(source, columns, analyse, report, k) for k in numbers], report.heard
+        return [_one(source, columns, analyse, report, k) for k in numbers], report.held

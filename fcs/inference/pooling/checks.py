@@ -1,24 +1,11 @@
 """Checks of the arguments that several pooling functions share."""
 
-from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from fcs.errors import FcsTypeError, FcsValueError, suggestion
-
-
-def check_choice(value: object, choices: Collection[str], argument: str) -> None:
-    """Refuse a `value` that is not among `choices`."""
-    if not isinstance(value, str) or value not in choices:
-        raise FcsValueError(f"{argument} cannot be {value!r}. {suggestion(value, choices)}")
-
-
-def check_share(value: Any, argument: str) -> None:
-    """Refuse a `value` that is not strictly between 0 and 1."""
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise FcsValueError(f"{argument} must lie between 0 and 1, not {value!r}.")
+from fcs.errors import FcsValueError
 
 
 def check_several(m: int) -> None:
@@ -55,13 +42,3 @@ def chosen_dfcom(given: Any, known: float | None) -> float:
     if not isinstance(given, Real) or not float(given) >= 1:
         raise FcsValueError(f"dfcom must be a number of at least 1, or infinity, not {given!r}.")
     return float(given)
-
-
-def as_floats(values: Any, argument: str) -> np.ndarray:
-    """Return a float64 copy of `values`, with NaN for pandas' missing values."""
-    try:
-        if hasattr(values, "to_numpy"):
-            return values.astype("Float64").to_numpy(dtype=float, na_value=np.nan, copy=True)
-        return np.array(values, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise FcsTypeError(f"{argument} must hold numbers only: {error}") from None

@@ -9,14 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.data.checks import as_floats, check_choice, check_level
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
-from fcs.inference.pooling.checks import (
-    as_floats,
-    check_choice,
-    check_several,
-    check_share,
-    chosen_dfcom,
-)
+from fcs.inference.pooling.checks import check_several, chosen_dfcom
 from fcs.inference.pooling.estimates import Estimates, term_index
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import as_mira, glance_of
@@ -133,14 +128,14 @@ def pool_table(
     The complete-data degrees of freedom are `dfcom`, or else each term's own in a column ``df``,
     or else the first imputation's in a column ``df.residual``. `Mira.tidy` gives those columns.
     """
-    check_choice(type, ("all", "minimal", "tests"), "type")
+    check_choice("type", type, ("all", "minimal", "tests"))
     table = _stacked(w)
     terms, rows = _rows_by_term(table)
-    errors = as_floats(table["robust.se" if "robust.se" in table else "std.error"], "std.error")
+    errors = as_floats("std.error", table["robust.se" if "robust.se" in table else "std.error"])
     if (errors < 0).any():
         raise FcsValueError("The table has a negative std.error.")
     term_df = _term_df(table, rows) if dfcom is None else []
-    estimates = as_floats(table["estimate"], "estimate")[rows]
+    estimates = as_floats("estimate", table["estimate"])[rows]
     dfcom, rules = chosen_dfcom(dfcom, None), Rule(rule, custom_t)
     pooled = Mipo(terms, estimates, errors[rows] ** 2, None, dfcom, rules, term_df=term_df)
     if type == "minimal":
@@ -151,7 +146,7 @@ def pool_table(
 def _term_df(table: pd.DataFrame, rows: np.ndarray) -> list[ListedDf]:
     for name, used in (("df", rows), ("df.residual", rows[:1])):
         if name in table:
-            return [ListedDf(df) for df in as_floats(table[name], name)[used]]
+            return [ListedDf(df) for df in as_floats(name, table[name])[used]]
     return []
 
 
@@ -193,8 +188,8 @@ def how_many_imputations(fits: Any, cv: float = 0.05, alpha: float = 0.05) -> in
     m = 1 + (γ/cv)²/2, where γ is the upper limit of a 1 − `alpha` interval for the largest
     fraction of missing information among the terms.
     """
-    check_share(cv, "cv")
-    check_share(alpha, "alpha")
+    check_level("cv", cv)
+    check_level("alpha", alpha)
     pilot = as_mipo(fits)
     if pilot.rule.synthetic:
         raise FcsValueError("The rule for the number of imputations is not for synthetic data.")

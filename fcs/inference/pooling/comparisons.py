@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.data.checks import as_floats, check_choice
 from fcs.errors import FcsValueError, listed, warn
-from fcs.inference.pooling.checks import as_floats, check_choice, check_several
+from fcs.inference.pooling.checks import check_several
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.hypotheses import check_one_null, extra_terms, named_terms
@@ -96,7 +97,7 @@ def D2(
     Wald statistics of mixed and clustered fits are first turned from F into χ² with the same p.
     The statistic can be negative, as in mice; the p value is then 1.
     """
-    check_choice(use, ("wald", "likelihood"), "use")
+    check_choice("use", use, ("wald", "likelihood"))
     if df is not None:
         if fit0 is not None or terms is not None:
             raise FcsValueError("df goes with plain statistics, not with fit0 or terms.")
@@ -148,7 +149,7 @@ def anova(*fits: Any, method: str = "D1", use: str = "wald", **options: Any) -> 
     the empty one, 0.
     """
     tests: dict[str, Any] = {"D1": D1, "D2": partial(D2, use=use), "D3": D3}
-    check_choice(method, tests, "method")
+    check_choice("method", method, tests)
     if not fits:
         raise FcsValueError("anova() needs at least one result of with_().")
     models = dict(enumerate(map(as_mira, fits), 1))
@@ -206,7 +207,7 @@ def _squared_lengths(vectors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 
 def _given_statistics(given: Any, df: int) -> np.ndarray:
-    statistics = as_floats(list(as_mira(given)), "With df, fit1")
+    statistics = as_floats("With df, fit1", list(as_mira(given)))
     if not isinstance(df, Integral) or df < 1:
         raise FcsValueError(f"df must be a positive whole number, not {df!r}.")
     if statistics.ndim != 1 or not (np.isfinite(statistics) & (statistics >= 0)).all():

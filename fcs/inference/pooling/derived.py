@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import as_floats
 from fcs.errors import FcsValueError, suggestion
-from fcs.inference.pooling.checks import as_floats
 from fcs.inference.pooling.estimates import labelled_values, term_index
 from fcs.inference.pooling.spelling import respeller
 
@@ -25,7 +25,7 @@ def contrast_weights(weights: Any, terms: pd.Index) -> tuple[pd.Index, np.ndarra
         several = all(isinstance(row, pd.Series | Mapping) for _, row in weights.items())
         rows: Any = weights if several and len(weights) else {"contrast": weights}
         return term_index(rows), np.array([_by_label(row, terms) for row in rows.values()])
-    matrix = np.atleast_2d(as_floats(weights, "A contrast that is not a dict by term"))
+    matrix = np.atleast_2d(as_floats("A contrast that is not a dict by term", weights))
     if matrix.shape[1:] != (len(terms),):
         raise FcsValueError(
             f"A contrast needs {len(terms)} weights, one for each term, not shape {matrix.shape}. "

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.data.checks import as_floats, check_level
 from fcs.errors import FcsValueError, listed
-from fcs.inference.pooling.checks import as_floats, check_several, check_share
+from fcs.inference.pooling.checks import check_several
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import term_index
 from fcs.inference.pooling.mira import as_mira
@@ -33,7 +34,7 @@ class PooledDraws(Displayed):
         Carlo error of the estimate. A mixture of few imputations is too narrow, so the SD and
         the quantiles' distances from the median are stretched to agree with Rubin's rules.
         """
-        check_share(conf_level, "conf_level")
+        check_level("conf_level", conf_level)
         values = self.draws.to_numpy()
         samples = values.reshape(self.m, -1, values.shape[1])
         pooled = RUBIN.combine(samples.mean(axis=1), samples.var(axis=1))
@@ -83,9 +84,9 @@ def _as_table(sample: Any) -> pd.DataFrame:
         sample = sample.to_frame()
     terms = list(sample) if isinstance(sample, pd.DataFrame | Mapping) else None
     if isinstance(sample, Mapping):
-        values = as_floats(list(sample.values()), "Draws, of one length for every parameter,").T
+        values = as_floats("Draws, of one length for every parameter,", list(sample.values())).T
     else:
-        values = as_floats(sample, "Draws")
+        values = as_floats("Draws", sample)
     if values.ndim == 1 and terms is None:
         values = values[:, None]
     if values.ndim != 2 or not values.size or not np.isfinite(values).all():

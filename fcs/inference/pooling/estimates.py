@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import as_floats
 from fcs.errors import FcsValueError, listed
-from fcs.inference.pooling.checks import as_floats, known_dfcom
+from fcs.inference.pooling.checks import known_dfcom
 from fcs.inference.pooling.display import Displayed
 from fcs.models.analysis.degrees_of_freedom import ListedDf, TermDf
 
@@ -120,7 +121,7 @@ def labelled_values(given: Any, argument: str) -> pd.Series:
     terms = given.index if isinstance(given, pd.Series) else None
     if isinstance(given, Mapping):
         terms, given = list(given), list(given.values())
-    values = np.atleast_1d(as_floats(given, argument))
+    values = np.atleast_1d(as_floats(argument, given))
     if values.ndim != 1:
         raise FcsValueError(f"{argument} must be one-dimensional, not of shape {values.shape}.")
     index = term_index(range(len(values)) if terms is None else terms)
@@ -133,7 +134,7 @@ def labelled_values(given: Any, argument: str) -> pd.Series:
 def _matched(given: Any, terms: pd.Index, by_label: bool, argument: str) -> np.ndarray:
     if isinstance(given, Mapping):
         given = labelled_values(given, argument)
-    values = np.atleast_1d(as_floats(given, argument))
+    values = np.atleast_1d(as_floats(argument, given))
     if by_label and isinstance(given, pd.Series | pd.DataFrame):
         for axis, labels in enumerate(given.axes):
             if labels.equals(terms) or isinstance(labels, pd.RangeIndex):

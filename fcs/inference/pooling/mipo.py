@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice
 from fcs.errors import FcsValueError, listed
-from fcs.inference.pooling.checks import check_choice, check_poolable, check_several, known_dfcom
+from fcs.inference.pooling.checks import check_poolable, check_several, known_dfcom
 from fcs.inference.pooling.derived import contrast_weights, values_and_gradients
 from fcs.inference.pooling.display import Displayed, Table
 from fcs.inference.pooling.rules import RUBIN, Combined, Rule, centred
@@ -140,7 +141,7 @@ class Mipo(Displayed):
         `conf_int` adds conf.low and conf.high, and `type` "all" adds the columns of `pooled`.
         `exponentiate` changes the estimate and the limits only.
         """
-        check_choice(type, ("tests", "all"), "type")
+        check_choice("type", type, ("tests", "all"))
         columns = _TESTS + _LIMITS * bool(conf_int)
         figures = self._figures(self.combined, conf_level, exponentiate)
         columns = ["m", *columns, *_VARIANCES] if type == "all" else columns

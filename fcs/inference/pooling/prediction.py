@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice
 from fcs.data.foreign import is_table
 from fcs.errors import FcsTypeError, FcsValueError
-from fcs.inference.pooling.checks import check_choice, check_several, chosen_dfcom
+from fcs.inference.pooling.checks import check_several, chosen_dfcom
 from fcs.inference.pooling.estimates import Estimates
 from fcs.inference.pooling.imputations import as_imputations, original
 from fcs.inference.pooling.mira import as_mira
@@ -55,8 +56,8 @@ def predict_mi(
     Returns a DataFrame with the index of `newdata` and a column ``fit``. A row that lacks a
     predictor gives NaN.
     """
-    check_choice(interval, ("none", "confidence", "prediction"), "interval")
-    check_choice(type, ("link", "response"), "type")
+    check_choice("interval", interval, ("none", "confidence", "prediction"))
+    check_choice("type", type, ("link", "response"))
     transform, estimates = scale_named(scale), as_mira(fits).estimates()
     check_several(len(estimates))
     index, values, errors = _predictions(estimates, newdata, type)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from fcs.data.checks import check_choice, check_level
 from fcs.errors import FcsTypeError, FcsValueError
-from fcs.inference.pooling.checks import check_choice, check_several, check_share
+from fcs.inference.pooling.checks import check_several
 
 TotalVariance = Callable[[np.ndarray, np.ndarray, int], np.ndarray]
 
@@ -63,7 +64,7 @@ class Combined:
 
     def quantile(self, conf_level: float) -> np.ndarray:
         """Return the t quantile of a two-sided interval."""
-        check_share(conf_level, "The confidence level")
+        check_level("The confidence level", conf_level)
         return special.stdtrit(np.maximum(self.df, _LEAST_DF), (1 + conf_level) / 2)
 
     def limits(self, conf_level: float) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +85,7 @@ class Rule:
     custom_t: TotalVariance | None = None
 
     def __post_init__(self) -> None:
-        check_choice(self.name, ("rubin1987", "reiter2003"), "rule")
+        check_choice("rule", self.name, ("rubin1987", "reiter2003"))
         if self.custom_t is not None and not callable(self.custom_t):
             raise FcsTypeError("custom_t must be a function, such as lambda ubar, b, m: b + b / m.")
 

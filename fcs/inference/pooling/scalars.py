@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import as_floats
 from fcs.errors import FcsValueError
-from fcs.inference.pooling.checks import as_floats, check_poolable
+from fcs.inference.pooling.checks import check_poolable
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.rules import RUBIN, Combined, Rule
@@ -76,12 +77,12 @@ def pool_scalar(
     """
     if not all(isinstance(number, Real) for number in (n, k)) or not n - k >= 1:
         raise FcsValueError(f"n and k must be numbers with n - k at least 1, not {n!r} and {k!r}.")
-    transform, values = scale_named(scale), as_floats(q, "q")
+    transform, values = scale_named(scale), as_floats("q", q)
     if u is None and not (scale == "fisher_z" and 3 < n < np.inf):
         raise FcsValueError(
             "pool_scalar() needs the variances u. Only scale='fisher_z' with an n above 3 does not."
         )
-    variances = as_floats(np.zeros_like(values) if u is None else u, "u")
+    variances = as_floats("u", np.zeros_like(values) if u is None else u)
     if values.ndim != 1 or variances.shape != values.shape:
         raise FcsValueError(
             "q and u must each hold one number for every imputation, but their shapes are "

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from fcs.data.checks import check_choice
 from fcs.errors import FcsValueError
-from fcs.inference.pooling.checks import check_choice
 
 Elementwise = Callable[[np.ndarray], np.ndarray]
 
@@ -43,5 +43,5 @@ _SCALES = {
 
 def scale_named(name: str) -> Scale:
     """Return the scale "identity", "log", "logit" or "fisher_z"."""
-    check_choice(name, _SCALES, "scale")
+    check_choice("scale", name, _SCALES)
     return _SCALES[name]

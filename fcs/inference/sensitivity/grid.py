@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_level
 from fcs.engine.engines import engine_for
 from fcs.engine.plan.build import build_plan
 from fcs.errors import FcsValueError, FcsWarning, warn
 from fcs.inference.pooling.analysing import with_
-from fcs.inference.pooling.checks import check_several, check_share
+from fcs.inference.pooling.checks import check_several
 from fcs.inference.pooling.combining import pool
 from fcs.inference.sensitivity.arguments import NEUTRAL, check_feedback, read_departure, read_grid
 from fcs.inference.sensitivity.reruns import Reruns
@@ -71,7 +72,7 @@ def sensitivity(
         The level of the tests, and one less that of the limits.
     """
     record, grid = record_of(check_mids(imp, "sensitivity")), read_grid(delta, how)
-    check_share(alpha, "alpha")
+    check_level("alpha", alpha)
     check_several(imp.m)
     if record.closed or not record.iteration:
         why = record.closed or "it has had no iteration"

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from fcs.data.checks import check_level
 from fcs.data.foreign import is_table, to_pandas
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.expressions import Expression, Formula, parse_formula
@@ -109,8 +110,7 @@ class Fit:
 
         Mixed and clustered fits add df. `exponentiate` changes the estimate and the limits only.
         """
-        if not 0 < conf_level < 1:
-            raise FcsValueError(f"conf_level must lie between 0 and 1, not {conf_level!r}.")
+        check_level("conf_level", conf_level)
         estimate, error = self.coefficients, self.std_errors
         statistic = estimate / error
         shown = np.exp if exponentiate else np.positive

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.data.checks import check_flag
+from fcs.errors import FcsValueError, listed
 from fcs.expressions import Formula
 from fcs.models.analysis.base import Analysis, Fit, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SatterthwaiteDf
@@ -188,8 +189,7 @@ class Mixed(Analysis):
 
     def __init__(self, formula: str, reml: bool, **arguments: RowArgument) -> None:
         super().__init__(formula, **arguments)
-        if not isinstance(reml, bool | np.bool_):
-            raise FcsTypeError(f"reml must be True or False, not {reml!r}.")
+        check_flag("reml", reml)
         self.reml = bool(reml)
 
     def options(self) -> dict[str, object]:

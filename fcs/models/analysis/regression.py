@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fcs.data.checks import check_choice
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.degrees_of_freedom import SandwichDf, cluster_df
@@ -141,8 +142,7 @@ class Regression(Analysis):
         return float(nuisance[key])
 
     def predict(self, fit: Fit, newdata: pd.DataFrame, type: str) -> pd.DataFrame:
-        if type not in ("link", "response"):
-            raise FcsValueError(f"type must be 'link' or 'response', not {type!r}.")
+        check_choice("type", type, ("link", "response"))
         x, offset = self.builder.new_rows(self._checked(newdata))
         kept, centre, beta, root = fit.extras["_centred"]
         if not kept.all():
