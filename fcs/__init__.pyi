@@ -14,7 +14,6 @@ from .diagnostics.plots.gaps import fluxplot as fluxplot
 from .diagnostics.plots.gaps import plot_pattern as plot_pattern
 from .diagnostics.plots.scatter import xyplot as xyplot
 from .diagnostics.plots.traces import traceplot as traceplot
-from .engine.plan.constraints import squeeze as squeeze
 from .engine.plan.makers import make_blocks as make_blocks
 from .engine.plan.makers import make_blots as make_blots
 from .engine.plan.makers import make_formulas as make_formulas
@@ -25,6 +24,7 @@ from .engine.plan.makers import make_visit_sequence as make_visit_sequence
 from .engine.plan.makers import make_where as make_where
 from .engine.plan.makers import nimp as nimp
 from .engine.plan.rules import passive as passive
+from .engine.plan.rules import squeeze as squeeze
 from .errors import FcsError as FcsError
 from .errors import FcsTypeError as FcsTypeError
 from .errors import FcsValueError as FcsValueError

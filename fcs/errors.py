@@ -61,6 +61,19 @@ class Problems:
             raise self.as_one()
 
 
+@contextmanager
+def error_context(culprit: str) -> Iterator[None]:
+    """Turn any failure of the code that a user or a plugin supplied into an error that names it."""
+    try:
+        yield
+    except FcsError as error:
+        raise type(error)(f"{culprit} failed. {error}") from error.__cause__
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise FcsValueError(f"{culprit} raised {type(error).__name__}: {error}") from error
+
+
 def warn(message: str) -> None:
     """Give an `FcsWarning` that points at the first caller outside fcs."""
     frame: FrameType | None = sys._getframe()

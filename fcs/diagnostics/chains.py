@@ -8,7 +8,7 @@ import pandas as pd
 
 from fcs.data.checks import check_choice
 from fcs.diagnostics.scales import imputed_columns
-from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.arguments import label_index
 from fcs.errors import FcsValueError
 from fcs.models.mixing import FEWEST_DRAWS, rhat
 from fcs.models.mixing import effective_size as effective_size

@@ -10,8 +10,8 @@ import pandas as pd
 from fcs.data.checks import check_count, check_level
 from fcs.diagnostics.holding_out import checkable_rows, deletion_units, reimputed, split_rows
 from fcs.diagnostics.scales import Scale, imputed_columns, scale_of
-from fcs.engine.plan.blocks import label_index
-from fcs.engine.plan.draft import Draft
+from fcs.engine.plan.arguments import label_index
+from fcs.engine.plan.specification import Specification
 from fcs.errors import FcsValueError, listed
 from fcs.inference.pooling.display import Displayed, Table
 from fcs.results.imputing import check_mids, resolve_seed
@@ -130,16 +130,16 @@ def overimpute(
     if record.closed or not record.iteration:
         why = record.closed or "it has run no iteration"
         raise FcsValueError(f"overimpute cannot repeat this run, because {why}.")
-    draft = Draft(record.data, record.settings)
-    labels = _checkable(imp, draft, columns)
+    spec = Specification(record.data, record.settings)
+    labels = _checkable(imp, spec, columns)
     rng, scales = np.random.default_rng(seed), {label: scale_of(imp, label) for label in labels}
     arguments = {"m": m, "maxit": record.iteration, "n_jobs": n_jobs, "print_flag": print_flag}
     found: dict[Hashable, list[Any]] = {label: [] for label in labels}
-    for held in split_rows(draft, draft.labels.positions(labels, "columns"), folds, cells, rng):
-        for label, rows, arrays in reimputed(imp, draft, held, seed=rng, **arguments):
+    for held in split_rows(spec, spec.labels.positions(labels, "columns"), folds, cells, rng):
+        for label, rows, arrays in reimputed(imp, spec, held, seed=rng, **arguments):
             if label in found:
                 found[label].append((rows, [scales[label].numbers(values) for values in arrays]))
-    units = deletion_units(draft)
+    units = deletion_units(spec)
     held_out = {label: _joined(scales[label], found[label], units[label]) for label in labels}
     return Overimputation(held_out, record.data.index, depth, seed)
 
@@ -154,12 +154,12 @@ def _depth(m: int, conf_level: float) -> int:
     return int((m + 1) / spacing)
 
 
-def _checkable(imp: Mids, draft: Draft, columns: Any) -> list[Hashable]:
+def _checkable(imp: Mids, spec: Specification, columns: Any) -> list[Hashable]:
     chosen = imputed_columns(imp, columns)
     fit = {
-        draft.labels.names[at]
-        for at in draft.filled.difference(draft.passives)
-        if len(checkable_rows(draft, at)) >= _FEWEST_CELLS
+        spec.labels.names[at]
+        for at in spec.filled.difference(spec.passives)
+        if len(checkable_rows(spec, at)) >= _FEWEST_CELLS
     }
     unfit = [label for label in chosen if label not in fit]
     if unfit and (columns is not None or unfit == chosen):

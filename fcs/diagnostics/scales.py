@@ -9,7 +9,7 @@ import pandas as pd
 
 from fcs.data.column import Column, LevelColumn, TimeColumn, in_units
 from fcs.data.columns import read_column
-from fcs.engine.plan.labels import Labels
+from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError, listed
 from fcs.results.mids import Mids, record_of
 

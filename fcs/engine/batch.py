@@ -11,10 +11,9 @@ from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.placement import beside
 from fcs.backends.table import Selection
 from fcs.backends.visit import Recipients, Training, Visit
-from fcs.engine.plan.rules import blaming
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.user_code import UserCode, checked
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, error_context
 from fcs.kit import is_portable
 
 Memory = dict[str, dict[str, Any]]
@@ -199,7 +198,7 @@ class Batch:
         training = Training(visit, part.training, part.rest)
         recipients = Recipients(visit, part.recipients)
         n_columns = [len(step.slots)] * ("multivariate" in method.abilities)
-        with blaming(step.title):
+        with error_context(step.title):
             returned = method.impute(method.fit(training), recipients)
             shape = recipients.n_chains, *n_columns, recipients.n_rows
             is_sound = method.copies and is_portable(method)

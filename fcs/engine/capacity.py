@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Plan, Step
 from fcs.errors import FcsValueError
 from fcs.kit import is_portable

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fcs.data.foreign import PANDAS, Flavour
 from fcs.engine.batch import Memory
-from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline
 
 

@@ -9,13 +9,13 @@ from fcs.backends.chains import Chains
 from fcs.backends.table import Selection, Table
 from fcs.engine.batch import Batch, _Part
 from fcs.engine.capacity import check_capacity
-from fcs.engine.plan.row_rules import ChainTable
-from fcs.engine.plan.rules import blaming
+from fcs.engine.plan.rebasing import ChainTable
 from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.engine.starts import chain_keys
 from fcs.engine.strangers import Strangers
 from fcs.engine.trained import Trained
 from fcs.engine.user_code import UserCode, checked
+from fcs.errors import error_context
 
 _IMPUTING = -4
 
@@ -115,7 +115,7 @@ class Replay(Batch):
             self.events += events
         visit = self._visit(step, part, keys, iteration)
         recipients = Strangers(visit, part.recipients, self._identities)
-        with blaming(step.title):
+        with error_context(step.title):
             returned = method.impute(model, recipients)
             shape = recipients.n_chains, len(step.slots), recipients.n_rows
             is_block = "multivariate" in method.abilities

@@ -11,10 +11,9 @@ from fcs.backends.cpu import draw_kernels
 from fcs.backends.table import Selection, Table
 from fcs.backends.visit import Training
 from fcs.engine.batch import Batch, _Part
-from fcs.engine.plan.rules import blaming
 from fcs.engine.plan.steps import Event, Plan, Step
 from fcs.engine.starts import Known, chain_keys, random_values
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, error_context
 from fcs.kit import Model
 from fcs.threads import single_threaded_blas
 
@@ -94,7 +93,7 @@ class Trained(Batch):
         keys = draw_kernels.subkeys(draw_kernels.subkeys(self.keys, step.stream), group)
         self.events, self.memory = [], [{} for _ in keys]
         visit = self._visit(step, _Part(group, members, selection, selection), keys, 1)
-        with blaming(step.title):
+        with error_context(step.title):
             model = step.choice.method.fit(Training(visit, selection))
         # The run itself has given the warnings of the columns that it imputed.
         is_news = not regression.column.n_missing

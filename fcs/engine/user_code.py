@@ -9,9 +9,9 @@ import pandas as pd
 
 from fcs.backends.chains import Chains
 from fcs.backends.placement import beside, on_host
-from fcs.engine.plan.rules import blaming, in_row_order
+from fcs.engine.plan.rules import in_row_order
 from fcs.engine.plan.steps import Derivation, Plan, Step
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, error_context
 
 
 def checked(returned: Any, shape: tuple[int, ...], xp: Any = np) -> np.ndarray:
@@ -46,13 +46,13 @@ class UserCode:
         """The mask of rows that a step's gate admits in one chain."""
         if step.gate is None:
             return np.ones(len(self._plan.data), dtype=bool)
-        with blaming(f"only_if for column {step.regression.column.label!r}"):
+        with error_context(f"only_if for column {step.regression.column.label!r}"):
             return step.gate.holds(self._current(step.gate.condition.sources, chain))
 
     def derive(self, step: Derivation, rows: np.ndarray, strict: bool) -> Any:
         """Return (chains, rows) values for each of a derivation's fields."""
         column, everyone = step.column, self._chains.everyone
-        with blaming(step.title):
+        with error_context(step.title):
             values = self._computed(step, rows)
             undefined = ~np.isfinite(values)
             if strict and undefined.any():
@@ -94,12 +94,12 @@ class UserCode:
         """Apply a column's `post`, if the step has one, and round to the column's type."""
         column, post = self._plan.columns[slot], step.posts.get(slot)
         if post is None or column.n_levels:
-            with blaming(step.title):
+            with error_context(step.title):
                 values = column.conform(values, exactly=exactly)
         if post is None:
             return values
         index, edited = self._plan.data.index[rows], []
-        with blaming(f"post for column {column.label!r}"):
+        with error_context(f"post for column {column.label!r}"):
             for chain, numbers in zip(members, values, strict=True):
                 given = pd.Series(column.natural(numbers), index, name=column.label, copy=True)
                 returned = post(given, functools.partial(self._frame, slot, chain, rows, given))

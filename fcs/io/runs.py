@@ -14,8 +14,8 @@ import pandas as pd
 
 from fcs.data.foreign import Flavour
 from fcs.data.frames import concatenated
+from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.choices import method_name
-from fcs.engine.plan.settings import Settings
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsError, FcsTypeError, FcsValueError, warn

@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from fcs.data.frames import unwrapped
-from fcs.engine.plan.constraints import _Squeeze, squeeze
-from fcs.engine.plan.rules import Passive
+from fcs.engine.plan.rules import Passive, Squeeze, squeeze
 from fcs.io.archive import Shelf
 from fcs.io.columns import BUILDERS, Parts, parts_of
 from fcs.io.scalars import SCALARS
@@ -81,7 +80,7 @@ def _parts(value: Any) -> Parts | None:
         plain = value.view(np.int64) if value.dtype.kind in "mM" else value
         is_wide = isinstance(plain.item(), np.generic)
         return "number", np.asarray(value) if is_wide else plain.item(), value.dtype.name
-    if isinstance(value, _Squeeze):
+    if isinstance(value, Squeeze):
         return "squeeze", value.lower, value.upper
     if isinstance(value, Passive):
         return "passive", value.function, value.uses

@@ -12,9 +12,9 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.choices import method_name
 from fcs.engine.plan.rules import Passive
-from fcs.engine.plan.settings import Settings
 from fcs.engine.record import Record
 from fcs.errors import FcsValueError, listed, unknown_column, warn
 from fcs.kit import Method

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.frames import array_of, differs, private_copy, stacked
-from fcs.engine.plan.labels import aligned
+from fcs.engine.plan.arguments import aligned
 from fcs.engine.plan.makers import make_where
-from fcs.engine.plan.rules import blaming, in_row_order
+from fcs.engine.plan.rules import in_row_order
 from fcs.engine.record import Imputed
-from fcs.errors import FcsError
+from fcs.errors import FcsError, error_context
 from fcs.expressions import parse_expression
 from fcs.expressions.levels import check_levels
 from fcs.results import outlines
@@ -22,7 +22,7 @@ from fcs.results.mids import Mids, record_of
 def assign(imp: Mids, columns: Mapping[Hashable, Any]) -> Mids:
     """See `Mids.assign`. A later column may use an earlier one."""
     for label, given in columns.items():
-        with blaming(f"assign for column {label!r}"):
+        with error_context(f"assign for column {label!r}"):
             imp = _with_column(imp, label, _in_every_table(imp.to_pandas(), given))
     return imp
 

@@ -13,12 +13,18 @@ from pandas.api.types import infer_dtype
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
-from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.arguments import (
+    Labels,
+    Settings,
+    aligned,
+    as_mask,
+    ignored_rows,
+    items,
+    label_index,
+    row_weights,
+)
 from fcs.engine.plan.choices import method_name
-from fcs.engine.plan.labels import Labels, aligned, as_mask, items
 from fcs.engine.plan.makers import make_where
-from fcs.engine.plan.rows import ignored_rows, row_weights
-from fcs.engine.plan.settings import Settings
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError, Problems, listed, warn
 from fcs.expressions import parse_expression

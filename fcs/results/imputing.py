@@ -21,10 +21,9 @@ from fcs.engine.capacity import (
     naming_the_cure,
 )
 from fcs.engine.engines import engine_for
+from fcs.engine.plan.arguments import DEFAULT_METHODS, Settings, columns_like
 from fcs.engine.plan.build import build_plan
-from fcs.engine.plan.rows import columns_like
-from fcs.engine.plan.rule_levels import check_rule_levels
-from fcs.engine.plan.settings import DEFAULT_METHODS, Settings
+from fcs.engine.plan.checks import check_rule_levels
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
 from fcs.errors import FcsTypeError

@@ -10,9 +10,8 @@ import pandas as pd
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, differs, frame_of
-from fcs.engine.plan.labels import Labels
+from fcs.engine.plan.arguments import Labels, Settings
 from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
-from fcs.engine.plan.settings import Settings
 from fcs.engine.plan.steps import Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError

@@ -12,11 +12,9 @@ from fcs.data.foreign import PANDAS
 from fcs.data.frames import frame_of, private_copy
 from fcs.engine.completing import Completer
 from fcs.engine.engines import engine_for
-from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.arguments import Labels, ignored_rows, items, label_index
 from fcs.engine.plan.choices import method_name
-from fcs.engine.plan.labels import Labels, items
 from fcs.engine.plan.makers import make_where
-from fcs.engine.plan.rows import ignored_rows
 from fcs.engine.plan.rules import is_passive
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Imputed, Record

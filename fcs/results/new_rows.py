@@ -13,7 +13,7 @@ from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, frame_of, private_copy, unwrapped, with_plain_gaps
 from fcs.engine.new_rows.models import Models, models_of
 from fcs.engine.new_rows.unseen import imputed_cells, run_keeping_levels, unseen_cells, unseen_rows
-from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError, listed

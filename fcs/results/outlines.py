@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from fcs.engine.plan.blocks import label_index
-from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.arguments import Settings, label_index
 from fcs.engine.plan.steps import Outline
 
 

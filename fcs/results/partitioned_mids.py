@@ -18,8 +18,7 @@ from fcs.engine.executors import is_client
 from fcs.engine.partitions import planning, survey
 from fcs.engine.partitions.partition import Partition, State
 from fcs.engine.partitions.rows import Cluster, RowEngine
-from fcs.engine.plan.labels import Labels
-from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.arguments import Labels, Settings
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
 from fcs.engine.starts import chain_keys

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from fcs.data.foreign import is_table, to_pandas
 from fcs.engine.new_rows.models import Models, models_of
 from fcs.engine.new_rows.unseen import imputed_cells, run_keeping_levels, unseen_cells
-from fcs.engine.plan.labels import items
+from fcs.engine.plan.arguments import items
 from fcs.errors import FcsValueError, listed
 from fcs.results.imputing import mice, resolve_seed
 from fcs.results.new_rows import check_options, impute

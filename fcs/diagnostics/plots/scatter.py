@@ -16,7 +16,7 @@ from fcs.data.columns import read_column
 from fcs.data.frames import stacked
 from fcs.diagnostics.plots import canvas
 from fcs.diagnostics.scales import Scale, scale_of
-from fcs.engine.plan.labels import Labels
+from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError
 from fcs.expressions import Expression, parse_expression
 from fcs.expressions.levels import checking_levels

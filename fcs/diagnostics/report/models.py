@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from fcs.engine.plan.arguments import items
 from fcs.engine.plan.choices import method_name
-from fcs.engine.plan.labels import items
 from fcs.engine.plan.rules import is_passive
 from fcs.engine.record import Record
 from fcs.errors import FcsError

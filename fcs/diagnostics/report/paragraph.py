@@ -5,8 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 import numpy as np
 
 from fcs.diagnostics.report.models import Model
-from fcs.engine.plan.labels import Labels, items
-from fcs.engine.plan.rows import ignored_rows
+from fcs.engine.plan.arguments import Labels, ignored_rows, items
 from fcs.engine.record import Record
 from fcs.inference.pooling.mipo import Mipo
 from fcs.io.runs import software_of

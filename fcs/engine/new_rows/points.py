@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from fcs.engine.new_rows.guesses import BestGuess
-from fcs.engine.plan.portable import Portable
+from fcs.engine.plan.build import ReusablePlan
 from fcs.engine.plan.steps import Derivation, Step
 from fcs.engine.replay import Replay
 from fcs.kit import Method
@@ -19,7 +19,7 @@ _MEANS: dict[str, Method] = {
 _DRAWS = 100
 
 
-def predicting(portable: Portable) -> Portable:
+def predicting(reusable: ReusablePlan) -> ReusablePlan:
     """Let the regression methods give a conditional mean, which is quicker than many draws."""
 
     def converted(step: Step | Derivation) -> Step | Derivation:
@@ -33,10 +33,10 @@ def predicting(portable: Portable) -> Portable:
         choice = dataclasses.replace(choice, method=_MEANS[choice.name])
         return dataclasses.replace(step, choice=choice)
 
-    plan = portable.plan
+    plan = reusable.plan
     warm_up, sweep = (tuple(map(converted, steps)) for steps in (plan.warm_up, plan.sweep))
     return dataclasses.replace(
-        portable, plan=dataclasses.replace(plan, warm_up=warm_up, sweep=sweep)
+        reusable, plan=dataclasses.replace(plan, warm_up=warm_up, sweep=sweep)
     )
 
 

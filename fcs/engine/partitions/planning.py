@@ -9,15 +9,13 @@ import numpy as np
 import pandas as pd
 
 from fcs.engine.partitions.survey import Survey
-from fcs.engine.plan.build import build_plan
-from fcs.engine.plan.portable import Portable
-from fcs.engine.plan.rebasing import Rebaser
-from fcs.engine.plan.row_rules import RowRule, is_rowwise
-from fcs.engine.plan.rule_levels import check_rule_levels
-from fcs.engine.plan.rules import Passive, blaming, in_row_order
-from fcs.engine.plan.settings import Settings
-from fcs.engine.plan.steps import Plan, Post, Step
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.engine.plan.arguments import Settings
+from fcs.engine.plan.build import ReusablePlan, build_plan
+from fcs.engine.plan.checks import check_rule_levels
+from fcs.engine.plan.rebasing import Rebaser, RowRule, is_rowwise
+from fcs.engine.plan.rules import Passive, Post, in_row_order
+from fcs.engine.plan.steps import Plan, Step
+from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
 from fcs.methods.categorical import Logreg, Polr, Polyreg
 from fcs.methods.matching import Pmm
 from fcs.methods.normal import Mean, Norm, NormNob, NormPredict
@@ -88,7 +86,7 @@ def plan_from(found: Survey, settings: Settings) -> tuple[Rebaser, Settings]:
         if not (isinstance(given, Passive) and RowRule(given, *tables).is_rowwise):
             cure = "Compute the summary first, and write its value into the rule."
             raise refuse(f"{one.title} reads other rows than its own, which", cure)
-    return Rebaser(Portable(plan, written, (), {}), completed, 1), settings
+    return Rebaser(ReusablePlan(plan, written, (), {}), completed, 1), settings
 
 
 def typical_values(plan: Plan, slot: int) -> np.ndarray:
@@ -123,7 +121,7 @@ def _check_post(plan: Plan, slot: int, post: Post) -> None:
         given = pd.Series(part.iloc[:, slot], copy=True)
         return column.encode(in_row_order(post(given, lambda: part), part.index))
 
-    with blaming(f"post for column {column.label!r}"):
+    with error_context(f"post for column {column.label!r}"):
         values_in(slice(None))
     if not is_rowwise(values_in, len(frame), [_completed(plan, slot)]):
         raise refuse(

@@ -10,10 +10,15 @@ from pandas.api.types import is_list_like
 
 from fcs.data.column import KINDS, Column
 from fcs.data.columns import read_levels
-from fcs.engine.plan.blocks import Blocks
-from fcs.engine.plan.labels import Labels, items, unknown_block
+from fcs.engine.plan.arguments import (
+    DEFAULT_METHODS,
+    Blocks,
+    Labels,
+    Settings,
+    items,
+    unknown_block,
+)
 from fcs.engine.plan.rules import is_passive
-from fcs.engine.plan.settings import DEFAULT_METHODS, Settings
 from fcs.errors import FcsError, FcsTypeError, FcsValueError
 from fcs.kit import Method
 from fcs.methods.dense import MOST_DEFAULT_PARAMETERS

@@ -11,10 +11,10 @@ from fcs.backends.visit import Regression
 from fcs.data.column import Column
 from fcs.data.columns import read_levels
 from fcs.engine.plan.choices import MOST_PARAMETERS
-from fcs.engine.plan.draft import Draft
 from fcs.engine.plan.fields import Fields
-from fcs.engine.plan.schedule import Overlaps, constraints_last
-from fcs.engine.plan.steps import Step
+from fcs.engine.plan.missing_together import Overlaps
+from fcs.engine.plan.specification import Specification
+from fcs.engine.plan.steps import Step, constraints_last
 from fcs.engine.plan.substantive import Substantive
 from fcs.errors import FcsValueError, listed
 from fcs.methods.substantive import outcomes
@@ -37,16 +37,16 @@ class Compatibility:
 
     def __init__(
         self,
-        draft: Draft,
+        spec: Specification,
         fields: Fields,
         model: Substantive,
         steps: list[Step],
         overlaps: Overlaps,
     ) -> None:
-        self._draft, self._fields, self._model = draft, fields, model
-        self._shadows = overlaps.shadows()
-        n_rows = len(draft.data)
-        self._trainable = np.ones(n_rows, bool) if draft.trainable is None else draft.trainable
+        self._spec, self._fields, self._model = spec, fields, model
+        self._missing_together = overlaps.missing_together()
+        n_rows = len(spec.data)
+        self._trainable = np.ones(n_rows, bool) if spec.trainable is None else spec.trainable
         self._sample = Sample(np.flatnonzero(self._trainable))
         terms = model.formula.terms
         plain = model.positions(term.column for term in terms if term.column is not None)
@@ -67,7 +67,7 @@ class Compatibility:
     def _sources(self, slot: int) -> set[int]:
         """The columns that determine a field and are not themselves passive."""
         direct = next((one.reads for one in self._fields.terms if slot in one.slots), {slot})
-        return self._draft.lineage.closure(direct) - set(self._draft.passives)
+        return self._spec.lineage.closure(direct) - set(self._spec.passives)
 
     def _split(self, step: Step) -> tuple[list[int], list[int]]:
         """Divide a step's predictors into covariates and auxiliary columns."""
@@ -85,19 +85,19 @@ class Compatibility:
             if why:
                 field = self._fields.by_slot[slot]
                 message = f"is not predicted from {field.label or field.names[0]!r}, which {why}"
-                self._draft.log(step.slots[0], "substantive", message)
+                self._spec.log(step.slots[0], "substantive", message)
         return own, auxiliary
 
     def _shared(self, slot: int, other: int) -> float:
         """The share of a column's gaps in which another is missing too."""
-        ours, theirs = self._draft.columns[slot], self._draft.columns[other]
+        ours, theirs = self._spec.columns[slot], self._spec.columns[other]
         return np.count_nonzero(ours.missing & theirs.missing) / max(ours.n_missing, 1)
 
     def _is_slowed(self, step: Step) -> bool:
         """Whether it is often imputed from a column that is in turn imputed from it."""
         slot, (own, auxiliary) = step.slots[0], self._parts[step]
-        shadows = self._shadows.get(slot, set()).intersection([*own, *auxiliary])
-        return any(self._shared(slot, other) > _FEW_SHARED for other in shadows)
+        missing_together = self._missing_together.get(slot, set()).intersection([*own, *auxiliary])
+        return any(self._shared(slot, other) > _FEW_SHARED for other in missing_together)
 
     def _of_outcome(self, column: Column, slot: int | None = None) -> Regression:
         slot = self._fields.add_complete(column) if slot is None else slot
@@ -106,12 +106,12 @@ class Compatibility:
         return Regression(column, slot, predictors, np.ones_like(predictors))
 
     def _regression(self) -> outcomes.Outcome:
-        model, draft = self._model, self._draft
+        model, spec = self._model, self._spec
         slot = model.outcome if model.outcome in self._inside else None
-        if model.outcome is not None and draft.columns[model.outcome].is_constant:
+        if model.outcome is not None and spec.columns[model.outcome].is_constant:
             raise self._bad_outcome("more than one value")
         if slot is None:
-            value = model.response.value(draft.data)
+            value = model.response.value(spec.data)
             if value.data.ndim > 1 or value.missing().any() or not np.isfinite(value.data).all():
                 raise self._bad_outcome("one finite value in each row")
             values = value.data.astype(float)
@@ -119,7 +119,7 @@ class Compatibility:
             if model.kind == "logistic" or value.coded:
                 column = read_levels(column.label, column.series)
         else:
-            column = draft.columns[slot]
+            column = spec.columns[slot]
         if model.kind == "linear" and column.n_levels:
             raise self._bad_outcome("numbers; for a category use fcs.glm(..., family='binomial')")
         if model.kind == "logistic" and not self._has_both(column, self._trainable):
@@ -138,7 +138,7 @@ class Compatibility:
         return FcsValueError(f"The outcome {text!r} of substantive must have {need}.")
 
     def _survival(self) -> outcomes.Outcome:
-        model, data = self._model, self._draft.data
+        model, data = self._model, self._spec.data
         strata = [f"strata({one.text})" for one in model.formula.strata]
         baseline = coxph(" + ".join([f"{model.response.text} ~ 1", *strata]))
         frame = baseline.prepare([data]).frame(data)
@@ -159,7 +159,7 @@ class Compatibility:
         if self._width([*given, *columns]) + _SPARE_ROWS > len(self._sample.rows):
             names = listed(name for at in columns for name in self._fields.by_slot[at].names)
             raise FcsValueError(
-                f"Column {self._draft.labels.names[slot]!r} has too few rows for substantive and "
+                f"Column {self._spec.labels.names[slot]!r} has too few rows for substantive and "
                 f"the auxiliary columns {names}. Choose fewer, in predictor_matrix."
             )
         return outcomes.Auxiliary(self._sample, given, tuple(columns))
@@ -177,9 +177,9 @@ class Compatibility:
         )
 
     def _is_linear(self, slot: int) -> bool:
-        label = self._draft.labels.names[slot]
+        label = self._spec.labels.names[slot]
         variables = (one for term in self._terms for one in term.variables)
-        return self._model.covariates.isdisjoint(self._draft.lineage.followers(slot)) and all(
+        return self._model.covariates.isdisjoint(self._spec.lineage.followers(slot)) and all(
             one.column is not None for one in variables if label in one.columns
         )
 
@@ -201,7 +201,7 @@ class Compatibility:
             Sample(self._fields.by_slot[slot].rows),
             tuple(dependents),
             self._followers(slot),
-            self._draft.columns,
+            self._spec.columns,
             self._is_linear(slot),
         )
         # It keeps the predictors of its start, since the chains track only those of a sweep.
@@ -228,7 +228,7 @@ class Compatibility:
         model, outcome = self._model, outcome or self._outcome
         steps = sorted(steps, key=lambda s: (s not in self._parts, s.slots[0] == model.outcome))
         wrapped, reuses = [], False
-        for step in constraints_last(steps, self._draft.lineage):
+        for step in constraints_last(steps, self._spec.lineage):
             wrapped.append(self._wrapped(step, dataclasses.replace(outcome, reuses=reuses)))
             # Least squares costs little, so a linear model is drawn at each visit.
             reuses = (
@@ -245,11 +245,11 @@ class Compatibility:
         learning = self._inside if self._has_auxiliary else self._inside - {self._model.outcome}
         if not learning:
             return []
-        columns, pmm = self._draft.columns, self._draft.chooser.find("pmm")
+        columns, pmm = self._spec.columns, self._spec.chooser.find("pmm")
         complete = self._trainable & ~np.any([columns[at].missing for at in learning], axis=0)
         if complete.sum() < _FEW_COMPLETE * self._trainable.sum():
             why = "Hardly a row is complete, so substantive may need a large maxit. Plot the traces"
-            self._draft.log(None, "substantive", why, warn=True)
+            self._spec.log(None, "substantive", why, warn=True)
         start = [
             dataclasses.replace(_unbounded(self._with_hazard(step)), choice=pmm)
             if step in self._parts

@@ -12,10 +12,10 @@ from fcs.backends.table import Field
 from fcs.data.column import Column, LevelColumn
 from fcs.data.columns import read_levels
 from fcs.data.frames import concatenated
-from fcs.engine.plan.draft import Draft, Target
-from fcs.engine.plan.rules import Rule, blaming
+from fcs.engine.plan.rules import Rule
+from fcs.engine.plan.specification import Specification, Target
 from fcs.engine.plan.steps import Derivation
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, error_context
 from fcs.expressions import Design, Formula, Term
 from fcs.expressions.fixing import fix_variables
 from fcs.expressions.values import level_text
@@ -31,33 +31,33 @@ class Fields:
     by random observed values, so that they depend on no chain.
     """
 
-    def __init__(self, draft: Draft, needed: Iterable[int]) -> None:
-        self._draft = draft
+    def __init__(self, spec: Specification, needed: Iterable[int]) -> None:
+        self._spec = spec
         self.by_slot: dict[int, Field] = {}
         self.derivations: list[Derivation] = []
         self.terms: list[Derivation] = []  # All that are not columns, with or without gaps.
         self._reference: dict[int, np.ndarray] = {}
         self._derived: dict[tuple[str, ...], tuple[int, ...]] = {}
-        self._next_slot = len(draft.columns)
+        self._next_slot = len(spec.columns)
         needed = sorted(needed)
-        for position in draft.lineage.order:
-            if position in draft.passives and position in needed:
+        for position in spec.lineage.order:
+            if position in spec.passives and position in needed:
                 self._add_passive(position)
         for position in needed:
             self.by_slot[position] = self._field(position)
 
     def _trainable(self, values: np.ndarray) -> np.ndarray:
-        return values if self._draft.trainable is None else values[self._draft.trainable]
+        return values if self._spec.trainable is None else values[self._spec.trainable]
 
     def _field(self, position: int) -> Field:
-        draft, column = self._draft, self._draft.columns[position]
+        spec, column = self._spec, self._spec.columns[position]
         cells = column.missing
-        if position in draft.filled and draft.where[position] is not cells:
-            cells = cells | draft.where[position]
+        if position in spec.filled and spec.where[position] is not cells:
+            cells = cells | spec.where[position]
         names: tuple[str, ...] = (str(column.label),)
         if isinstance(column, LevelColumn) and column.n_levels > 1:
             names = tuple(f"{column.label}{level_text(level)}" for level in column.levels[1:])
-        typical = self._reference[position] if position in draft.passives else column.values
+        typical = self._reference[position] if position in spec.passives else column.values
         return Field(
             names,
             column.values,
@@ -71,7 +71,7 @@ class Fields:
 
     def _completed(self, position: int) -> np.ndarray:
         if position not in self._reference:
-            column = self._draft.columns[position]
+            column = self._spec.columns[position]
             observed = self._trainable(column.values)
             observed = observed[~np.isnan(observed)]
             self._reference[position] = _filled(column.values, observed, position)
@@ -79,55 +79,55 @@ class Fields:
 
     def reference(self, positions: Iterable[int]) -> dict[Hashable, Any]:
         """The fixed completion of some columns, as an expression sees them."""
-        columns = self._draft.columns
+        columns = self._spec.columns
         return {columns[at].label: columns[at].natural(self._completed(at)) for at in positions}
 
     def _add_passive(self, position: int) -> None:
-        draft, rule = self._draft, self._draft.passives[position]
-        column = draft.columns[position]
+        spec, rule = self._spec, self._spec.passives[position]
+        column = spec.columns[position]
         title = f"The passive method of column {column.label!r}"
-        with blaming(title):
+        with error_context(title):
             computed = rule.evaluate(self.reference(rule.sources))
-            column = draft.columns[position] = _able_to_hold(column, computed)
+            column = spec.columns[position] = _able_to_hold(column, computed)
             numbers = column.encode(computed)
-        if position not in draft.posts:
+        if position not in spec.posts:
             self._check_observed(position, numbers)
         numbers = np.where(column.missing, numbers, column.values)
         legal = np.isfinite(numbers)
         self._reference[position] = _filled(np.where(legal, numbers, np.nan), numbers[legal], 0)
-        posts = draft.posts_of([position])
-        if not all(_holds_own_numbers(draft.columns[at]) for at in (position, *rule.sources)):
+        posts = spec.posts_of([position])
+        if not all(_holds_own_numbers(spec.columns[at]) for at in (position, *rule.sources)):
             rule = dataclasses.replace(rule, arithmetic=None)
         self.derivations.append(Derivation(title, (position,), rule, column, posts))
 
     def _check_observed(self, position: int, computed: np.ndarray) -> None:
         """Warn where a passive column's observed values, which stay, contradict its rule."""
-        draft, column = self._draft, self._draft.columns[position]
+        spec, column = self._spec, self._spec.columns[position]
         observed = np.flatnonzero(~column.missing)
         if not len(observed):
             return
         values = column.values[observed]
         slack = 0 if column.n_levels else _ROUNDING * values.std() + 1e-6 * np.abs(values).min()
         is_off = np.abs(computed[observed] - values) > slack
-        sources = draft.passives[position].sources
-        is_open = np.any([draft.columns[at].missing[observed] for at in sources], axis=0)
+        sources = spec.passives[position].sources
+        is_open = np.any([spec.columns[at].missing[observed] for at in sources], axis=0)
         if (count := np.count_nonzero(is_off & ~is_open)) > np.count_nonzero(~is_open) / 2:
             why = (
                 f"is passive, but its rule does not give its observed value in {count} rows. "
                 "Check the rule and its units"
             )
-            draft.log(position, "passive", why, warn=True)
+            spec.log(position, "passive", why, warn=True)
         elif (is_off & is_open).any():
             fault = (
                 f"is observed in {is_open.sum()} rows where a source is not, so cannot follow it"
             )
-            draft.log_stale(position, fault)
+            spec.log_stale(position, fault)
 
     def term_slots(self, target: Target) -> list[int]:
         """Return the slots of the derived terms in a target's formula."""
         if not target.terms:
             return []
-        by_term = self.formula_slots(self._draft.formulas[target.block], target.terms)
+        by_term = self.formula_slots(self._spec.formulas[target.block], target.terms)
         return [slot for slots in by_term.values() for slot in slots]
 
     def formula_slots(
@@ -137,7 +137,7 @@ class Fields:
         # Plain terms stay in the formula, because they decide how an interaction is coded.
         labels = [label for term in derived for label in term.columns]
         terms = tuple(t for t in formula.terms if t in derived or t.column in labels)
-        table = self.reference(dict.fromkeys(self._draft.labels.positions(labels, "formulas")))
+        table = self.reference(dict.fromkeys(self._spec.labels.positions(labels, "formulas")))
         variables = fix_variables([one for term in terms for one in term.variables], [table])
         design = Design(terms, True, variables)
         return {term: self._add_term(design, term) for term in derived}
@@ -150,22 +150,22 @@ class Fields:
         return slot
 
     def _add_term(self, design: Design, term: Term) -> tuple[int, ...]:
-        columns = self._draft.columns
-        sources = tuple(self._draft.labels.positions(list(term.columns), "formulas"))
+        columns = self._spec.columns
+        sources = tuple(self._spec.labels.positions(list(term.columns), "formulas"))
         gaps = functools.reduce(np.logical_or, (columns[at].missing for at in sources))
         rule = Rule(sources, True, lambda table: design.term_matrix(term, table).T)
         return self.add_derived(f"The term {term.label}", design.term_names[term.label], rule, gaps)
 
     def cluster_mean_slots(self, position: int, cluster: int, codes: np.ndarray) -> tuple[int, ...]:
         """Return the slots of a column's means, or its levels' shares, by the clusters `codes`."""
-        column, sizes = self._draft.columns[position], np.bincount(codes)
+        column, sizes = self._spec.columns[position], np.bincount(codes)
 
         def means(table: Mapping[Hashable, Any]) -> np.ndarray:
             numbers = column.encode(table[column.label])
             parts = [numbers == level for level in range(1, column.n_levels)] or [numbers]
             return np.array([(np.bincount(codes, part) / sizes)[codes] for part in parts])
 
-        by = self._draft.labels.names[cluster]
+        by = self._spec.labels.names[cluster]
         names = tuple(f"mean({name} | {by})" for name in self.by_slot[position].names)
         gaps = np.bincount(codes, column.missing)[codes] > 0
         title = f"The cluster mean of {column.label!r}"
@@ -180,7 +180,7 @@ class Fields:
         matrix, rows = rule.evaluate(self.reference(rule.sources)), np.flatnonzero(gaps)
         undefined = ~np.isfinite(matrix).all(axis=0) & ~gaps
         if undefined.any():
-            row = self._draft.data.index[undefined].tolist()[0]
+            row = self._spec.data.index[undefined].tolist()[0]
             raise FcsValueError(f"{title} is not finite in row {row!r}; change the formula.")
         slots = self._derived[names] = tuple(range(self._next_slot, self._next_slot + len(names)))
         self._next_slot += len(names)

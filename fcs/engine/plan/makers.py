@@ -9,17 +9,28 @@ import pandas as pd
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import is_table
 from fcs.data.frames import array_of, frame_of, with_plain_gaps
-from fcs.engine.plan import blocks as blocking
+from fcs.engine.plan.arguments import (
+    DEFAULT_METHODS,
+    Blocks,
+    Labels,
+    PredictorCodes,
+    Settings,
+    all_predictors,
+    formula_text,
+    in_formula,
+    label_index,
+    read_blocks,
+    requested_cells,
+    resolve_blocks,
+    visit_order,
+)
 from fcs.engine.plan.choices import Chooser
-from fcs.engine.plan.labels import Labels
-from fcs.engine.plan.rows import requested_cells
-from fcs.engine.plan.settings import DEFAULT_METHODS, Settings
 from fcs.errors import FcsValueError
 from fcs.signatures import names_keywords
 
 
-def _blocks(data: pd.DataFrame, blocks: Any) -> blocking.Blocks:
-    return blocking.resolve_blocks(Labels(check_frame(data)), Settings(blocks=blocks))[0]
+def _blocks(data: pd.DataFrame, blocks: Any) -> Blocks:
+    return resolve_blocks(Labels(check_frame(data)), Settings(blocks=blocks))[0]
 
 
 @names_keywords
@@ -34,7 +45,7 @@ def _masks(data: pd.DataFrame, where: Any) -> list[np.ndarray]:
     return requested_cells(data, missing, where)
 
 
-def _counts(data: pd.DataFrame, where: Any, blocks: blocking.Blocks) -> dict[Hashable, int]:
+def _counts(data: pd.DataFrame, where: Any, blocks: Blocks) -> dict[Hashable, int]:
     by_column = [int(np.count_nonzero(mask)) for mask in _masks(data, where)]
     return {name: sum(by_column[at] for at in members) for name, members in blocks.items()}
 
@@ -53,7 +64,7 @@ def nimp(data: Any, where: Any = None, blocks: Any = None) -> pd.Series:
         data = check_frame(data)
         resolved = _blocks(data, blocks)
     counts = _counts(data, where, resolved)
-    return pd.Series(np.fromiter(counts.values(), np.int64), blocking.label_index(counts))
+    return pd.Series(np.fromiter(counts.values(), np.int64), label_index(counts))
 
 
 @names_keywords
@@ -74,7 +85,7 @@ def make_method(
         wanted = [columns[at] for at in members if columns[at].usable and masks[at].any()]
         n_coefficients = 1 + int(widths.sum()) - (wanted[0].width if wanted else 0)
         methods.append(chooser.default(wanted, n_coefficients)[0] if wanted else "")
-    return pd.Series(methods, blocking.label_index(resolved), dtype=object)
+    return pd.Series(methods, label_index(resolved), dtype=object)
 
 
 @names_keywords
@@ -82,8 +93,8 @@ def make_predictor_matrix(data: pd.DataFrame, blocks: Any = None) -> pd.DataFram
     """Return a matrix, with the targets in rows, in which every column predicts every other."""
     data = check_frame(data)
     resolved = _blocks(data, blocks)
-    matrix = blocking.all_predictors(resolved, data.shape[1])
-    return pd.DataFrame(matrix, blocking.label_index(resolved), data.columns)
+    matrix = all_predictors(resolved, data.shape[1])
+    return pd.DataFrame(matrix, label_index(resolved), data.columns)
 
 
 @names_keywords
@@ -94,9 +105,9 @@ def make_blocks(data: Any, partition: str = "scatter") -> dict[Hashable, list[Ha
     """
     if not (is_table(data) or (isinstance(data, np.ndarray) and data.ndim == 2)):
         groups = [one if isinstance(one, list) else [one] for one in data]
-        names = blocking.label_index(dict.fromkeys(label for one in groups for label in one))
+        names = label_index(dict.fromkeys(label for one in groups for label in one))
         labels = Labels(pd.DataFrame(columns=names))
-        return _by_label(blocking.read_blocks(labels, groups), labels)
+        return _by_label(read_blocks(labels, groups), labels)
     data = check_frame(data)
     choices = {
         "scatter": {label: [label] for label in data.columns},
@@ -108,7 +119,7 @@ def make_blocks(data: Any, partition: str = "scatter") -> dict[Hashable, list[Ha
     return choices[partition]
 
 
-def _by_label(blocks: blocking.Blocks, labels: Labels) -> dict[Hashable, list[Hashable]]:
+def _by_label(blocks: Blocks, labels: Labels) -> dict[Hashable, list[Hashable]]:
     return {name: [labels.names[at] for at in members] for name, members in blocks.items()}
 
 
@@ -120,14 +131,14 @@ def make_formulas(
     data = check_frame(data)
     resolved, labels = _blocks(data, blocks), Labels(data)
     if predictor_matrix is None:
-        predictor_matrix = blocking.all_predictors(resolved, data.shape[1])
-    codes = blocking.PredictorCodes(predictor_matrix, resolved, labels)
-    texts = [blocking.in_formula(label) for label in labels.names]
+        predictor_matrix = all_predictors(resolved, data.shape[1])
+    codes = PredictorCodes(predictor_matrix, resolved, labels)
+    texts = [in_formula(label) for label in labels.names]
     formulas = {}
     for name, members in resolved.items():
         if (row := codes.find(name, members[0])) is not None:
             right = [texts[at] for at in np.flatnonzero(row) if at not in members]
-            formulas[name] = blocking.formula_text([labels.names[at] for at in members], right)
+            formulas[name] = formula_text([labels.names[at] for at in members], right)
     return formulas
 
 
@@ -138,7 +149,7 @@ def make_visit_sequence(
     """Return the names of the blocks in their own order, or in an `order` such as "monotone"."""
     data = check_frame(data)
     resolved = _blocks(data, blocks)
-    return blocking.visit_order(order, resolved, _counts(data, None, resolved), Labels(data))
+    return visit_order(order, resolved, _counts(data, None, resolved), Labels(data))
 
 
 @names_keywords

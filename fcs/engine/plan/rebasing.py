@@ -1,8 +1,8 @@
-"""A plan re-expressed over another frame's rows, in the first frame's encodings."""
+"""Making a passive rule or a condition depend on each row alone."""
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +11,86 @@ import pandas as pd
 
 from fcs.backends.table import Field
 from fcs.data.column import Column, LevelColumn
-from fcs.engine.plan.portable import Portable
-from fcs.engine.plan.row_rules import Completed, RowRule
-from fcs.engine.plan.rows import Group, groups_of
-from fcs.engine.plan.rules import Gate, Rule, blaming
+from fcs.engine.plan.arguments import Group, Labels, groups_of, label_index
+from fcs.engine.plan.build import ReusablePlan
+from fcs.engine.plan.rules import Gate, Passive, Rule, in_terms_of, read_rule
 from fcs.engine.plan.steps import Derivation, Plan, Step
-from fcs.errors import FcsValueError, listed
+from fcs.errors import FcsError, FcsValueError, error_context, listed
+from fcs.expressions import parse_expression
+
+Completed = Callable[[int, int], np.ndarray]
+"""The numbers of a slot in all rows of the first frame, as a chain has completed them."""
+
+_PROBES = 12
+
+
+class ChainTable(dict[Hashable, Any]):
+    """Columns by label, that know which `chain` completed them."""
+
+    chain = 0
+
+
+def is_rowwise(
+    values_in: Callable[[Any], np.ndarray], n_rows: int, sources: Sequence[np.ndarray]
+) -> bool:
+    """Whether some rows, the ends of `sources` among them, get the same values when alone."""
+    probes = np.linspace(0, n_rows - 1, _PROBES).astype(int).tolist()
+    probes += [int(end(numbers)) for numbers in sources for end in (np.argmin, np.argmax)]
+    subsets: list[Any] = [slice(None, None, -2), *([row] for row in probes)]
+    try:
+        with error_context("The rule"):
+            whole = values_in(slice(None))
+            return all(
+                np.allclose(values_in(rows), whole[rows], rtol=1e-9, atol=0, equal_nan=True)
+                for rows in subsets
+            )
+    except FcsError:
+        return False
+
+
+class RowRule:
+    """A rule that may read other rows than its own, such as ``x - mean(x)``, for other frames.
+
+    An expression keeps the summaries of each chain's first frame. Nothing can be kept of a
+    function, so `is_rowwise` says whether rows of that frame get the same value when alone.
+    """
+
+    def __init__(
+        self,
+        given: str | Passive,
+        sources: Sequence[int],
+        columns: Sequence[Column],
+        target: Column | None,
+        completed: Completed,
+        m: int,
+    ) -> None:
+        self._given, self._sources, self._target = given, tuple(sources), target
+        self._labels = Labels(pd.DataFrame(columns=label_index(c.label for c in columns)))
+
+        def table(chain: int, rows: Any = slice(None)) -> ChainTable:
+            own = {at: columns[at].natural(completed(at, chain)[rows]) for at in sources}
+            return ChainTable({columns[at].label: values for at, values in own.items()})
+
+        if isinstance(given, str):
+            expression = parse_expression(given, self._labels.names)
+            self._fixed = [expression.fixed(table(chain)) for chain in range(m)]
+        index = columns[0].series.index
+
+        def values_in(rows: Any) -> np.ndarray:
+            computed = self.over(pd.DataFrame(index=index[rows])).evaluate(table(0, rows))
+            return np.asarray(computed, dtype=float) if target is None else target.encode(computed)
+
+        self.is_rowwise = is_rowwise(values_in, len(index), [completed(at, 0) for at in sources])
+
+    def over(self, frame: pd.DataFrame) -> Rule:
+        """The rule for the rows of `frame`."""
+        if isinstance(self._given, Passive):
+            return read_rule(self._given, frame, self._labels, "passive")
+        return Rule(self._sources, True, self._evaluate)
+
+    def _evaluate(self, table: Mapping[Hashable, Any]) -> Any:
+        return in_terms_of(self._target, self._fixed[getattr(table, "chain", 0)], table)
+
 
 _NO_ROWS = np.arange(0)
 
@@ -37,19 +111,19 @@ class _BorrowedField(Field):
 
 
 class Rebaser:
-    """Makes plans for other frames that have the columns of a portable plan's, the first frame.
+    """Makes plans for other frames that have the columns of a reusable plan's, the first frame.
 
     Slots, streams, groups' numbers, levels, origins, centres, scales and the bases of terms are all
     the first frame's, so a model that was fitted under one of these plans serves under any other.
     `completed` gives the `m` chains' first frame to the rules that summarise it.
     """
 
-    def __init__(self, portable: Portable, completed: Completed, m: int) -> None:
-        self._portable, self.first = portable, portable.plan
+    def __init__(self, reusable: ReusablePlan, completed: Completed, m: int) -> None:
+        self._reusable, self.first = reusable, reusable.plan
         self._completed, self._m = completed, m
         self._row_rules: dict[Rule, RowRule] = {}
         self.slots = sorted(slot for slot in self.first.fields if slot < len(self.first.columns))
-        self.needed = sorted({*self.slots, *portable.by})
+        self.needed = sorted({*self.slots, *reusable.by})
         self._fillable = {slot for step in self.first.sweep for slot in step.slots}
 
     def read(self, slot: int, series: pd.Series, *, unseen_as_missing: bool = False) -> Column:
@@ -141,7 +215,7 @@ class Rebaser:
         for slot in self.slots:
             if slot not in self._fillable and len(fields[slot].rows):
                 column = self.first.columns[slot]
-                why = self._portable.refusals.get(slot) or (
+                why = self._reusable.refusals.get(slot) or (
                     f"It {column.unusable or 'divides the rows (by)'}; fill it first."
                 )
                 raise FcsValueError(f"Column {column.label!r} has gaps but no model. {why}")
@@ -155,7 +229,7 @@ class Rebaser:
             column, stand_in = columns[slot], self.first.fields[slot].centre_and_scale[0]
             table[column.label] = column.natural(np.where(column.missing, stand_in, column.values))
             gaps |= column.missing
-        with blaming(term.title):
+        with error_context(term.title):
             matrix = self._rule(term.rule, None, term.title, None).evaluate(table)
         if (undefined := ~np.isfinite(matrix).all(axis=0) & ~gaps).any():
             row = index[undefined].tolist()[0]
@@ -165,12 +239,12 @@ class Rebaser:
 
     @functools.cached_property
     def _group_numbers(self) -> dict[tuple[Any, ...], int]:
-        by = [self.first.columns[slot] for slot in self._portable.by]
+        by = [self.first.columns[slot] for slot in self._reusable.by]
         return {_key(by, group): number for number, group in enumerate(groups_of(by))}
 
     def _groups(self, columns: list[Column]) -> tuple[Group, ...]:
         """The first frame's groups, of which some may have no row here."""
-        by = [columns[slot] for slot in self._portable.by]
+        by = [columns[slot] for slot in self._reusable.by]
         groups = [Group("", _NO_ROWS)] * len(self._group_numbers)
         for group in groups_of(by):
             if (number := self._group_numbers.get(_key(by, group))) is None:
@@ -209,7 +283,7 @@ class Rebaser:
     def _rule(self, rule: Rule, target: Column | None, title: str, frame: Any) -> Rule:
         if rule.rowwise:
             return rule
-        if rule not in self._row_rules and (given := self._portable.written.get(rule)):
+        if rule not in self._row_rules and (given := self._reusable.written.get(rule)):
             tables = self.first.columns, target, self._completed, self._m
             self._row_rules[rule] = RowRule(given, rule.sources, *tables)
         if rule not in self._row_rules or not self._row_rules[rule].is_rowwise:

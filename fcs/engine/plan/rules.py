@@ -1,20 +1,30 @@
 """Columns that follow from others: passive ones, and those behind a condition."""
 
+import dataclasses
 import functools
 import graphlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import inspect
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.column import Column, LevelColumn, TimeColumn
-from fcs.engine.plan.labels import Labels
-from fcs.errors import FcsError, FcsTypeError, FcsValueError, listed
+from fcs.data.frames import concatenated
+from fcs.engine.plan.arguments import Labels
+from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
 from fcs.expressions import Expression, parse_expression
 from fcs.expressions.arithmetic import Arithmetic, as_arithmetic
+
+Post = Callable[[pd.Series, Callable[..., pd.DataFrame]], Any]
+"""Edits imputed values; the frame of their rows is built only if it is asked for.
+
+With ``observed=True`` that frame holds the data, and no imputations.
+"""
 
 
 @dataclass(frozen=True)
@@ -154,14 +164,173 @@ class Lineage:
         return [one for one, ancestors in self.ancestors.items() if position in ancestors]
 
 
-@contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Turn any failure of the code that a user or a plugin supplied into an error that names it."""
+Limits = tuple[float | int, float | int]
+
+
+def _pair(given: Any, argument: str, column: Column, form: str) -> tuple[Any, Any]:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise FcsTypeError(f"{argument} for column {column.label!r} must be a pair {form}.")
+    return given[0], given[1]
+
+
+def read_gate(
+    given: Any, column: Column, data: pd.DataFrame, labels: Labels
+) -> tuple[Gate, Column]:
+    """Read an entry of `only_if`. The column comes back able to hold the value given."""
+    condition, value = _pair(given, "only_if", column, "(condition, value elsewhere)")
+    rule = read_rule(condition, data, labels, f"only_if for column {column.label!r}")
+    if not pd.api.types.is_scalar(value) or pd.isna(value):
+        raise FcsValueError(
+            f"only_if for column {column.label!r} needs one value for the skipped rows, such as 0 "
+            "or a level 'not applicable', because the column predicts others there."
+        )
+    if isinstance(column, LevelColumn) and not len(column.encode_known([value])):
+        column = _with_level(column, value)
+    return Gate(rule, float(column.conform(column.encode([value]), exactly=True)[0])), column
+
+
+def _with_level(column: LevelColumn, value: Any) -> LevelColumn:
+    dtype = column.series.dtype
+    if isinstance(dtype, pd.CategoricalDtype) and value not in dtype.categories:
+        raise FcsValueError(
+            f"Column {column.label!r} has no category {value!r}; add it with cat.add_categories."
+        )
+    levels = concatenated([column.levels, pd.array([value], dtype=dtype)])
+    return dataclasses.replace(column, levels=levels)
+
+
+def read_limits(given: Any, column: Column, columns: list[Column], labels: Labels) -> Limits:
+    """Read an entry of `bounds`: each side a number (as a float) or a column (as its position)."""
+    if column.kind != "numeric":
+        raise FcsTypeError(f"bounds need a numeric column, but {column.label!r} is categorical.")
+    limits: list[float | int] = []
+    pair = _pair(given, "bounds", column, "(lower, upper)")
+    for limit, unlimited in zip(pair, (-math.inf, math.inf), strict=True):
+        if limit is None or (isinstance(limit, Real) and limit == unlimited):
+            limits.append(unlimited)
+        elif isinstance(limit, str | tuple):
+            limits.append(labels.position(limit, f"bounds for column {column.label!r}"))
+            _check_comparable(column, columns[int(limits[-1])])
+        else:
+            limits.append(float(column.encode([limit])[0]))
+    lower, upper = limits
+    if math.isnan(lower) or math.isnan(upper) or _crossed(lower, upper):
+        raise FcsValueError(f"bounds for column {column.label!r} leave no value: {given}.")
+    return lower, upper
+
+
+def _crossed(lower: float | int, upper: float | int) -> bool:
+    return isinstance(lower, float) and isinstance(upper, float) and lower > upper
+
+
+def _check_comparable(column: Column, limit: Column) -> None:
+    clocks = getattr(column, "clock", None), getattr(limit, "clock", None)
+    if limit.label == column.label or limit.kind != "numeric" or str(clocks[0]) != str(clocks[1]):
+        raise FcsTypeError(
+            f"Column {limit.label!r} cannot bound {column.label!r}; a limit must be another "
+            "column of the same sort of numbers or times."
+        )
+
+
+def read_post(given: Any, column: Column) -> Post | None:
+    """Read an entry of `post`: a function of the values, and of their rows if it takes two."""
+    if given is None or (isinstance(given, str) and not given):
+        return None
+    if not callable(given):
+        raise FcsTypeError(
+            f"post for column {column.label!r} must be a function such as fcs.squeeze(1, 25) or "
+            "lambda values, rows: values.where(rows.age > 8, 1); R code is not run."
+        )
+    if _needs_two(given):
+        return lambda values, rows: given(values, rows())
+    return lambda values, rows: given(values)
+
+
+def _needs_two(function: Callable[..., Any]) -> bool:
     try:
-        yield
-    except FcsError as error:
-        raise type(error)(f"{culprit} failed. {error}") from error.__cause__
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise FcsValueError(f"{culprit} raised {type(error).__name__}: {error}") from error
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return True
+    except ValueError:  # A compiled function, such as np.abs, has no signature.
+        pass
+    return False
+
+
+@dataclass(frozen=True)
+class Squeeze:
+    lower: Any
+    upper: Any
+
+    def __call__(self, values: Any) -> Any:
+        return np.clip(values, self.lower, self.upper)
+
+
+def squeeze(lower: Any = None, upper: Any = None) -> Callable[[Any], Any]:
+    """Return a function for `post` that clips values to a range.
+
+    Clipping piles values on the limits; the `bounds` argument of `mice` does not.
+    """
+    if np.ndim(lower) or np.ndim(upper):
+        raise FcsTypeError("squeeze takes two limits: post={'x': fcs.squeeze(1, 25)}.")
+    if lower is not None and upper is not None and lower > upper:
+        raise FcsValueError(f"squeeze needs lower <= upper, but got {lower} and {upper}.")
+    return Squeeze(lower, upper)
+
+
+# The value of skipped rows shows that a row was skipped, if at most this share of them were not.
+_MOST_EXCEPTIONS = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Implication:
+    """A missing `source` is `value` where column `answer` holds an answer.
+
+    With `is_skipped`, it is so where `answer` holds `skipped` instead. `skipped` and `value` are
+    arrays of one element.
+    """
+
+    answer: Hashable
+    skipped: Any
+    is_skipped: bool
+    source: Hashable
+    value: Any
+
+    def rows(self, observed: pd.DataFrame) -> np.ndarray:
+        """The mask of rows whose missing `source` follows."""
+        answers = observed[self.answer]
+        applies = answers.notna() & (answers.isin(self.skipped) == self.is_skipped)
+        return (applies & observed[self.source].isna()).to_numpy(bool)
+
+
+def implications(gates: Mapping[int, Gate], columns: Sequence[Column]) -> list[Implication]:
+    """Find the conditions on one column that only one of its values meets, or only one fails."""
+    found = []
+    for position, gate in gates.items():
+        answer, source = columns[position], columns[gate.condition.sources[0]]
+        is_simple = len(gate.condition.sources) == 1 and gate.condition.rowwise
+        if not (is_simple and 0 < source.n_missing < len(source.values)):
+            continue
+        seen = ~source.missing
+        with error_context(f"only_if for column {answer.label!r}"):
+            is_open = gate.holds({source.label: source.natural(source.values[seen])})
+        skipped = answer.decode(np.array([gate.otherwise]))
+        looks_skipped = answer.values[seen] == gate.otherwise
+        is_telling = looks_skipped.any() and is_open[looks_skipped].mean() <= _MOST_EXCEPTIONS
+        for is_skipped in (True, False) if is_telling else (False,):
+            if len(fitting := np.unique(source.values[seen][is_open != is_skipped])) == 1:
+                value = source.natural(fitting)
+                found.append(Implication(answer.label, skipped, is_skipped, source.label, value))
+    # An answer outweighs the lack of another, so it is applied last.
+    return sorted(found, key=lambda one: not one.is_skipped)
+
+
+def with_implications(own: Sequence[Implication], post: Post | None) -> Post:
+    """Return a `post` that first puts the implied values in place of the drawn ones."""
+
+    def edit(values: pd.Series, rows: Callable[..., pd.DataFrame]) -> Any:
+        observed = rows(observed=True)
+        for one in own:
+            values.iloc[np.flatnonzero(one.rows(observed))] = one.value[0]
+        return values if post is None else post(values, rows)
+
+    return edit

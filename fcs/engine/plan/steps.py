@@ -1,7 +1,7 @@
 """What a plan is made of."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,15 +11,9 @@ import pandas as pd
 from fcs.backends.table import Field
 from fcs.backends.visit import Regression
 from fcs.data.column import Column
+from fcs.engine.plan.arguments import Group
 from fcs.engine.plan.choices import Choice
-from fcs.engine.plan.rows import Group
-from fcs.engine.plan.rules import Gate, Rule
-
-Post = Callable[[pd.Series, Callable[..., pd.DataFrame]], Any]
-"""Edits imputed values; the frame of their rows is built only if it is asked for.
-
-With ``observed=True`` that frame holds the data, and no imputations.
-"""
+from fcs.engine.plan.rules import Gate, Lineage, Post, Rule
 
 
 class Event(NamedTuple):
@@ -181,3 +175,62 @@ class Plan:
         if slot not in self.requested or isinstance(self.requested, Gaps):
             return np.full(len(rows), slot in self.requested)
         return self.requested[slot][rows]
+
+
+def constraints_last(steps: list[Step], lineage: Lineage) -> list[Step]:
+    """Move a column after those that gate or bound it, so that the constraint holds at the end.
+
+    Columns that bound each other keep their order: the later one restores both.
+    """
+    after = {}
+    for step in steps:
+        if step.constraints:
+            after[step.regression.slot] = lineage.closure(step.constraints)
+    steps = list(steps)
+    for _ in after:
+        for slot, earlier in after.items():
+            last = {one: at for at, step in enumerate(steps) for one in step.slots}
+            places = [last.get(one, 0) for one in earlier if slot not in after.get(one, ())]
+            if max(places, default=0) > last[slot]:
+                steps.insert(max(places), steps.pop(last[slot]))
+    return steps
+
+
+def with_derivations(
+    steps: Sequence[Step], derivations: Sequence[Derivation]
+) -> tuple[Step | Derivation, ...]:
+    """Recompute each derived field when it is stale and about to be read, and at the end."""
+    if not derivations:
+        return tuple(steps)
+    schedule: list[Step | Derivation] = []
+    stale: set[Derivation] = set()
+
+    def bring_up_to_date(slots: set[int] | None) -> None:
+        due = []
+        for one in reversed(derivations):
+            if one in stale and (slots is None or not slots.isdisjoint(one.slots)):
+                due.append(one)
+                slots = None if slots is None else slots | one.reads
+        stale.difference_update(due)
+        schedule.extend(reversed(due))
+
+    for step in steps:
+        bring_up_to_date(None if step.posts else step.reads)
+        schedule.append(step)
+        changed = set(step.slots)
+        for one in derivations:
+            if one.posts or not changed.isdisjoint(one.rule.sources):
+                stale.add(one)
+                changed.update(one.slots)
+    stale.update(one for one in derivations if one not in schedule)
+    bring_up_to_date(None)
+    return tuple(schedule)
+
+
+def following(slots: Iterable[int], derivations: Sequence[Derivation]) -> set[int]:
+    """`slots`, and the fields that are derived from them."""
+    found = set(slots)
+    for one in derivations:
+        if not found.isdisjoint(one.rule.sources):
+            found.update(one.slots)
+    return found

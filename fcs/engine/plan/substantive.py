@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
+from fcs.engine.plan.arguments import items
 from fcs.engine.plan.choices import given_methods, suited
-from fcs.engine.plan.draft import Draft, Target
-from fcs.engine.plan.labels import items
+from fcs.engine.plan.specification import Specification, Target
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Term
 from fcs.methods.categorical import Logreg, Polr, Polyreg
@@ -48,10 +48,10 @@ class Substantive:
     `covariates` are those on its right, and all that determine them.
     """
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft, self.model = draft, draft.settings.substantive
+    def __init__(self, spec: Specification) -> None:
+        self._spec, self.model = spec, spec.settings.substantive
         self.kind = _kind(self.model)
-        formula = self.model.parse(draft.labels.names)
+        formula = self.model.parse(spec.labels.names)
         # An offset with a free coefficient, like an added intercept, nests the user's model.
         offsets = [Term(one.text, (one,)) for one in formula.offsets]
         self.formula = dataclasses.replace(
@@ -64,7 +64,7 @@ class Substantive:
         named = self.positions(label for one in right for label in one.columns)
         self._check_arguments()
         self._check_columns(named)
-        self.covariates = draft.lineage.closure(named)
+        self.covariates = spec.lineage.closure(named)
         self._as_levels = self.positions(
             label
             for one in right
@@ -76,10 +76,10 @@ class Substantive:
         self._check_outcome()
 
     def positions(self, labels: Iterable[Any]) -> list[int]:
-        return [self._draft.labels.position(label, "substantive") for label in labels]
+        return [self._spec.labels.position(label, "substantive") for label in labels]
 
     def _check_arguments(self) -> None:
-        settings, arguments = self._draft.settings, self.model.arguments
+        settings, arguments = self._spec.settings, self.model.arguments
         cures = {
             "weights": "Put the columns that the weights come from in its formula",
             "subset": "Pass only those rows to mice",
@@ -95,34 +95,34 @@ class Substantive:
             raise _refusal("weights", cures["weights"])
         if settings.by is not None:
             raise _refusal("by", "Impute each group by itself, or put interactions in the formula")
-        if self.kind == "cox" and self._draft.trainable is not None:
+        if self.kind == "cox" and self._spec.trainable is not None:
             raise _refusal("ignore with a Cox model", "Leave those rows out")
 
     def _check_columns(self, positions: Iterable[int]) -> None:
-        draft = self._draft
+        spec = self._spec
         for at in sorted(positions):
-            column = draft.columns[at]
-            if at in draft.gates:
+            column = spec.columns[at]
+            if at in spec.gates:
                 cure = "Impute the rows in which it applies by themselves"
                 raise _refusal(f"only_if for column {column.label!r}", cure)
-            if at in draft.posts:
+            if at in spec.posts:
                 cure = "Use bounds for limits, and fcs.sensitivity for shifts"
                 raise _refusal(f"post for column {column.label!r}", cure)
-            if at in draft.passives and not draft.passives[at].rowwise:
+            if at in spec.passives and not spec.passives[at].rowwise:
                 cure = "Write it as an expression of its own row, or as a term of the formula"
                 raise _refusal(f"the passive method of column {column.label!r}", cure)
-            if not column.usable and column.n_missing < len(draft.data):
+            if not column.usable and column.n_missing < len(spec.data):
                 raise _refusal(f"column {column.label!r}, which {column.unusable}", "Leave it out")
 
     def _check_outcome(self) -> None:
-        draft, names = self._draft, self._draft.labels.names
+        spec, names = self._spec, self._spec.labels.names
         if both := [names[at] for at in self.outcomes if at in self.covariates]:
             raise _refusal(f"{listed(both)} on both sides of its formula", "Make a new column")
         for at in self.outcomes:
-            if at in draft.passives:
+            if at in spec.passives:
                 cure = "Impute it, and derive the other columns from it"
                 raise _refusal(f"the passive outcome {names[at]!r}", cure)
-            if self.outcome is None and (draft.columns[at].n_missing or at in draft.filled):
+            if self.outcome is None and (spec.columns[at].n_missing or at in spec.filled):
                 cure = f"Make {self.response.text} a column, and name that in the formula"
                 cure = "Leave out the rows that lack it" if self.kind == "cox" else cure
                 raise _refusal(f"cells to impute in {names[at]!r}, part of its outcome", cure)
@@ -130,36 +130,36 @@ class Substantive:
     def holds(self, position: int) -> bool:
         """Whether a column is imputed under the model. A constant one has nothing to draw."""
         is_inside = position in self.covariates or position == self.outcome
-        return is_inside and not self._draft.columns[position].is_constant
+        return is_inside and not self._spec.columns[position].is_constant
 
     def choose_methods(self, targets: Iterable[Target]) -> None:
         """Replace the default of each of the model's columns by a method with a density."""
-        draft = self._draft
-        given = given_methods(draft.settings.method, draft.blocks, draft.labels)
-        blots = dict(items(draft.settings.blots, "blots"))
+        spec = self._spec
+        given = given_methods(spec.settings.method, spec.blocks, spec.labels)
+        blots = dict(items(spec.settings.blots, "blots"))
         for target in targets:
             if not any(map(self.holds, (target.position, *target.companions))):
                 continue
             at, name = target.position, self._usual(target.position)
-            label, method = draft.labels.names[at], target.choice.method
-            suits = [type(draft.chooser.find(name).method)] if at == self.outcome else _OWN_MODELS
+            label, method = spec.labels.names[at], target.choice.method
+            suits = [type(spec.chooser.find(name).method)] if at == self.outcome else _OWN_MODELS
             if target.companions or (given.get(target.block) and type(method) not in suits):
                 what = f"the method {target.choice.name!r} of column {label!r}"
                 raise _refusal(what, f"Use {name!r}, or leave the column out of method")
             if not given.get(target.block):
                 options = dict(items(blots.get(label), "blots"))
-                target.choice = draft.chooser.with_options(draft.chooser.find(name), options, label)
-                draft.columns[at] = suited(draft.columns[at], target.choice)
-                draft.widths[at] = draft.columns[at].width
-                if at in draft.filled:
-                    alone = len(draft.blocks[target.block]) == 1
-                    draft.method[target.block] = name if alone else None
+                target.choice = spec.chooser.with_options(spec.chooser.find(name), options, label)
+                spec.columns[at] = suited(spec.columns[at], target.choice)
+                spec.widths[at] = spec.columns[at].width
+                if at in spec.filled:
+                    alone = len(spec.blocks[target.block]) == 1
+                    spec.method[target.block] = name if alone else None
 
     def _usual(self, position: int) -> str:
-        column = self._draft.columns[position]
+        column = self._spec.columns[position]
         if position == self.outcome:
             return _OF_OUTCOME[self.kind]
-        if column.kind != "numeric" or position in self._draft.limits:
+        if column.kind != "numeric" or position in self._spec.limits:
             return _BY_KIND[column.kind]
         if column.series.nunique() == 2:
             return "logreg"

@@ -10,7 +10,7 @@ import pandas as pd
 from fcs.backends.rows import Sums
 from fcs.data.checks import check_choice
 from fcs.data.columns import check_frame
-from fcs.engine.plan.labels import aligned
+from fcs.engine.plan.arguments import aligned
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_expression
 from fcs.inference.likelihood.formulas import check_defined

@@ -8,7 +8,7 @@ import pandas as pd
 from fcs.data.checks import check_count
 from fcs.data.column import LevelColumn, TimeColumn
 from fcs.data.columns import read_columns
-from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.arguments import label_index
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.inference.likelihood.formulas import check_terms, read_formula
 from fcs.inference.likelihood.joint import fit_joint, warn_of_two_values

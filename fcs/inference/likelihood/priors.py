@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import special
 
 from fcs.data.checks import as_floats
-from fcs.engine.plan.blocks import label_index
+from fcs.engine.plan.arguments import label_index
 from fcs.errors import FcsValueError, listed, suggestion
 from fcs.missingness.inputs import label_order
 from fcs.models.normal_em import Sample

@@ -10,7 +10,7 @@ from fcs.data.column import Column
 from fcs.data.columns import check_frame
 from fcs.data.foreign import Flavour, to_pandas
 from fcs.data.frames import private_copy, unwrapped, with_plain_gaps
-from fcs.engine.plan.settings import Settings
+from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.column import Column, LevelColumn, TimeColumn
-from fcs.engine.plan.labels import Labels, aligned, as_mask
+from fcs.engine.plan.arguments import Labels, aligned, as_mask
 from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import parse_expression

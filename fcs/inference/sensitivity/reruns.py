@@ -6,8 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from fcs.engine.engines import Engine
-from fcs.engine.plan.schedule import with_derivations
-from fcs.engine.plan.steps import Plan, Step
+from fcs.engine.plan.steps import Plan, Step, with_derivations
 from fcs.engine.record import Record
 from fcs.engine.sampler import Position
 from fcs.inference.sensitivity.arguments import Departure

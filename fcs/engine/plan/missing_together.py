@@ -1,10 +1,4 @@
-"""Drawing columns that determine each other in sequence, where a row lacks them together.
-
-For a set of such columns, the first is drawn from a model without the others, the second from one
-with the first but not the rest, and so on. That is one Gibbs update of the whole set (Liu 1994), so
-it forgets their last values however tight their relation is. Rows that lack only some of the set
-are left to a smaller set or to the ordinary steps, in which the observed members still predict.
-"""
+"""The order of steps and derivations."""
 
 import dataclasses
 import itertools
@@ -15,13 +9,78 @@ from typing import Any
 
 import numpy as np
 
+from fcs.engine.plan.choices import Choice
 from fcs.engine.plan.dependence import Dependence, Product, find_dependences, scattered_rows
-from fcs.engine.plan.draft import Draft
 from fcs.engine.plan.fields import Fields
 from fcs.engine.plan.rules import Rule
-from fcs.engine.plan.schedule import Overlaps, following
-from fcs.engine.plan.steps import Pattern, Step
+from fcs.engine.plan.specification import Specification
+from fcs.engine.plan.steps import Derivation, Pattern, Step, following
 from fcs.errors import listed
+
+# Past this squared correlation, five sweeps leave over a third of a bad start.
+_TIED = 0.8
+
+
+class Overlaps:
+    """How many rows are missing in both columns, for all pairs of the columns in `slots`."""
+
+    def __init__(self, slots: list[int], missing: list[np.ndarray]) -> None:
+        self.slots = np.array(slots, dtype=np.int64)
+        self.n_rows = len(missing[0]) if missing else 1
+        bits = np.zeros((len(slots), -(-self.n_rows // 64) * 8), np.uint8)
+        for row, mask in zip(bits, missing, strict=True):
+            row[: -(-self.n_rows // 8)] = np.packbits(mask)
+        words = bits.view(np.uint64)
+        self.counts = np.zeros((len(slots), len(slots)), dtype=np.int64)
+        for j, own in enumerate(words):
+            self.counts[j, j:] = self.counts[j:, j] = np.bitwise_count(words[j:] & own).sum(axis=1)
+        self._tied = np.zeros(self.counts.shape, dtype=bool)
+
+    def tie(self, dependences: Iterable[Dependence]) -> None:
+        """Note the columns that nearly determine each other."""
+        for one in dependences:
+            places = np.searchsorted(self.slots, [one.slot, *one.sources])
+            self._tied[np.ix_(places, places)] |= one.strength > _TIED
+        # Two copies of a third column are copies of each other.
+        among = np.ix_(*[self._tied.any(axis=0)] * 2)
+        self._tied[among] |= np.linalg.matrix_power(self._tied[among].astype(float), 2) > 0
+
+    def missing_together(self) -> dict[int, set[int]]:
+        """For each column, those that are missing in most of its missing rows, beyond chance, or
+        that are tied to it and missing in any of them."""
+        sizes = self.counts.diagonal()
+        shadowed = self.counts > np.outer(sizes, 1 + sizes / self.n_rows) / 2
+        shadowed |= self._tied & (self.counts > 0)
+        np.fill_diagonal(shadowed, False)
+        return {
+            int(self.slots[j]): set(self.slots[shadowed[j]].tolist())
+            for j in np.flatnonzero(shadowed.any(axis=1))
+        }
+
+
+def warm_up_steps(
+    steps: Sequence[Step], overlaps: Overlaps, derivations: Sequence[Derivation], stand_in: Choice
+) -> list[Step]:
+    """Start columns that go missing together from the other columns, fewest gaps first.
+
+    From random starts, near-copies or a total and its parts would only ever predict each other.
+    """
+    by_slot = {s.slots[0]: s for s in steps if len(s.regression.predictors) and len(s.slots) == 1}
+    missing_together = {
+        slot: held for slot, held in overlaps.missing_together().items() if slot in by_slot
+    }
+    waiting = set(missing_together).union(*missing_together.values()) & set(by_slot)
+    warm_up: list[Step] = []
+    for slot in sorted(waiting, key=lambda at: (by_slot[at].regression.column.n_missing, at)):
+        step = by_slot[slot]
+        unknown = following(missing_together.get(slot, set()) & waiting, derivations)
+        new = dataclasses.replace(step.regression.without(unknown), limits=None)
+        choice = step.choice if step.choice.method.draws_starts else stand_in
+        stream = len(steps) + len(warm_up)
+        warm_up.append(Step(stream, choice, new, step.groups, step.gate, left_out=step.left_out))
+        waiting.remove(slot)
+    return warm_up
+
 
 _PATTERN_ROWS, _MOST_PATTERNS = 20_000, 500
 # The bias that is put up with after the default number of sweeps, in standard errors.
@@ -39,12 +98,12 @@ Members = frozenset[int]
 
 
 def dependences_of(
-    draft: Draft, steps: Sequence[Step], overlaps: Overlaps | None
+    spec: Specification, steps: Sequence[Step], overlaps: Overlaps | None
 ) -> list[Dependence]:
     """Find the dependent columns. Without `overlaps`, any of them may go missing together."""
-    n_columns = len(draft.columns)
+    n_columns = len(spec.columns)
     is_data = np.ones(n_columns, dtype=bool)
-    is_data[list(draft.passives)] = False
+    is_data[list(spec.passives)] = False
     predictors = {}
     for step in steps:
         own = step.regression.predictors[step.regression.predictors < n_columns]
@@ -56,7 +115,7 @@ def dependences_of(
         shared = overlaps.counts[np.ix_(places, places)]
         n_observed = overlaps.n_rows - shared.diagonal()
         together = (shared > 0) | (shared.diagonal() > _LEAST_OVERLAP * n_observed[:, None])
-    return find_dependences(draft.columns, predictors, draft.trainable, together)
+    return find_dependences(spec.columns, predictors, spec.trainable, together)
 
 
 class JointDraws:
@@ -64,13 +123,13 @@ class JointDraws:
 
     def __init__(
         self,
-        draft: Draft,
+        spec: Specification,
         fields: Fields,
         dependences: Sequence[Dependence],
         *,
         any_rows: bool = False,
     ) -> None:
-        self._draft, self._fields = draft, fields
+        self._spec, self._fields = spec, fields
         self._dependences = dependences
         self._lateness = {one.slot: len(dependences) - at for at, one in enumerate(dependences)}
         self.sets: list[Members] = []
@@ -111,9 +170,9 @@ class JointDraws:
 
     def _frequent(self, group: Members) -> list[Members]:
         """The sets within a group that enough rows lack to matter, as far as the steps allow."""
-        slots, n = np.array(sorted(group)), len(self._draft.data)
+        slots, n = np.array(sorted(group)), len(self._spec.data)
         rows = np.arange(n) if n <= _PATTERN_ROWS else scattered_rows(n, _PATTERN_ROWS)
-        missing = np.isnan([self._draft.columns[at].values[rows] for at in slots]).T
+        missing = np.isnan([self._spec.columns[at].values[rows] for at in slots]).T
         packed = np.packbits(missing[missing.sum(axis=1) > 1], axis=1)
         counts = Counter[Members]()
         for pattern, count in Counter(map(bytes, packed)).most_common(_MOST_PATTERNS):
@@ -133,7 +192,7 @@ class JointDraws:
 
     def _term(self, product: Product, slot: int) -> int:
         """Add the field that a product gives for one of its columns, from the others."""
-        columns, powers = self._draft.columns, dict(zip(product.slots, product.powers, strict=True))
+        columns, powers = self._spec.columns, dict(zip(product.slots, product.powers, strict=True))
         own = powers.pop(slot)
         factors = {columns[at].label: (-p / own, columns[at].extent[0]) for at, p in powers.items()}
         constant, highest = product.constant / own, math.log(2 * columns[slot].extent[1])
@@ -165,18 +224,18 @@ class JointDraws:
         In other rows a predictor holds a start, which blurs the relation; and where few rows have
         both, the sweeps would take hundreds of iterations to sharpen it again.
         """
-        draft, found = self._draft, list[Step]()
-        by_slot, pmm = {step.slots[0]: step for step in steps}, draft.chooser.find("pmm")
+        spec, found = self._spec, list[Step]()
+        by_slot, pmm = {step.slots[0]: step for step in steps}, spec.chooser.find("pmm")
         for one in reversed(self._dependences):
             members = (*one.sources, one.slot)
-            has_all = ~np.any([draft.columns[at].missing for at in members], axis=0)
-            n_rows = np.count_nonzero(has_all & (draft.trainable is None or draft.trainable))
+            has_all = ~np.any([spec.columns[at].missing for at in members], axis=0)
+            n_rows = np.count_nonzero(has_all & (spec.trainable is None or spec.trainable))
             predictors = {*members, *one.others}
-            if n_rows < _ROWS_A_SLOPE * sum(draft.columns[at].width for at in predictors):
+            if n_rows < _ROWS_A_SLOPE * sum(spec.columns[at].width for at in predictors):
                 continue
             for slot in members:
                 step, old = by_slot[slot], by_slot[slot].regression
-                differs = n_rows < _MOST_OVERLAP * draft.n_trainable(slot)
+                differs = n_rows < _MOST_OVERLAP * spec.n_trainable(slot)
                 if differs and not (old.column.n_levels or step.gate):
                     new = old.without(set(old.predictors.tolist()) - predictors)
                     new = dataclasses.replace(new, limits=None, clusters=None)
@@ -184,18 +243,18 @@ class JointDraws:
         return found
 
     def log(self) -> None:
-        names = self._draft.labels.names
+        names = self._spec.labels.names
         for group in self._connected(set().union(*self.sets)):
             first, *others = self._in_order(group)
             why = (
                 f"is closely related to {listed(names[at] for at in others)}, so a row that lacks "
                 "several of them has those drawn in sequence, from the other columns"
             )
-            self._draft.log(first, "together", why)
+            self._spec.log(first, "together", why)
 
     def _in_order(self, members: Members) -> list[int]:
         """Sources come first, but for a column that `post` edits, so that the others follow it."""
-        posts = self._draft.posts
+        posts = self._spec.posts
         return sorted(members, key=lambda at: (at not in posts, self._lateness.get(at, 0), at))
 
     def _sequence(
@@ -209,7 +268,7 @@ class JointDraws:
             if self._is_constrained(step):
                 regression = dataclasses.replace(regression, limits=None)
             if choice.method.names_predictors:
-                choice = self._draft.chooser.find("pmm")
+                choice = self._spec.chooser.find("pmm")
             step = dataclasses.replace(step, stream=next(streams), pattern=pattern)
             yield self._related(dataclasses.replace(step, choice=choice, regression=regression))
 
@@ -219,8 +278,8 @@ class JointDraws:
 
     def _is_constrained(self, step: Step) -> bool:
         """Whether imputed cells bound or gate the step."""
-        sources = self._draft.lineage.closure(step.constraints)
-        return any(self._draft.columns[at].n_missing or at in self._draft.filled for at in sources)
+        sources = self._spec.lineage.closure(step.constraints)
+        return any(self._spec.columns[at].n_missing or at in self._spec.filled for at in sources)
 
     def _ordinary(self, step: Step) -> Step:
         """Spare a step the rows that a set has drawn, unless it must have the last word."""
@@ -237,7 +296,7 @@ class JointDraws:
         old, slot, method = step.regression, step.slots[0], step.choice.method
         if method.names_predictors or "multilevel" in method.abilities:
             return step
-        predictors, pmm = set(old.predictors.tolist()), self._draft.chooser.find("pmm")
+        predictors, pmm = set(old.predictors.tolist()), self._spec.chooser.find("pmm")
         source = self._functions.get(slot)
         is_matched = type(method) is type(pmm.method)
         if source in predictors and (is_matched or old.column.n_levels):

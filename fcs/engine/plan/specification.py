@@ -10,15 +10,36 @@ import pandas as pd
 
 from fcs.data.column import Column, LevelColumn
 from fcs.data.columns import check_frame, read_columns, read_levels
-from fcs.engine.plan import blocks as blocking
-from fcs.engine.plan import constraints, rows
+from fcs.engine.plan.arguments import (
+    Labels,
+    PredictorCodes,
+    Settings,
+    groups_of,
+    ignored_rows,
+    items,
+    requested_cells,
+    resolve_blocks,
+    row_weights,
+    unknown_block,
+    visit_order,
+)
 from fcs.engine.plan.choices import Choice, Chooser, given_methods, suited
-from fcs.engine.plan.implied import implications, with_implications
-from fcs.engine.plan.labels import Labels, items, unknown_block
-from fcs.engine.plan.rules import Gate, Lineage, Rule, blaming, is_passive, read_rule
-from fcs.engine.plan.settings import Settings
-from fcs.engine.plan.steps import Event, Post
-from fcs.errors import FcsError, FcsValueError, Problems, listed
+from fcs.engine.plan.rules import (
+    Gate,
+    Limits,
+    Lineage,
+    Post,
+    Rule,
+    implications,
+    is_passive,
+    read_gate,
+    read_limits,
+    read_post,
+    read_rule,
+    with_implications,
+)
+from fcs.engine.plan.steps import Event
+from fcs.errors import FcsError, FcsValueError, Problems, error_context, listed
 from fcs.expressions import Term
 
 
@@ -60,7 +81,7 @@ def _read_columns(data: pd.DataFrame, settings: Settings) -> list[Column]:
         return read_columns(data)
     with suppress(FcsError):
         labels = Labels(check_frame(data))
-        blocks = blocking.resolve_blocks(labels, settings)[0]
+        blocks = resolve_blocks(labels, settings)[0]
         given, is_empty = given_methods(settings.method, blocks, labels), data.isna().all().array
         modelled = [n for n in blocks if given.get(n) != "" and not is_passive(given.get(n))]
         if empty := [labels.names[at] for name in modelled for at in blocks[name] if is_empty[at]]:
@@ -68,7 +89,7 @@ def _read_columns(data: pd.DataFrame, settings: Settings) -> list[Column]:
     raise problems.as_one()
 
 
-class Draft:
+class Specification:
     """The arguments of a run by column position, checked one by one."""
 
     def __init__(self, data: pd.DataFrame, settings: Settings) -> None:
@@ -77,17 +98,17 @@ class Draft:
         self.labels = labels = Labels(data)
         self.events: list[Event] = []
         self.chooser = Chooser(settings)
-        self.blocks, self.formulas = blocking.resolve_blocks(labels, settings)
-        self.where = rows.requested_cells(data, [c.missing for c in self.columns], settings.where)
-        self.weights = rows.row_weights(data, labels, settings.weights)
-        ignored = rows.ignored_rows(data, settings.ignore)
+        self.blocks, self.formulas = resolve_blocks(labels, settings)
+        self.where = requested_cells(data, [c.missing for c in self.columns], settings.where)
+        self.weights = row_weights(data, labels, settings.weights)
+        ignored = ignored_rows(data, settings.ignore)
         ignored = ignored if self.weights is None else ignored | (self.weights == 0)
         self.trainable = ~ignored if ignored.any() else None
         self.by = [] if settings.by is None else labels.positions(settings.by, "by")
-        self.groups = rows.groups_of([self.columns[position] for position in self.by])
+        self.groups = groups_of([self.columns[position] for position in self.by])
         self._wanted = [int(np.count_nonzero(mask)) for mask in self.where]
         counts = {name: sum(self._wanted[at] for at in held) for name, held in self.blocks.items()}
-        self.order = blocking.visit_order(settings.visit_sequence, self.blocks, counts, labels)
+        self.order = visit_order(settings.visit_sequence, self.blocks, counts, labels)
         self._read_codes()
         self.method: dict[Hashable, Any] = {}
         self.passives: dict[int, Rule] = {}
@@ -110,9 +131,7 @@ class Draft:
 
     def _read_codes(self) -> None:
         given = self.settings.predictor_matrix
-        self._codes = (
-            None if given is None else blocking.PredictorCodes(given, self.blocks, self.labels)
-        )
+        self._codes = None if given is None else PredictorCodes(given, self.blocks, self.labels)
         self.widths = np.array([column.width for column in self.columns])
 
     def model_of(
@@ -147,7 +166,7 @@ class Draft:
         for name, members in self.blocks.items():
             method = given.get(name)
             if not is_passive(method) and method not in (None, ""):
-                with blaming(f"Choosing the method of {name!r}"):
+                with error_context(f"Choosing the method of {name!r}"):
                     self.chooser.find(method)  # A misspelt name is an error even where unused.
             wanted = [at for at in members if self._wanted[at] and name in visited]
             with problems:
@@ -285,21 +304,19 @@ class Draft:
     def _read_constraints(self) -> None:
         labels, settings, columns = self.labels, self.settings, self.columns
         self.gates: dict[int, Gate] = {}
-        self.limits: dict[int, constraints.Limits] = {}
+        self.limits: dict[int, Limits] = {}
         problems = Problems()
         for at, given in labels.keyed(settings.only_if, "only_if").items():
             with problems:
-                self.gates[at], columns[at] = constraints.read_gate(
-                    given, columns[at], self.data, labels
-                )
+                self.gates[at], columns[at] = read_gate(given, columns[at], self.data, labels)
         for at, given in labels.keyed(settings.bounds, "bounds").items():
             with problems:
-                self.limits[at] = constraints.read_limits(given, columns[at], columns, labels)
+                self.limits[at] = read_limits(given, columns[at], columns, labels)
         problems.raise_all()
         self.posts = {
             at: post
             for at, given in labels.keyed(settings.post, "post").items()
-            if (post := constraints.read_post(given, columns[at]))
+            if (post := read_post(given, columns[at]))
         }
         if both := [labels.names[at] for at in self.passives if at in {*self.gates, *self.limits}]:
             raise FcsValueError(
