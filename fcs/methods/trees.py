@@ -18,7 +18,6 @@ from fcs.kit import (
     hookimpl,
     suggestion,
 )
-from fcs.methods.tree_predictors import variables
 
 if TYPE_CHECKING:
     from fcs.methods.tree_growing import Grower, Tree
@@ -68,7 +67,8 @@ class TreeMethod(Method):
         return model
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        from fcs.methods.tree_draw_kernels import draw
+        from fcs.methods.tree_growing import variables
+        from fcs.methods.tree_kernels import draw
 
         noise, limits = recipients.uniform_noise(), recipients.limits
         drawn = np.empty(noise.shape)

@@ -13,9 +13,9 @@ import fcs
 from fcs.kit import RepeatedLogit, least_squares, visit_arrays
 from fcs.methods.dense import draw_logistic
 from fcs.methods.discriminant import discriminants
-from fcs.methods.lasso.paths import LinearPath, LogisticPath
-from fcs.methods.special import indicator
-from fcs.methods.special.midastouch import draw_donors, influences
+from fcs.methods.lasso import LinearPath, LogisticPath
+from fcs.methods.special import not_at_random
+from fcs.methods.special.matching import draw_donors, influences
 
 R = json.loads((paths.FIXTURES / "methods_more/reference.json").read_text())
 DATA = pd.DataFrame(R["data"])
@@ -165,7 +165,7 @@ def test_the_response_model_of_ri_is_that_of_logreg(n_rows, rng):
 @pytest.mark.filterwarnings("ignore:.*hardly determine:fcs.FcsWarning")
 def test_ri_draws_the_same_however_its_chains_are_grouped(monkeypatch):
     together = imputed(GAPPY, "ri", ri_maxit=2, n_jobs=1)["y"]
-    monkeypatch.setattr(indicator, "_GROUP_CELLS", 2 * GAPPY.size)
+    monkeypatch.setattr(not_at_random, "_GROUP_CELLS", 2 * GAPPY.size)
     assert imputed(GAPPY, "ri", ri_maxit=2, n_jobs=1)["y"].equals(together)
 
 

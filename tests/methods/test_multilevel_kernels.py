@@ -6,7 +6,7 @@ from scipy import special
 
 from fcs.methods.multilevel import sampler_kernels as kernels
 from fcs.methods.multilevel.mixed import whitened
-from fcs.methods.multilevel.polya_gamma_kernels import polya_gamma
+from fcs.methods.multilevel.sampler_kernels import polya_gamma
 
 
 def sums(w, z, starts):

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from fcs.methods import tree_kernels
-from fcs.methods.tree_draw_kernels import draw
-from fcs.methods.tree_kernels import LEAF, Rules
+from fcs.methods.tree_kernels import LEAF, Rules, draw
 
 
 def grown(x, y, n_classes, weights, rules):

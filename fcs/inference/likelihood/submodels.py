@@ -134,7 +134,7 @@ class Multinomial(Submodel):
         return np.take_along_axis(log_softmax(scores, axis=-1), levels, axis=-1)[..., 0]
 
     def draw_parameters(self, rng: np.random.Generator) -> None:
-        from fcs.methods.multilevel.polya_gamma_kernels import polya_gamma
+        from fcs.methods.multilevel.sampler_kernels import polya_gamma
 
         chains, _, count = self.coefficients.shape
         x = np.concatenate(

@@ -2,8 +2,13 @@
 
 from fcs.kit import Method, hookimpl
 from fcs.methods.multilevel.cluster_level import ClusterMean, ClusterNorm, ClusterPmm
-from fcs.methods.multilevel.linear import MixedHeteroscedastic, MixedNorm, MixedPan, MixedPmm
-from fcs.methods.multilevel.logistic import MixedLogreg
+from fcs.methods.multilevel.mixed import (
+    MixedHeteroscedastic,
+    MixedLogreg,
+    MixedNorm,
+    MixedPan,
+    MixedPmm,
+)
 
 
 @hookimpl

@@ -1,11 +1,8 @@
 """Methods for special purposes: kernels of donors, squares, blocks and non-ignorable gaps."""
 
 from fcs.kit import Method, hookimpl
-from fcs.methods.special.indicator import RandomIndicator
-from fcs.methods.special.midastouch import Midastouch
-from fcs.methods.special.mnar import MnarLogreg, MnarNorm
-from fcs.methods.special.multivariate import Mpmm
-from fcs.methods.special.quadratic import Quadratic
+from fcs.methods.special.matching import Midastouch, Mpmm, Quadratic
+from fcs.methods.special.not_at_random import MnarLogreg, MnarNorm, RandomIndicator
 
 
 @hookimpl
