@@ -62,7 +62,7 @@ from .inference.sensitivity.grid import sensitivity as sensitivity
 from .io.runs import load as load
 from .kit import Method as Method
 from .methods.estimators import from_estimator as from_estimator
-from .methods.listing import list_methods as list_methods
+from .methods.registry import list_methods as list_methods
 from .missingness.amputation import ampute as ampute
 from .missingness.cases import cc as cc
 from .missingness.cases import cci as cci

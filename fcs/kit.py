@@ -4,10 +4,8 @@ The built-in methods use nothing else but each other, and `fcs.methods` offers t
 """
 
 import dataclasses
-import functools
-import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 from weakref import WeakSet
@@ -155,42 +153,3 @@ def standardised(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of each column, the latter 1 where it is constant."""
     spread = training.std(axis=0)
     return training.mean(axis=0), np.where(np.ptp(training, axis=0) > 0, spread, 1.0)
-
-
-@dataclass(frozen=True)
-class FunctionMethod(Method):
-    """A plain function ``(y, x, x_new, rng, **options)`` of one chain's arrays, as a method."""
-
-    abilities = frozenset({"new rows"})
-    names_predictors = True
-    function: Callable[..., Any]
-
-    def __post_init__(self) -> None:
-        try:
-            inspect.signature(self.function).bind_partial(*range(4))
-        except TypeError:
-            raise FcsTypeError(
-                f"A method must take (y, x, x_new, rng), which {self.function!r} does not. "
-                "For a derived column, use fcs.passive(function, uses=[...])."
-            ) from None
-
-    @property
-    def option_names(self) -> list[str]:
-        later = list(inspect.signature(self.function).parameters.values())[4:]
-        return [one.name for one in later if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
-
-    def with_options(self, options: Mapping[str, Any]) -> Self:
-        return dataclasses.replace(self, function=functools.partial(self.function, **options))
-
-    def fit(self, training: Training) -> Model:
-        return {"training": training}
-
-    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        training = model["training"]
-        y = training.standard_y if training.column.n_levels else training.y
-        drawn = []
-        for chain, rng in enumerate(recipients.rngs):
-            x, x_new = training.dense(chain), recipients.dense(chain)
-            mean, spread = standardised(x)
-            drawn.append(self.function(y.copy(), (x - mean) / spread, (x_new - mean) / spread, rng))
-        return np.array(drawn, dtype=float)

@@ -1,9 +1,13 @@
-"""Any regressor or classifier as a proper method, by bootstrap and matching."""
+"""Plain functions, regressors and classifiers as methods."""
 
 import copy
+import dataclasses
+import functools
+import inspect
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -18,11 +22,11 @@ from fcs.kit import (
     Training,
     check_count,
     least_squares,
+    standardised,
     visit_arrays,
 )
 from fcs.methods.dense import unseen_effects
-from fcs.methods.extrapolation import donors_of
-from fcs.methods.interpolation import if_sparse
+from fcs.methods.distant_donors import donors_of, if_sparse
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200
@@ -30,6 +34,45 @@ _FEW_ROWS = 10
 _ROWS_PER_SLOPE = 4
 _ROWS_PER_DONOR = 40
 _JITTER = 1e-6
+
+
+@dataclass(frozen=True)
+class FunctionMethod(Method):
+    """A plain function ``(y, x, x_new, rng, **options)`` of one chain's arrays, as a method."""
+
+    abilities = frozenset({"new rows"})
+    names_predictors = True
+    function: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        try:
+            inspect.signature(self.function).bind_partial(*range(4))
+        except TypeError:
+            raise FcsTypeError(
+                f"A method must take (y, x, x_new, rng), which {self.function!r} does not. "
+                "For a derived column, use fcs.passive(function, uses=[...])."
+            ) from None
+
+    @property
+    def option_names(self) -> list[str]:
+        later = list(inspect.signature(self.function).parameters.values())[4:]
+        return [one.name for one in later if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+
+    def with_options(self, options: Mapping[str, Any]) -> Self:
+        return dataclasses.replace(self, function=functools.partial(self.function, **options))
+
+    def fit(self, training: Training) -> Model:
+        return {"training": training}
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        training = model["training"]
+        y = training.standard_y if training.column.n_levels else training.y
+        drawn = []
+        for chain, rng in enumerate(recipients.rngs):
+            x, x_new = training.dense(chain), recipients.dense(chain)
+            mean, spread = standardised(x)
+            drawn.append(self.function(y.copy(), (x - mean) / spread, (x_new - mean) / spread, rng))
+        return np.array(drawn, dtype=float)
 
 
 def from_estimator(estimator: Any, donors: int = 5, standardise: bool = True) -> Method:

@@ -1,5 +1,151 @@
-"""The conformance suite for imputation methods."""
+"""The conformance suite for imputation methods: running its checks, and reporting on them."""
 
-from fcs.testing.suite import CHECKS, ConformanceError, check_method
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from fcs.data.checks import check_count
+from fcs.data.column import KINDS, Kind
+from fcs.engine.plan.choices import method_name
+from fcs.errors import FcsError, FcsValueError, FcsWarning, suggestion
+from fcs.kit import Method
+from fcs.methods.registry import Registry, as_method
+from fcs.signatures import names_keywords
+from fcs.testing import checks
+from fcs.testing.trial import Failure, Target, Trial, counts
 
 __all__ = ["CHECKS", "ConformanceError", "check_method"]
+
+Check = Callable[[Trial], None]
+
+
+def _by_name(*checks: Check) -> dict[str, Check]:
+    return {check.__name__.replace("_", " "): check for check in checks}
+
+
+_FOR_EVERY_KIND = _by_name(checks.declaration, checks.shapes, checks.dtypes)
+_BASICS = _FOR_EVERY_KIND | _by_name(
+    *(checks.seed, checks.global_generators, checks.chains, checks.threads, checks.continuation),
+    *(checks.edge_counts, checks.units, checks.predictors, checks.copies),
+)
+_ABILITIES = _by_name(
+    *(checks.proper, checks.multivariate, checks.multilevel, checks.cluster_level),
+    *(checks.weights, checks.bounds, checks.new_rows),
+)
+CHECKS = (*_BASICS, *_ABILITIES)
+"""The names of all checks."""
+
+
+class ConformanceError(FcsError, AssertionError):
+    """A method failed checks. `failures` says what went wrong, by the name of the check."""
+
+    def __init__(self, name: str, failures: Mapping[str, str]) -> None:
+        super().__init__(name, failures)
+        self.name, self.failures = name, dict(failures)
+
+    def __str__(self) -> str:
+        lines = [f"- {check}: {why}" for check, why in self.failures.items()]
+        return "\n".join([f"Method {self.name!r} failed these checks:", *lines])
+
+
+@names_keywords
+def check_method(
+    method: Any,
+    *,
+    options: Mapping[str, Any] | None = None,
+    target: str | Target | None = None,
+    per_cluster: bool | None = None,
+    checks: Iterable[str] | None = None,
+    seed: int = 0,
+) -> list[str]:
+    """Try a method on simulated tables, and return the names of the checks that it passed.
+
+    The tables have the predictors ``x`` and ``z`` and the target ``y``; for a multivariate method
+    also the target ``y2``, and for a multilevel one ``cluster``. A method may declare its own
+    `options`, `target` and `per_cluster` in a class attribute, as ``trial = {"target": "count"}``.
+
+    Parameters
+    ----------
+    method
+        A name, a function or an `fcs.Method`.
+    options
+        Options that the method needs, such as ``{"quad_outcome": "x"}``.
+    target
+        What a numeric target holds: "normal", "count", or what a function ``(signal, rng)``
+        returns, which should rise with the signal. Only a normal target has its units changed.
+    per_cluster
+        Whether the method imputes columns that are constant within each cluster: by default, if
+        it declares the ability "cluster level".
+    checks
+        Some of `CHECKS`, in place of the general ones and those of the declared abilities.
+    seed
+        Seeds the tables and the runs.
+
+    Raises
+    ------
+    ConformanceError
+        With every check that failed, and why.
+    """
+    check_count("seed", seed, least=0)
+    found = Registry().find(method)[0] if isinstance(method, str) else as_method(method)
+    declared = getattr(found, "trial", {})
+    if per_cluster is None:
+        per_cluster = declared.get("per_cluster", "cluster level" in found.abilities)
+    needs = (
+        {**declared.get("options", {}), **(options or {})},
+        _target(target or declared.get("target", "normal")),
+        per_cluster,
+    )
+    chosen, failures = _chosen(found, checks), {}
+    for name in chosen:
+        trials = (Trial(found, kind, *needs, seed) for kind in _kinds(found, name))
+        faults: dict[str, list[str]] = {}
+        for trial in trials:
+            if why := _fault((_BASICS | _ABILITIES)[name], trial):
+                faults.setdefault(why, []).append(trial.kind)
+        if faults:
+            failures[name] = " ".join(f"[{', '.join(on)}] {why}" for why, on in faults.items())
+    if failures:
+        raise ConformanceError(method_name(method), failures)
+    return chosen
+
+
+def _target(given: str | Target) -> Target | None:
+    known = {"normal": None, "count": counts}
+    if callable(given):
+        return given
+    if given not in known:
+        raise FcsValueError(f"target cannot be {given!r}. {suggestion(given, known)}")
+    return known[given]
+
+
+def _chosen(method: Method, checks: Iterable[str] | None) -> list[str]:
+    if checks is None:
+        return [*_BASICS, *(name for name in _ABILITIES if name in method.abilities)]
+    chosen = [checks] if isinstance(checks, str) else list(checks)
+    for name in chosen:
+        if name not in CHECKS:
+            raise FcsValueError(f"There is no check {name!r}. {suggestion(name, CHECKS)}")
+    return chosen
+
+
+def _kinds(method: Method, check: str) -> list[Kind]:
+    """The slower checks take the numeric kind and one categorical kind, the most general."""
+    declared = [kind for kind in KINDS if kind in method.kinds] or [KINDS[0]]
+    if check in _FOR_EVERY_KIND:
+        return declared
+    general = [kind for kind in ("unordered", "ordered", "binary") if kind in declared][:1]
+    return [kind for kind in declared if kind == "numeric" or kind in general]
+
+
+def _fault(check: Check, trial: Trial) -> str:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FcsWarning)
+        warnings.simplefilter("error", RuntimeWarning)
+        try:
+            check(trial)
+        except (Failure, FcsError) as error:
+            return str(error)
+        except RuntimeWarning as error:
+            return f"Its imputations cannot be judged: {error}."
+    return ""

@@ -15,9 +15,11 @@ NEEDS = {
     "mnar.logreg": {"options": {"ums": "0"}},
 }
 FOLDER = Path(fcs.__file__).parent / "methods"
-# These define and find methods, but are none.
-MACHINERY = {"base", "registry", "listing"}
-MODULES = sorted(path for path in FOLDER.rglob("*.py") if path.stem not in MACHINERY)
+# These find and wrap methods, but offer none.
+MACHINERY = {"registry", "substantive"}
+MODULES = sorted(
+    path for path in FOLDER.rglob("*.py") if MACHINERY.isdisjoint([path.stem, path.parent.name])
+)
 PLUGINS = sorted(paths.ROOT.glob("plugins/*/fcs_*/*.py"))
 
 

@@ -11,8 +11,8 @@ from support import paths
 
 import fcs
 from fcs.kit import RepeatedLogit, least_squares, visit_arrays
+from fcs.methods.categorical import discriminants
 from fcs.methods.dense import draw_logistic
-from fcs.methods.discriminant import discriminants
 from fcs.methods.lasso import LinearPath, LogisticPath
 from fcs.methods.special import not_at_random
 from fcs.methods.special.matching import draw_donors, influences

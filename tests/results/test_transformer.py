@@ -17,7 +17,7 @@ from sklearn.utils import estimator_checks
 from support.cases import base, mixed, unwarned
 
 import fcs
-from fcs.engine.new_rows.guesses import _PENALTIES, _ridge
+from fcs.methods.ridge import _PENALTIES, _ridge
 
 
 @pytest.mark.parametrize("point", [False, True])

@@ -11,8 +11,8 @@ from scipy import linalg
 
 import fcs
 from fcs import kit
-from fcs.kit import FunctionMethod
 from fcs.methods.categorical import Polyreg
+from fcs.methods.estimators import FunctionMethod
 from fcs.methods.normal import Norm, NormNob, NormPredict
 from fcs.testing import CHECKS, ConformanceError, check_method
 

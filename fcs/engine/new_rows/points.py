@@ -4,13 +4,13 @@ import dataclasses
 
 import numpy as np
 
-from fcs.engine.new_rows.guesses import BestGuess
 from fcs.engine.plan.build import ReusablePlan
 from fcs.engine.plan.steps import Derivation, Step
 from fcs.engine.replay import Replay
 from fcs.kit import Method
 from fcs.methods.normal import NormPredict
 from fcs.methods.registry import is_built_in
+from fcs.methods.ridge import BestGuess
 
 _MEANS: dict[str, Method] = {
     **dict.fromkeys(["norm", "norm.boot", "norm.nob"], NormPredict()),

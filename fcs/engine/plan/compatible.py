@@ -17,10 +17,8 @@ from fcs.engine.plan.specification import Specification
 from fcs.engine.plan.steps import Step, constraints_last
 from fcs.engine.plan.substantive import Substantive
 from fcs.errors import FcsValueError, listed
-from fcs.methods.substantive import outcomes
-from fcs.methods.substantive.following import Follower
-from fcs.methods.substantive.method import Compatible
-from fcs.methods.substantive.visits import Sample
+from fcs.methods.substantive import Compatible, outcomes
+from fcs.methods.substantive.visits import Follower, Sample
 from fcs.models.analysis.cox import _risk_sets, coxph
 
 _LEFT_OF_START = 0.1

@@ -1,31 +1,86 @@
 """`sensitivity`: one analysis, pooled under each of a grid of departures."""
 
+import dataclasses
 import functools
+import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.checks import check_level
-from fcs.engine.engines import engine_for
+from fcs.engine.engines import Engine, engine_for
 from fcs.engine.plan.build import build_plan
+from fcs.engine.plan.steps import Plan, Step, with_derivations
+from fcs.engine.record import Record
+from fcs.engine.sampler import Position
 from fcs.errors import FcsValueError, FcsWarning, warn
 from fcs.inference.pooling.analysing import with_
 from fcs.inference.pooling.checks import check_several
 from fcs.inference.pooling.combining import pool
-from fcs.inference.sensitivity.arguments import NEUTRAL, check_feedback, read_departure, read_grid
-from fcs.inference.sensitivity.reruns import Reruns
-from fcs.inference.sensitivity.tipping import Sensitivity, tipping_point
+from fcs.inference.pooling.display import Displayed
+from fcs.inference.sensitivity.departures import (
+    NEUTRAL,
+    Departure,
+    Moved,
+    Recalled,
+    check_feedback,
+    read_departure,
+    read_grid,
+)
+from fcs.kit import Method
 from fcs.results.absent import check_present
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
+from fcs.results.running import advanced
 from fcs.signatures import names_keywords
 
 _LIMITS = ["conf.low", "conf.high"]
 _FIGURES = ["estimate", "std.error", "p.value", *_LIMITS]
+_CLOSED = "its imputations were moved by fcs.sensitivity"
+_PRECISION = 1e-3  # As a share of the distance between two points of the grid.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sensitivity(Displayed):
+    """What `sensitivity` returns.
+
+    Attributes
+    ----------
+    table
+        A row for each delta and term: ``delta``, ``term``, ``estimate``, ``std.error``,
+        ``p.value``, and the 1 − `alpha` limits ``conf.low`` and ``conf.high``.
+    tipping_point
+        By term, the delta nearest to no departure at which p crosses `alpha`; NaN if the grid
+        holds none.
+    moved
+        By delta and column, how far the mean of the chosen cells moved: in the column's units, as
+        the share of a level, or for an order in levels.
+    imputations
+        A function from any delta to its `Mids`.
+    """
+
+    table: pd.DataFrame
+    tipping_point: pd.Series
+    alpha: float
+    moved: pd.DataFrame = field(default_factory=pd.DataFrame)
+    imputations: Callable[[float], Mids] | None = None
+
+    def plot(self, term: Any = None, **options: Any) -> Any:
+        """Draw the estimates against delta, and return the figure; see `fcs.tippingplot`."""
+        from fcs.diagnostics.plots.estimates import tippingplot
+
+        return tippingplot(self, term, **options)
+
+    def _display(self) -> tuple[str, pd.DataFrame]:
+        found = self.tipping_point.dropna().items()
+        points = ", ".join(f"{term} at {delta:.4g}" for term, delta in found) or "none in the grid"
+        return f"Sensitivity: tipping points for alpha {self.alpha:g}: {points}", self.table
 
 
 @names_keywords
@@ -133,3 +188,95 @@ def _each_warning_once() -> Iterator[None]:
             warn(message)
         else:
             warnings.warn(message, category, stacklevel=5)
+
+
+class Reruns:
+    """Repeats `record`. Without `feedback`, all iterations but the last are run once and shared."""
+
+    def __init__(
+        self, record: Record, plan: Plan, departure: Departure, feedback: bool, engine: Engine
+    ) -> None:
+        self._plan, self._departure = plan, departure
+        self._feedback, self._engine = feedback, engine
+        self._record, self._shared = record, 0 if feedback else record.iteration - 1
+        self._start = Position(record.seed, [{} for _ in range(record.m)])
+        if self._shared:
+            self._start = self._after(plan, self._start, self._shared)
+
+    def _after(self, plan: Plan, start: Position, n_sweeps: int) -> Position:
+        outcome = self._engine(plan, start, n_sweeps, False)
+        known = {slot: [(plan.fields[slot].rows, own)] for slot, own in outcome.cells.items()}
+        return Position(start.seed, outcome.memory, start.iteration + n_sweeps, known, True)
+
+    def __call__(self, delta: float) -> Mids:
+        """The run under a departure of size `delta`."""
+        record, shared, start = self._record, self._shared, self._start
+        plan, recalls = self._moved_plan(delta)
+        if recalls:
+            # A sweep of their own, since further steps would change the engine's order of sums.
+            start = self._after(plan, start, 1)
+            plan = dataclasses.replace(plan, sweep=with_derivations(recalls, plan.derivations))
+        before = dataclasses.replace(
+            record,
+            memory=start.memory,
+            iteration=shared,
+            is_started=start.is_started,
+            moments={label: own[:, :shared] for label, own in record.moments.items()},
+            events=tuple(event for event in record.events if recalls or not event.it),
+            closed=_CLOSED,
+        )
+        n_sweeps = record.iteration - shared
+        return Mids(advanced(before, plan, start.known or {}, n_sweeps, self._engine, False))
+
+    def _moved_plan(self, delta: float) -> tuple[Plan, list[Step]]:
+        """The plan that moves the draws, and the steps that fetch those which it puts by."""
+        sweep, recalls = list(self._plan.sweep), list[Step]()
+        for at, step in enumerate(sweep):
+            if isinstance(step, Step) and step.slots[0] in self._departure.multiples:
+                move = self._departure.move(step.slots[0], delta)
+                sweep[at] = _using(step, Moved(step.choice.method, move, not self._feedback))
+                if not self._feedback:
+                    recalls.append(_using(step, Recalled()))
+        return dataclasses.replace(self._plan, sweep=tuple(sweep)), recalls
+
+    def cells(self, imp: Mids) -> dict[Hashable, np.ndarray]:
+        """By chosen column, its (m, rows) chosen cells: numbers, codes, or 1 for its `level`."""
+        cells = {}
+        for slot in self._departure.multiples:
+            column, level = self._plan.columns[slot], self._departure.levels.get(slot)
+            imputed = record_of(imp).imputed[column.label]
+            numbers = np.array([column.encode(values) for values in imputed.values])
+            numbers = numbers[:, self._departure.rows[imputed.rows]]
+            cells[column.label] = numbers if level is None else 1.0 * (numbers == level)
+        return cells
+
+
+def _using(step: Step, method: Method) -> Step:
+    return dataclasses.replace(step, choice=dataclasses.replace(step.choice, method=method))
+
+
+def tipping_point(limits: Callable[[float], np.ndarray], grid: np.ndarray, neutral: float) -> float:
+    """Return the delta nearest to `neutral` at which one of a term's two `limits` is zero.
+
+    The limits are followed rather than p, which is small at both ends of a step that takes the
+    estimate from one side of zero to the other.
+    """
+    from scipy.optimize import brentq
+
+    def limit(delta: float, side: int) -> float:
+        return limits(delta)[side]
+
+    crossings = [
+        (max(low - neutral, neutral - high, 0), low, high, side)
+        for low, high in pairwise(grid)
+        for side in (0, 1)
+        if np.sign(limit(low, side)) * np.sign(limit(high, side)) <= 0
+    ]
+    nearest = math.nan
+    for distance, low, high, side in sorted(crossings):
+        if abs(nearest - neutral) <= distance:
+            break
+        root = brentq(limit, low, high, args=(side,), xtol=_PRECISION * (high - low))
+        if not abs(nearest - neutral) <= abs(root - neutral):
+            nearest = root
+    return nearest

@@ -22,8 +22,7 @@ from fcs.kit import (
     standardised,
     with_scored_target,
 )
-from fcs.methods.extrapolation import donors_of
-from fcs.methods.interpolation import if_sparse
+from fcs.methods.distant_donors import donors_of, if_sparse
 from fcs.methods.multilevel.cluster_level import Grouping
 
 BURN_IN = 4

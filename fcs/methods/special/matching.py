@@ -33,7 +33,7 @@ from fcs.methods.dense import (
     resample,
     with_targets,
 )
-from fcs.methods.interpolation import if_sparse
+from fcs.methods.distant_donors import if_sparse
 
 _MOST_KAPPA = 100.0
 _BLOCK_CELLS = 1 << 17

@@ -1,7 +1,11 @@
-"""The models of what depends on a covariate: the outcome, and the auxiliary columns."""
+"""The likelihood of a cell's row as a function of the cell, and the models that give it.
+
+Those are the models of the outcome and of the auxiliary columns. Cells are numbered chain after
+chain, and candidate values are (cells, candidates).
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
@@ -17,8 +21,6 @@ from fcs.backends.visit import Regression, Visit
 from fcs.kit import Model
 from fcs.methods.categorical import Logreg
 from fcs.methods.normal import Norm
-from fcs.methods.substantive import factors
-from fcs.methods.substantive.factors import Factor, linear_factor
 from fcs.methods.substantive.visits import (
     Sample,
     WarmStarts,
@@ -33,10 +35,101 @@ from fcs.models.newton import Ascent, Cauchy
 from fcs.models.posterior import LOGIT_PRIOR_SCALE
 from fcs.models.tilting import draw_posterior
 
-_Terms = tuple[factors.Density, np.ndarray, dict[str, Any]]
+Density = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From scores and outcomes to the log likelihood, less a bound on it, so that it is at most 0."""
+
 _OUTCOME, _AUXILIARY = 101, 102
 # In units of a column's spread. They keep a column that is determined exactly from dividing by 0.
 _LEAST_SIGMA, _LEAST_VARIANCE = 1e-7, 1e-8
+
+
+def normal_density(scores: np.ndarray, _: np.ndarray) -> np.ndarray:
+    """The scores are standardised residuals."""
+    return -0.5 * scores * scores
+
+
+def logistic_density(scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    return -np.log1p(np.exp(signs * scores))
+
+
+def hazard_density(scores: np.ndarray, events: np.ndarray) -> np.ndarray:
+    """The scores are the logs of cumulative hazards."""
+    return events * (scores + 1) - np.exp(scores)
+
+
+def derivatives(
+    density: Density, scores: np.ndarray, outcomes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first derivative of a logistic or hazard density, and minus its second."""
+    if density is hazard_density:
+        hazards = np.exp(scores)
+        return outcomes - hazards, hazards
+    against = 1 / (1 + np.exp(-outcomes * scores))
+    return -outcomes * against, against * (1 - against)
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A likelihood of linear scores: (sets, cells) `rest`, plus `slopes` times the design columns.
+
+    `slopes` are (sets, columns, cells), for the columns of the fields `slots`, which follow the
+    cell. A row that says nothing has slopes of zero.
+    """
+
+    density: Density
+    outcomes: np.ndarray
+    rest: np.ndarray
+    slopes: np.ndarray
+    slots: tuple[int, ...]
+
+    def scores(self, cells: np.ndarray, columns: Mapping[int, np.ndarray]) -> np.ndarray:
+        """(sets, cells, candidates), from each slot's (width, cells, candidates) columns."""
+        scores, slopes = self.rest[:, cells, None], self.slopes[:, :, cells, None]
+        for at, column in enumerate(one for slot in self.slots for one in columns[slot]):
+            scores = scores + slopes[:, at] * column
+        return scores
+
+    def log_weights(self, cells: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.density(scores, self.outcomes[cells, None]).sum(axis=0)
+
+
+def design_places(rows: Rows, slots: tuple[int, ...]) -> np.ndarray:
+    """The places in the design of the columns of `slots`."""
+    order, offsets = rows.design.slots.tolist(), rows.design.offsets
+    spans = [range(offsets[at], offsets[at + 1]) for at in map(order.index, slots)]
+    return np.array([place for span in spans for place in span], dtype=np.intp)
+
+
+def linear_factor(
+    density: Density,
+    rows: Rows,
+    coefficients: np.ndarray,
+    slots: tuple[int, ...],
+    *,
+    offsets: np.ndarray | float = 0.0,
+    outcomes: np.ndarray | float = 0.0,
+    counted: np.ndarray | bool = True,
+) -> Factor:
+    """Split (chains, sets, columns) `coefficients` into those of `slots` and the rest.
+
+    The keywords broadcast to (chains, rows); rows that are not `counted` get a score of zero.
+    """
+    places, fixed = design_places(rows, slots), coefficients.copy()
+    fixed[:, :, places] = 0
+    n_sets, shape = coefficients.shape[1], (rows.n_chains, rows.n_rows)
+    rest = np.array([rows.scores(fixed[:, one]) for one in range(n_sets)]) + offsets
+    is_counted = np.broadcast_to(counted, shape)
+    slopes = coefficients[:, :, places].transpose(1, 2, 0)[..., None] * is_counted
+    return Factor(
+        density,
+        np.broadcast_to(outcomes, shape).ravel(),
+        np.where(is_counted, rest, 0.0).reshape(n_sets, -1),
+        slopes.reshape(n_sets, len(places), -1),
+        slots,
+    )
+
+
+_Terms = tuple[Density, np.ndarray, dict[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +193,7 @@ class Linear(Outcome):
         slot, table = self.regression.slot, visit.chains.table
         sigma = np.maximum(model["sigma"], _LEAST_SIGMA)[:, None]
         y = (current(visit, slot, rows) - table.centres[slot]) / table.scales[slot]
-        return factors.normal_density, model["coefficients"] / sigma, {"offsets": -y / sigma}
+        return normal_density, model["coefficients"] / sigma, {"offsets": -y / sigma}
 
 
 class Logistic(Outcome):
@@ -109,7 +202,7 @@ class Logistic(Outcome):
 
     def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
         is_event = current(visit, self.regression.slot, rows) == model["levels"][1]
-        return factors.logistic_density, model["parameters"], {"outcomes": 1.0 - 2 * is_event}
+        return logistic_density, model["parameters"], {"outcomes": 1.0 - 2 * is_event}
 
 
 class Hazards(PartialLikelihood):
@@ -180,7 +273,7 @@ class Cox(Outcome):
             "offsets": model["offsets"][:, rows],
             "outcomes": self.regression.column.values[rows],
         }
-        return factors.hazard_density, model["coefficients"], terms
+        return hazard_density, model["coefficients"], terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,9 +297,9 @@ class Auxiliary(Dependent):
         rngs = generators(subkeys(visit.keys, _AUXILIARY))
         residuals = _draw_residuals(sample, int(sample.design.offsets[len(self.given)]), rngs)
         # Only the directions in which the cell moves the residuals matter.
-        axes = np.linalg.qr(residuals[:, :, factors.design_places(sample, slots)])[0]
+        axes = np.linalg.qr(residuals[:, :, design_places(sample, slots)])[0]
         rows = rows_of(visit, cells, fields)
-        return linear_factor(factors.normal_density, rows, axes.swapaxes(1, 2) @ residuals, slots)
+        return linear_factor(normal_density, rows, axes.swapaxes(1, 2) @ residuals, slots)
 
 
 def _draw_residuals(sample: Rows, q: int, rngs: list[np.random.Generator]) -> np.ndarray:

@@ -6,6 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fcs.backends.cpu.draw_kernels import normals, subkeys, uniforms
+from fcs.backends.rows import Block
+from fcs.backends.visit import Recipients
+from fcs.data.column import Column
+from fcs.methods.substantive.outcomes import Factor, derivatives, normal_density
+from fcs.methods.substantive.visits import Following
 from fcs.models.truncated import truncated_normal
 
 LogWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -17,6 +22,8 @@ _ANGLES, _MOST_STEPS = 8, 30
 _MOST_ANGLES = 30 * _ANGLES
 # Where each use of a cell's counter-based noise begins; a normal number takes two counts.
 _ACCEPTANCE, _ELLIPSE, _SLICE = 1000, 1000, 2000
+
+_NEWTON_STEPS, _LONGEST_RISE = 4, 2.0
 
 
 @dataclass(frozen=True)
@@ -115,3 +122,81 @@ def _keep_first(
     found = passes[chosen]
     values[waiting[found]] = candidates[chosen][found]
     return waiting[~found]
+
+
+_Line = tuple[Factor, np.ndarray, np.ndarray]
+
+
+class Lines:
+    """Scores that are linear in the cell, found from two of its values."""
+
+    def __init__(
+        self, following: Following, factors: list[Factor], column: Column, n_cells: int
+    ) -> None:
+        self._low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
+        cells = np.arange(n_cells)
+        columns = following(cells, np.tile([self._low, high], (n_cells, 1)))
+        self._normal: list[_Line] = []
+        self._others: list[_Line] = []
+        for factor in factors:
+            ends = factor.scores(cells, columns)
+            line = factor, ends[..., 0], (ends[..., 1] - ends[..., 0]) / (high - self._low)
+            (self._normal if factor.density is normal_density else self._others).append(line)
+
+    def absorb_normals(self, means: np.ndarray, sds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The normal law that is the given one times all normal factors."""
+        precision, pull = np.ones(len(means)), np.zeros(len(means))
+        for _, levels, slopes in self._normal:
+            for level, slope in zip(levels, slopes, strict=True):
+                precision += (slope * sds) ** 2
+                pull -= slope * sds * (level + slope * (means - self._low))
+        return means + sds * pull / precision, sds / np.sqrt(precision)
+
+    def envelope(self, means: np.ndarray, sds: np.ndarray) -> tuple[np.ndarray, LogWeights]:
+        """Return the means to propose from under a logistic or Cox outcome, and their weights.
+
+        Those log likelihoods are concave, so any tangent bounds them, and a normal law times a
+        tangent is a shifted normal law. The tangent near the mode wastes few candidates, even where
+        the outcome puts the cell far in the tail of its own model.
+        """
+        ((factor, (levels,), (slopes,)),) = self._others
+        density, outcomes, low = factor.density, factor.outcomes, self._low
+        centres, variances = levels + slopes * (means - low), (slopes * sds) ** 2
+        at = np.zeros(len(means))
+        with np.errstate(over="ignore"):
+            for _ in range(_NEWTON_STEPS):
+                first, second = derivatives(density, at, outcomes)
+                step = (centres - at + variances * first) / (1 + variances * second)
+                at += np.minimum(step, _LONGEST_RISE)
+            tangents = derivatives(density, at, outcomes)[0]
+            heights = density(at, outcomes) - tangents * at
+
+        def log_weights(cells: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+            own = cells[:, None]
+            scores = levels[own] + slopes[own] * (candidates - low)
+            with np.errstate(over="ignore"):
+                return density(scores, outcomes[own]) - heights[own] - tangents[own] * scores
+
+        return means + sds * sds * slopes * tangents, log_weights
+
+
+Reweighting = Callable[[np.ndarray, slice], np.ndarray]
+"""From (chains, classes, rows) chances, and the rows' span among the recipients, to new chances."""
+
+
+class Reweighted(Recipients):
+    """The same recipients with the same noise, whose categories are drawn from changed chances."""
+
+    def __init__(self, recipients: Recipients, change: Reweighting) -> None:
+        vars(self).update(vars(recipients))
+        self._change = change
+
+    def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
+        return super().draw_categories(lambda block: self._change(chances(block), block.span))
+
+
+def tilted(chances: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+    """Multiply (chains, classes, rows) chances by weights, and make them sum to one again."""
+    logs = np.log(np.maximum(chances, np.finfo(float).tiny)) + log_weights
+    weighted = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return weighted / weighted.sum(axis=1, keepdims=True)

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 import fcs
-from fcs.inference.sensitivity.tipping import tipping_point
+from fcs.inference.sensitivity.grid import tipping_point
 
 MODEL = fcs.lm("y ~ arm + x")
 

@@ -7,10 +7,9 @@ import pytest
 
 from fcs.backends.arrays import visit_arrays
 from fcs.data.column import Column
-from fcs.methods.substantive import factors
-from fcs.methods.substantive.lines import Lines
+from fcs.methods.substantive import outcomes as factors
 from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
-from fcs.methods.substantive.sampling import Weighted
+from fcs.methods.substantive.sampling import Lines, Weighted
 from fcs.models.analysis.partial_likelihood import RiskSets
 
 N = 2000
