@@ -3,10 +3,9 @@
 Text is parsed here and interpreted here: it never reaches Python's ``eval``.
 """
 
-from fcs.expressions.design import Design
+from fcs.expressions.design import Design, Term
 from fcs.expressions.expression import Expression, parse_expression
 from fcs.expressions.formula import Formula, RandomTerm, parse_formula
-from fcs.expressions.terms import Term
 
 __all__ = [
     "Design",

@@ -1,22 +1,36 @@
-"""An expression tied to a table's labels, and its evaluation."""
+"""An expression tied to a table's labels: its evaluation, and a check of the levels it names."""
 
 import copy
+import functools
 import unicodedata
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, Self, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from fcs.errors import FcsError, FcsValueError, listed, unknown_column
-from fcs.expressions import bases, elementwise, factors, summaries  # noqa: F401  They register.
-from fcs.expressions.operators import INFIX, PREFIX
+from fcs.errors import FcsError, FcsValueError, listed, misspelt, unknown_column, warn
+from fcs.expressions.columnwise import with_pandas_intervals
+from fcs.expressions.elementwise import ARITHMETIC, INFIX, PREFIX, UFUNCS
 from fcs.expressions.registry import FUNCTIONS, Call, NothingLeftToLearn, unknown_function
 from fcs.expressions.syntax import Node, abbreviated, name_node, parse
-from fcs.expressions.values import FALSE, NA, TRUE, Value, from_column, numeric, string
+from fcs.expressions.values import (
+    FALSE,
+    NA,
+    TRUE,
+    Value,
+    categories,
+    from_column,
+    numeric,
+    string,
+    used_levels,
+)
 
 Table: TypeAlias = pd.DataFrame | Mapping[Any, Any]
+Arithmetic: TypeAlias = Callable[[Mapping[Hashable, Any]], Any]
+T = TypeVar("T", bound=Table)
 
 _CONSTANTS = {
     **dict.fromkeys(["TRUE", "T"], TRUE),
@@ -27,6 +41,9 @@ _CONSTANTS = {
     "NULL": numeric([]),
     "pi": numeric(np.pi),
 }
+_UNARY = {name: one for name, one in UFUNCS.items() if hasattr(np, one.__name__)}
+_UNARY |= {"I": np.positive, "+": np.positive, "-": np.negative, "log": np.log}
+_MOST_SHOWN = 12
 
 
 class Labels:
@@ -188,7 +205,7 @@ class Expression:
         """
         value = self.value(table)
         if value.intervals:
-            value = factors.with_pandas_intervals(value, intervals)
+            value = with_pandas_intervals(value, intervals)
         if value.data.ndim > 1:
             raise FcsValueError(
                 f"{abbreviated(self.text)} gives {value.data.shape[1]} columns; one is needed."
@@ -287,3 +304,142 @@ def parse_expression(text: str, columns: Iterable[Hashable]) -> Expression:
     if node.kind == "prefix" and node.value == "~":
         node = node.args[0]
     return Expression(node, Labels(columns))
+
+
+def as_arithmetic(expression: Expression) -> Arithmetic | None:
+    """Return `expression` as a function of a mapping from label to array of any kind.
+
+    None unless it is nothing but ufuncs of numbers.
+    """
+    is_simple = all(_is_simple(expression, node) for node in expression.node.walk())
+    return functools.partial(_quietly, expression) if is_simple else None
+
+
+def _is_simple(expression: Expression, node: Node) -> bool:
+    if node.kind == "infix":
+        return all(operator in ARITHMETIC for operator in node.value)
+    if node.kind in ("call", "prefix"):
+        return node.value in _UNARY and len(node.args) == 1
+    return (
+        node.value in expression.labels if node.kind == "name" else node.kind in ("number", "group")
+    )
+
+
+def _quietly(expression: Expression, table: Mapping[Hashable, Any]) -> Any:
+    with np.errstate(all="ignore"):
+        return _value(expression.node, {name: table[at] for name, at in expression.labels.items()})
+
+
+def _value(node: Node, arrays: Mapping[str, Any]) -> Any:
+    if node.kind in ("name", "number"):
+        return arrays[node.value] if node.kind == "name" else node.value
+    result = _value(node.args[0], arrays)
+    if node.kind != "infix":
+        return result if node.kind == "group" else _UNARY[node.value](result)
+    for operator, operand in zip(node.value, node.args[1:], strict=True):
+        result = ARITHMETIC[operator](result, _value(operand, arrays))
+    return result
+
+
+@dataclass
+class _Comparison:
+    """A `subject` that reads rows, and the `constants` that `node` looks for in it."""
+
+    node: Node
+    subject: Expression
+    constants: Value
+    kinds: set[str] = field(default_factory=set)
+    levels: dict[str, None] = field(default_factory=dict)
+
+    def read(self, table: Table) -> None:
+        value = self.subject.value(table)
+        if value.coded or value.kind == "logical":
+            self.levels.update(dict.fromkeys(categories(value.holding(value.data[:0])).labels))
+        elif value.missing().all():  # pandas gives an empty column of any kind as numbers.
+            return
+        self.kinds.add(value.kind)
+
+    def check(self) -> None:
+        named = used_levels(self.constants).labels
+        if self.kinds <= {"numeric", "logical"} and not self.constants.coded:
+            return
+        if "numeric" in self.kinds:
+            if words := [one for one in named if pd.isna(pd.to_numeric(one, errors="coerce"))]:
+                raise FcsValueError(f"{self._opening} holds numbers, so is never {listed(words)}.")
+        elif self.levels and (absent := [one for one in named if one not in self.levels]):
+            self._refuse(absent, [level for level in self.levels if level not in named])
+
+    @property
+    def _opening(self) -> str:
+        return f"In {abbreviated(self.node.text)}: {self.subject.text}"
+
+    def _refuse(self, absent: list[str], unnamed: list[str]) -> None:
+        if self.node.kind == "call" and not unnamed:  # factor() may declare further levels.
+            return
+        meant = [level for one in absent for level in misspelt(one, unnamed)]
+        message = (
+            f"{self._opening} has no level {listed(absent)}. Its levels are "
+            f"{listed(self.levels, _MOST_SHOWN)}." + f" Did you mean {listed(meant)}?" * bool(meant)
+        )
+        # A list of codes, such as diagnoses, often holds some that no row has.
+        if self.kinds == {"text"} and len(unnamed) < len(self.levels) and not meant:
+            warn(message)
+            return
+        cure = " If it is a level that no row has, declare it in a pd.Categorical."
+        raise FcsValueError(message + cure * (self.kinds != {"logical"} and not meant))
+
+
+def _operands(node: Node) -> list[tuple[Node, Node]]:
+    """The pairs of a subject and what may be looked for in it."""
+    if node.is_infix("==", "!="):
+        return [(node.args[0], node.args[1]), (node.args[1], node.args[0])]
+    if node.is_infix("%in%"):
+        return [(node.args[0], node.args[1])]
+    if node.is_call("factor", "ordered"):
+        named = FUNCTIONS[node.value].match(node)[1]
+        return [(named["x"], named["levels"])] if "levels" in named else []
+    return []
+
+
+def _comparisons(expressions: Iterable[Expression]) -> list[_Comparison]:
+    found = {}
+    for whole in expressions:
+        for node in whole.node.walk():
+            for subject, sought in (map(whole.part, pair) for pair in _operands(node)):
+                if subject.columns and not sought.columns:
+                    found[node.text] = _Comparison(node, subject, sought.constant())
+    return list(found.values())
+
+
+def checking_levels(expressions: Iterable[Expression], tables: Iterable[T]) -> Iterator[T]:
+    """Yield `tables`, and after the last raise if an expression names a level that none has."""
+    comparisons = _comparisons(expressions)
+    for table in tables:
+        for one in comparisons:
+            if all(label in table for label in one.subject.columns):
+                one.read(table)
+        yield table
+        del table  # Before the next is made.
+    for one in comparisons:
+        one.check()
+
+
+def check_levels(expressions: Iterable[Expression], tables: Iterable[Table]) -> None:
+    """Raise if an expression names a level that is neither declared nor in any of `tables`.
+
+    ``smoker != 'No'``, where the level is 'no', has the same value in every row. Evaluation cannot
+    refuse it, because it may see only some rows. So whoever first holds them all checks here, once.
+    """
+    expressions = list(expressions)
+    for _ in checking_levels(expressions, tables) if _comparisons(expressions) else ():
+        pass
+
+
+def level_codes(expressions: Iterable[Expression], table: Table) -> list[np.ndarray]:
+    """Return codes of rows, such that one row of each code shows `check_levels` what all would."""
+    codes = []
+    for one in _comparisons(expressions):
+        if (value := one.subject.value(table)).coded:
+            named = value.codes_in(used_levels(one.constants).labels)
+            codes.append(np.where(named >= 0, -2 - named, np.minimum(value.data, _MOST_SHOWN)))
+    return codes

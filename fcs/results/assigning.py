@@ -14,7 +14,7 @@ from fcs.engine.plan.rules import in_row_order
 from fcs.engine.record import Imputed
 from fcs.errors import FcsError, error_context
 from fcs.expressions import parse_expression
-from fcs.expressions.levels import check_levels
+from fcs.expressions.expression import check_levels
 from fcs.results import outlines
 from fcs.results.mids import Mids, record_of
 

@@ -28,7 +28,7 @@ from fcs.engine.plan.makers import make_where
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError, Problems, listed, warn
 from fcs.expressions import parse_expression
-from fcs.expressions.levels import check_levels
+from fcs.expressions.expression import check_levels
 from fcs.results import outlines
 from fcs.results.imputing import check_mids, labelled
 from fcs.results.mids import Mids, record_of

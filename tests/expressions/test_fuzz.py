@@ -8,7 +8,7 @@ from support.regression_data import table
 
 import fcs
 from fcs.expressions import parse_expression, parse_formula
-from fcs.expressions.operators import INFIX
+from fcs.expressions.elementwise import INFIX
 from fcs.expressions.registry import FUNCTIONS
 
 DATA = table()[:9]

@@ -6,7 +6,7 @@ import pytest
 
 import fcs
 from fcs.expressions import parse_expression, parse_formula
-from fcs.expressions.levels import check_levels, level_codes
+from fcs.expressions.expression import check_levels, level_codes
 
 TABLE = pd.DataFrame(
     {

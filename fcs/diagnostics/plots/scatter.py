@@ -19,7 +19,7 @@ from fcs.diagnostics.scales import Scale, scale_of
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError
 from fcs.expressions import Expression, parse_expression
-from fcs.expressions.levels import checking_levels
+from fcs.expressions.expression import checking_levels
 from fcs.expressions.syntax import parse
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of

@@ -18,7 +18,7 @@ from fcs.engine.plan.specification import Specification
 from fcs.engine.plan.steps import Plan, Step
 from fcs.errors import FcsValueError, error_context, listed
 from fcs.expressions import Expression, parse_expression, parse_formula
-from fcs.expressions.levels import check_levels
+from fcs.expressions.expression import check_levels
 from fcs.expressions.values import Value, coded, from_column
 
 _FEW_ROWS = 10

@@ -17,7 +17,7 @@ from fcs.engine.plan.specification import Specification, Target
 from fcs.engine.plan.steps import Derivation
 from fcs.errors import FcsValueError, error_context
 from fcs.expressions import Design, Formula, Term
-from fcs.expressions.fixing import fix_variables
+from fcs.expressions.design import fix_variables
 from fcs.expressions.values import level_text
 
 # Observed values of a derived column are often rounded; this share of their spread allows for that.

@@ -18,7 +18,7 @@ from fcs.data.frames import concatenated
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
 from fcs.expressions import Expression, parse_expression
-from fcs.expressions.arithmetic import Arithmetic, as_arithmetic
+from fcs.expressions.expression import Arithmetic, as_arithmetic
 
 Post = Callable[[pd.Series, Callable[..., pd.DataFrame]], Any]
 """Edits imputed values; the frame of their rows is built only if it is asked for.

@@ -12,7 +12,7 @@ from dask.sizeof import sizeof
 from fcs.backends.dask import tasks
 from fcs.engine.partitions.planning import refuse
 from fcs.engine.partitions.survey import stacked_frames
-from fcs.expressions.levels import level_codes
+from fcs.expressions.expression import level_codes
 from fcs.inference.pooling.mira import Mira
 from fcs.inference.pooling.reporting import Report
 from fcs.inference.pooling.row_arrays import Blocks, RowArray

@@ -16,7 +16,7 @@ from fcs.engine.plan.arguments import Labels, aligned, as_mask
 from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import parse_expression
-from fcs.expressions.levels import check_levels
+from fcs.expressions.expression import check_levels
 from fcs.kit import Method, Model
 from fcs.methods.categorical import Polyreg
 from fcs.methods.censoring import Censored

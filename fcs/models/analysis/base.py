@@ -15,7 +15,7 @@ from fcs.data.checks import check_level
 from fcs.data.foreign import is_table, to_pandas
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.expressions import Expression, Formula, parse_formula
-from fcs.expressions.levels import checking_levels
+from fcs.expressions.expression import checking_levels
 from fcs.expressions.syntax import parse
 from fcs.models.analysis.degrees_of_freedom import TermDf
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments

@@ -10,8 +10,8 @@ import pandas as pd
 
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column
 from fcs.expressions import Design, Expression, Formula, parse_expression
+from fcs.expressions.design import Variable
 from fcs.expressions.expression import column_expression
-from fcs.expressions.fixing import Variable
 from fcs.expressions.values import Value, from_column
 
 _LARGEST = 1e100  # Sums of squares must not overflow.
