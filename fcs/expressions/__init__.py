@@ -3,12 +3,12 @@
 Text is parsed here and interpreted here: it never reaches Python's ``eval``.
 """
 
-from fcs.expressions.design import Design, Term
+from fcs.expressions.design import DesignSpec, Term
 from fcs.expressions.expression import Expression, parse_expression
 from fcs.expressions.formula import Formula, RandomTerm, parse_formula
 
 __all__ = [
-    "Design",
+    "DesignSpec",
     "Expression",
     "Formula",
     "RandomTerm",

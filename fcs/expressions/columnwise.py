@@ -113,7 +113,7 @@ def _observed(data: np.ndarray) -> np.ndarray:
     return seen
 
 
-def _numbered(basis: np.ndarray) -> Value:
+def _basis_value(basis: np.ndarray) -> Value:
     return numeric(basis, [str(number + 1) for number in range(basis.shape[1])])
 
 
@@ -176,7 +176,7 @@ def _poly(x: Value, degree: Value = _ONE, *, raw: Value = FALSE, call: Call) -> 
     """Missing values are passed through, where R refuses them."""
     data, top = _vector(x), degree.whole("degree", 1, MAX_BASIS)
     if raw.number("raw"):
-        return _numbered(data[:, None] ** np.arange(1, top + 1))
+        return _basis_value(data[:, None] ** np.arange(1, top + 1))
 
     def learn() -> tuple[float, float, _OrthogonalPolynomials, float]:
         seen = _observed(data)
@@ -187,7 +187,7 @@ def _poly(x: Value, degree: Value = _ONE, *, raw: Value = FALSE, call: Call) -> 
         return middle, spread, polynomials, np.sqrt(call.copies_in(x))
 
     middle, spread, polynomials, norm = call.learn(learn)
-    return _numbered(polynomials((data - middle) / spread) * norm)
+    return _basis_value(polynomials((data - middle) / spread) * norm)
 
 
 def _quantile_knots(seen: np.ndarray, count: int, low: float, high: float) -> np.ndarray:
@@ -244,7 +244,7 @@ def _bs(
     data, order = _vector(x), degree.whole("degree", 1, 20)
     full = bool(intercept.number("intercept"))
     vector = call.learn(lambda: _knot_vector(data, df, knots, boundary_knots, order + full))
-    return _numbered(_b_splines(vector, order, full)(data))
+    return _basis_value(_b_splines(vector, order, full)(data))
 
 
 @r_function("ns", scope="column")
@@ -266,7 +266,7 @@ def _ns(
     beyond = np.flatnonzero((data < ends[0]) | (data > ends[1]))
     basis[beyond] += (data - inside)[beyond, None] * splines(inside[beyond], 1)
     null_space = np.linalg.qr(splines(ends, 2).T, mode="complete").Q[:, 2:]
-    return _numbered(basis @ null_space)
+    return _basis_value(basis @ null_space)
 
 
 def _elements(value: Value) -> list[object]:
@@ -275,7 +275,7 @@ def _elements(value: Value) -> list[object]:
     return [value.levels[code] for code in value.data if code >= 0]
 
 
-def _relabelled(kind: str, codes: np.ndarray, count: int, labels: Value) -> Value:
+def _relabel(kind: str, codes: np.ndarray, count: int, labels: Value) -> Value:
     names = _elements(labels)
     if len(names) == 1 and count != 1:
         names = [f"{names[0]}{number + 1}" for number in range(count)]
@@ -285,8 +285,8 @@ def _relabelled(kind: str, codes: np.ndarray, count: int, labels: Value) -> Valu
 
 
 def _learnt_levels(x: Value, call: Call) -> Value:
-    known = call.learn(lambda: used_levels(x).holding(np.empty(0, np.intp)))
-    return known.holding(x.codes_among(known.labels))
+    known = call.learn(lambda: used_levels(x).with_data(np.empty(0, np.intp)))
+    return known.with_data(x.codes_among(known.labels))
 
 
 @r_function("factor", "droplevels", scope="levels")
@@ -304,12 +304,12 @@ def _factor(
         given = call.learn(lambda: Value("factor", np.empty(0, np.intp), (*_elements(levels),)))
         if len(set(given.labels)) < len(given.labels):
             raise FcsValueError("A level is listed twice.")
-        made = given.holding(x.codes_in(given.labels))
+        made = given.with_data(x.codes_in(given.labels))
     is_ordered = x.kind == "ordered" if ordered is None else ordered.number("ordered")
     kind = "ordered" if is_ordered else "factor"
     if labels is None:
         return Value(kind, made.data, made.levels)
-    return _relabelled(kind, made.data, len(made.levels), labels)
+    return _relabel(kind, made.data, len(made.levels), labels)
 
 
 @r_function("ordered", "as.ordered", scope="levels")
@@ -345,7 +345,7 @@ def _relevel(x: Value, ref: Value, *, call: Call) -> Value:
         return Value("factor", np.empty(0, np.intp), levels)
 
     known = call.learn(reordered)
-    return known.holding(x.codes_among(known.labels))
+    return known.with_data(x.codes_among(known.labels))
 
 
 @r_function("interaction", scope="levels")
@@ -425,7 +425,7 @@ def _cut(
         return Value(kind, codes, tuple(names), intervals=tuple(intervals))
     if labels.kind == "logical" and labels.data.tolist() == [0]:
         return numeric(np.where(codes < 0, np.nan, codes + 1))
-    return _relabelled(kind, codes, count, labels)
+    return _relabel(kind, codes, count, labels)
 
 
 def with_pandas_intervals(value: Value, levels: Iterable[object]) -> Value:

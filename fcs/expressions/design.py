@@ -12,7 +12,7 @@ import numpy as np
 
 from fcs.errors import FcsError, FcsTypeError, FcsValueError
 from fcs.expressions.columnwise import polynomial_contrasts
-from fcs.expressions.expression import Expression, Table, blaming, row_count
+from fcs.expressions.expression import DataTable, Expression, expression_context, row_count
 from fcs.expressions.values import Value, concatenate, used_levels
 
 MAX_COLUMNS = 10_000
@@ -62,7 +62,7 @@ class Variable:
                 value = self._as_logical(value)
             return value.codes_among(self.labels)
         except FcsError:
-            with blaming(self.expression.text):
+            with expression_context(self.expression.text):
                 raise
 
     @staticmethod
@@ -77,14 +77,14 @@ def _same(one: Value, other: Value) -> bool:
     return alike and np.array_equal(one.data, other.data, equal_nan=True)
 
 
-def _keep(history: list[Value], value: Value) -> None:
+def _append_compactly(history: list[Value], value: Value) -> None:
     """Append `value`: as a reference if it repeats the first, and never as a view of a table."""
     repeats = history and _same(history[0], value)
-    history.append(history[0] if repeats else value.holding(value.data.copy()))
+    history.append(history[0] if repeats else value.with_data(value.data.copy()))
 
 
 def _distinct(value: Value, rows: np.ndarray | slice = slice(None)) -> Value:
-    return value.holding(np.unique(value.data[rows]))
+    return value.with_data(np.unique(value.data[rows]))
 
 
 def _learn(expression: Expression, inputs: dict[Hashable, list[Value]]) -> Expression:
@@ -116,8 +116,8 @@ def _variable(expression: Expression, values: list[Value]) -> Variable:
 
 def fix_variables(
     expressions: Iterable[Expression],
-    tables: Iterable[Table],
-    rows: Callable[[Table], np.ndarray] | None = None,
+    tables: Iterable[DataTable],
+    rows: Callable[[DataTable], np.ndarray] | None = None,
 ) -> dict[str, Variable]:
     """Return each expression fixed over `tables`, by its text.
 
@@ -133,7 +133,8 @@ def fix_variables(
     def record(expression: Expression, value: Value, table: int) -> None:
         if masks:
             masks[table] &= ~value.incomplete()
-        _keep(results[expression.text], value if value.coded else value.holding(value.data[:0]))
+        needed = value if value.coded else value.with_data(value.data[:0])
+        _append_compactly(results[expression.text], needed)
 
     def reduce(table: int) -> None:
         used = masks.pop(table, slice(None))
@@ -146,7 +147,7 @@ def fix_variables(
         if rows is not None:
             masks[count] = rows(table).copy()
         for label, value in {k: v for one in learners for k, v in one.read(table).items()}.items():
-            _keep(inputs.setdefault(label, []), value)
+            _append_compactly(inputs.setdefault(label, []), value)
         for one in by_text.values():
             if not one.learns:
                 record(one, one.value(table), count)
@@ -165,7 +166,7 @@ def fix_variables(
     return {text: _variable(one, results[text]) for text, one in by_text.items()}
 
 
-class _Part(NamedTuple):
+class _TermFactor(NamedTuple):
     """A variable within a term; `full` if it has a column for each level, not contrasts."""
 
     variable: Variable
@@ -197,9 +198,9 @@ class _Part(NamedTuple):
         return block
 
 
-def _code(
+def _code_terms(
     terms: Sequence[Term], intercept: bool, variables: Mapping[str, Variable]
-) -> dict[str, list[_Part]]:
+) -> dict[str, list[_TermFactor]]:
     """A category takes contrasts in a term if an earlier term holds the rest of that term."""
     coding = {}
     holders: dict[str, set[int]] = {}
@@ -212,14 +213,14 @@ def _code(
             full = bool(others) and not set.intersection(*others)
             if lacks_constant and variables[text].kind != "numeric":
                 full, lacks_constant = True, False
-            parts.append(_Part(variables[text], full))
+            parts.append(_TermFactor(variables[text], full))
         coding[term.label] = parts
         for text in texts:
             holders.setdefault(text, set()).add(place)
     return coding
 
 
-def _names(parts: list[_Part]) -> tuple[str, ...]:
+def _names(parts: list[_TermFactor]) -> tuple[str, ...]:
     names: list[tuple[str, ...]] = [()]
     for part in parts:
         text = part.variable.expression.text
@@ -227,7 +228,7 @@ def _names(parts: list[_Part]) -> tuple[str, ...]:
     return tuple(map(":".join, names))
 
 
-class Design:
+class DesignSpec:
     """A formula's terms with their levels and bases fixed. Row-wise, picklable, thread-safe.
 
     Unordered categories, text and truth values take treatment contrasts, and ordered categories
@@ -247,7 +248,7 @@ class Design:
         self, terms: Sequence[Term], intercept: bool, variables: Mapping[str, Variable]
     ) -> None:
         self.terms, self.intercept, self.variables = tuple(terms), intercept, variables
-        self._coding = _code(terms, intercept, variables)
+        self._coding = _code_terms(terms, intercept, variables)
         widths = {
             label: math.prod(len(part.suffixes()) for part in parts)
             for label, parts in self._coding.items()
@@ -262,7 +263,7 @@ class Design:
         own = [name for names in self.term_names.values() for name in names]
         self.names = ("(Intercept)", *own) if intercept else tuple(own)
 
-    def _encoded(self, terms: Sequence[Term], table: Table) -> dict[str, np.ndarray]:
+    def _encode(self, terms: Sequence[Term], table: DataTable) -> dict[str, np.ndarray]:
         used = {one.text: self.variables[one.text] for term in terms for one in term.variables}
         return {text: one.encode(one.expression.value(table)) for text, one in used.items()}
 
@@ -286,13 +287,13 @@ class Design:
             start += len(block)
         return transposed.T
 
-    def matrix(self, table: Table) -> np.ndarray:
+    def matrix(self, table: DataTable) -> np.ndarray:
         """Return the float64 (rows, names) matrix in column order, NaN where an input is NA.
 
         A level that was not seen when the design was fixed is an error.
         """
-        return self.assemble(self._encoded(self.terms, table), row_count(table))
+        return self.assemble(self._encode(self.terms, table), row_count(table))
 
-    def term_matrix(self, term: Term, table: Table) -> np.ndarray:
+    def term_matrix(self, term: Term, table: DataTable) -> np.ndarray:
         """Return one term's columns of `matrix`; `table` needs only ``term.columns``."""
-        return self._block(term, self._encoded([term], table)).T.copy("F")
+        return self._block(term, self._encode([term], table)).T.copy("F")

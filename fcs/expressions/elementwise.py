@@ -41,10 +41,10 @@ def _ranks(left: Value, right: Value, ordering: bool) -> list[np.ndarray]:
         labels = (left if left.kind == "ordered" else right).labels
         if left.kind == right.kind and left.labels != right.labels:
             raise FcsValueError("Ordered categories with different levels cannot be compared.")
-        strangers = {*used_levels(left).labels, *used_levels(right).labels} - {*labels}
-        if strangers:
+        unknown = {*used_levels(left).labels, *used_levels(right).labels} - {*labels}
+        if unknown:
             raise FcsValueError(
-                f"{listed(sorted(strangers))} is not among the ordered levels {listed(labels)}."
+                f"{listed(sorted(unknown))} is not among the ordered levels {listed(labels)}."
             )
     elif ordering and kinds != {"text"}:
         raise FcsTypeError(
@@ -150,12 +150,12 @@ _TRUTHS = {
 _ZERO, _RIGHT = numeric(0), string("right")
 
 
-def _mathematical(ufunc: np.ufunc) -> Callable[[Value], Value]:
+def _of_numbers(ufunc: np.ufunc) -> Callable[[Value], Value]:
     return lambda x: numeric(ufunc(x.numbers()), x.names)
 
 
 for _name, _ufunc in UFUNCS.items():
-    r_function(_name)(_mathematical(_ufunc))
+    r_function(_name)(_of_numbers(_ufunc))
 
 
 @r_function("I")
@@ -182,7 +182,7 @@ def _round(x: Value, digits: Value = _ZERO) -> Value:
     return numeric(np.where(np.abs(steps) < 2**52, np.where(lower, down, up), data), x.names)
 
 
-def _parallel(strict: np.ufunc, lenient: np.ufunc) -> Callable[..., Value]:
+def _rowwise_extreme(strict: np.ufunc, lenient: np.ufunc) -> Callable[..., Value]:
     def extreme(*values: Value, na_rm: Value = FALSE) -> Value:
         ufunc = lenient if na_rm.number("na.rm") else strict
         return numeric(functools.reduce(ufunc, aligned(*(value.numbers() for value in values))))
@@ -190,8 +190,8 @@ def _parallel(strict: np.ufunc, lenient: np.ufunc) -> Callable[..., Value]:
     return extreme
 
 
-r_function("pmin")(_parallel(np.minimum, np.fmin))
-r_function("pmax")(_parallel(np.maximum, np.fmax))
+r_function("pmin")(_rowwise_extreme(np.minimum, np.fmin))
+r_function("pmax")(_rowwise_extreme(np.maximum, np.fmax))
 
 
 @r_function("ifelse", "if_else")
@@ -212,7 +212,7 @@ def _ifelse(test: Value, yes: Value, no: Value) -> Value:
         like = yes
     truth, first, second = aligned(test.numbers(), yes.data, no.data)
     chosen = np.where(truth != 0, first, second)
-    return like.holding(np.where(np.isnan(truth), -1 if like.coded else np.nan, chosen))
+    return like.with_data(np.where(np.isnan(truth), -1 if like.coded else np.nan, chosen))
 
 
 @r_function("coalesce")

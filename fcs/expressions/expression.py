@@ -15,7 +15,7 @@ from fcs.errors import FcsError, FcsValueError, listed, misspelt, unknown_column
 from fcs.expressions.columnwise import with_pandas_intervals
 from fcs.expressions.elementwise import ARITHMETIC, INFIX, PREFIX, UFUNCS
 from fcs.expressions.registry import FUNCTIONS, Call, NothingLeftToLearn, unknown_function
-from fcs.expressions.syntax import Node, abbreviated, name_node, parse
+from fcs.expressions.syntax import Node, name_node, parse, quote_briefly
 from fcs.expressions.values import (
     FALSE,
     NA,
@@ -28,9 +28,9 @@ from fcs.expressions.values import (
     used_levels,
 )
 
-Table: TypeAlias = pd.DataFrame | Mapping[Any, Any]
+DataTable: TypeAlias = pd.DataFrame | Mapping[Any, Any]
 Arithmetic: TypeAlias = Callable[[Mapping[Hashable, Any]], Any]
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=DataTable)
 
 _CONSTANTS = {
     **dict.fromkeys(["TRUE", "T"], TRUE),
@@ -46,7 +46,7 @@ _UNARY |= {"I": np.positive, "+": np.positive, "-": np.negative, "log": np.log}
 _MOST_SHOWN = 12
 
 
-class Labels:
+class ColumnNames:
     """A table's labels by the names that reach them: a label that is no string by its text."""
 
     def __init__(self, columns: Iterable[Hashable]) -> None:
@@ -63,7 +63,7 @@ class Labels:
         return found
 
 
-def row_count(table: Table) -> int:
+def row_count(table: DataTable) -> int:
     """Return the number of rows of a frame, or of a mapping's columns."""
     if isinstance(table, pd.DataFrame):
         return len(table)
@@ -73,12 +73,12 @@ def row_count(table: Table) -> int:
 
 
 @contextmanager
-def blaming(text: str) -> Iterator[None]:
+def expression_context(text: str) -> Iterator[None]:
     """Begin the message of any error from fcs with the expression that it arose in."""
     try:
         yield
     except FcsError as error:
-        raise type(error)(f"In {abbreviated(text)}: {error}") from None
+        raise type(error)(f"In {quote_briefly(text)}: {error}") from None
 
 
 class Expression:
@@ -98,12 +98,12 @@ class Expression:
         True if it takes levels, knots or other figures from the rows that it is given.
     """
 
-    def __init__(self, node: Node, labels: Labels) -> None:
+    def __init__(self, node: Node, labels: ColumnNames) -> None:
         self.node, self.text = node, node.text
         self.labels: dict[str, Hashable] = {}
         self._arguments: dict[str, tuple[list[Node], dict[str, Node]]] = {}
         self._learnt: dict[str, Any] = {}
-        with blaming(self.text):
+        with expression_context(self.text):
             for part in node.walk():
                 self._resolve(part, labels)
         self.columns = tuple(dict.fromkeys(self.labels.values()))
@@ -111,7 +111,7 @@ class Expression:
         self.learns = any(self._scope(part) != "row" for part in node.walk())
         self.rowwise = self._is_rowwise(node, by_label=True)
 
-    def _resolve(self, node: Node, labels: Labels) -> None:
+    def _resolve(self, node: Node, labels: ColumnNames) -> None:
         if node.kind == "name":
             if found := labels.find(node.value):
                 self.labels[node.value] = found[0]
@@ -143,16 +143,17 @@ class Expression:
         if node.kind != "call" or not self._reads_rows(node):
             return "row"
         named = self._arguments[node.text][1]
-        settled = not any(self._reads_rows(arg) for name, arg in named.items() if name != "x")
+        options = [arg for name, arg in named.items() if name != "x"]
+        has_constant_options = not any(map(self._reads_rows, options))
         breaks, raw = named.get("breaks"), named.get("raw")
-        if settled and (
+        if has_constant_options and (
             "levels" in named
             or (raw is not None and raw.text in ("TRUE", "T"))
-            or (breaks is not None and _is_several(breaks))
+            or (breaks is not None and _lists_breaks(breaks))
             or (node.is_call("c") and len(node.args) == 1)
         ):
             return "row"
-        if "labels" in named or (not settled and node.is_call("findInterval")):
+        if "labels" in named or (not has_constant_options and node.is_call("findInterval")):
             return "column"
         return FUNCTIONS[node.value].scope
 
@@ -170,7 +171,7 @@ class Expression:
         scopes = set(map(self._scope, self.node.walk()))
         return len(self.columns) == 1 and scopes <= {"row", "levels"}
 
-    def fixed(self, table: Table, copies: int = 1) -> Self:
+    def fixed(self, table: DataTable, copies: int = 1) -> Self:
         """Return a copy that keeps what it learns from `table`, and so is row-wise.
 
         `table` is `copies` imputations stacked.
@@ -183,19 +184,19 @@ class Expression:
 
     def part(self, node: Node) -> "Expression":
         """Return the expression of one of its nodes."""
-        return Expression(node, Labels(self.columns))
+        return Expression(node, ColumnNames(self.columns))
 
     def constant(self) -> Value:
         """Return the values, however many, of an expression that reads no column."""
-        with blaming(self.text), np.errstate(all="ignore"):
+        with expression_context(self.text), np.errstate(all="ignore"):
             return self._evaluate(self.node, {}, Call(self.node, {}, 1, 1))
 
-    def value(self, table: Table) -> Value:
+    def value(self, table: DataTable) -> Value:
         """Return the result with R's type, a row for each of the table's."""
         return self._run(table, dict(self._learnt), 1)
 
     def evaluate(
-        self, table: Table, intervals: Iterable[object] = ()
+        self, table: DataTable, intervals: Iterable[object] = ()
     ) -> np.ndarray | pd.Categorical:
         """Return one value for each row of a DataFrame, or of a mapping from label to column.
 
@@ -208,7 +209,7 @@ class Expression:
             value = with_pandas_intervals(value, intervals)
         if value.data.ndim > 1:
             raise FcsValueError(
-                f"{abbreviated(self.text)} gives {value.data.shape[1]} columns; one is needed."
+                f"{quote_briefly(self.text)} gives {value.data.shape[1]} columns; one is needed."
             )
         if value.coded:
             levels = pd.Index(list(value.levels), tupleize_cols=False)
@@ -220,28 +221,30 @@ class Expression:
             return value.data != 0
         return value.data.copy()
 
-    def read(self, table: Table) -> dict[Hashable, Value]:
+    def read(self, table: DataTable) -> dict[Hashable, Value]:
         """Return the columns that the expression needs."""
         values = {}
         for label in self.columns:
             if label not in table:
-                raise unknown_column(label, table.keys(), abbreviated(self.text))
+                raise unknown_column(label, table.keys(), quote_briefly(self.text))
             try:
                 values[label] = from_column(table[label])
             except FcsError as error:
                 raise type(error)(f"Column {label!r} cannot be used. {error}") from None
         return values
 
-    def _run(self, table: Table, learnt: dict[str, Any], copies: int) -> Value:
+    def _run(self, table: DataTable, learnt: dict[str, Any], copies: int) -> Value:
         columns = self.read(table)
         if self.node.kind == "name" and columns:
             return columns[self.columns[0]]
         rows = row_count(columns or table)
-        with blaming(self.text), np.errstate(all="ignore"):
+        with expression_context(self.text), np.errstate(all="ignore"):
             value = self._evaluate(self.node, columns, Call(self.node, learnt, rows, copies))
             if len(value.data) not in (1, rows):
                 raise FcsValueError(f"It gives {len(value.data)} values for {rows} rows.")
-        return value if len(value.data) == rows else value.holding(value.data.repeat(rows, axis=0))
+        if len(value.data) == rows:
+            return value
+        return value.with_data(value.data.repeat(rows, axis=0))
 
     def _evaluate(self, node: Node, columns: dict[Hashable, Value], top: Call) -> Value:
         kind = node.kind
@@ -285,14 +288,14 @@ class Expression:
         return f"Expression({self.text!r})"
 
 
-def _is_several(node: Node) -> bool:
+def _lists_breaks(node: Node) -> bool:
     """Say whether a constant is a list of breaks, and not their number."""
     return node.is_call("seq") or node.is_infix(":") or (node.is_call("c") and len(node.args) > 1)
 
 
 def column_expression(label: Hashable) -> Expression:
     """Return the expression that is one column."""
-    return Expression(name_node(str(label)), Labels([label]))
+    return Expression(name_node(str(label)), ColumnNames([label]))
 
 
 def parse_expression(text: str, columns: Iterable[Hashable]) -> Expression:
@@ -303,7 +306,7 @@ def parse_expression(text: str, columns: Iterable[Hashable]) -> Expression:
     node = parse(text)
     if node.kind == "prefix" and node.value == "~":
         node = node.args[0]
-    return Expression(node, Labels(columns))
+    return Expression(node, ColumnNames(columns))
 
 
 def as_arithmetic(expression: Expression) -> Arithmetic | None:
@@ -311,11 +314,11 @@ def as_arithmetic(expression: Expression) -> Arithmetic | None:
 
     None unless it is nothing but ufuncs of numbers.
     """
-    is_simple = all(_is_simple(expression, node) for node in expression.node.walk())
-    return functools.partial(_quietly, expression) if is_simple else None
+    is_arithmetic = all(_is_arithmetic(expression, node) for node in expression.node.walk())
+    return functools.partial(_evaluate_arithmetic, expression) if is_arithmetic else None
 
 
-def _is_simple(expression: Expression, node: Node) -> bool:
+def _is_arithmetic(expression: Expression, node: Node) -> bool:
     if node.kind == "infix":
         return all(operator in ARITHMETIC for operator in node.value)
     if node.kind in ("call", "prefix"):
@@ -325,24 +328,25 @@ def _is_simple(expression: Expression, node: Node) -> bool:
     )
 
 
-def _quietly(expression: Expression, table: Mapping[Hashable, Any]) -> Any:
+def _evaluate_arithmetic(expression: Expression, table: Mapping[Hashable, Any]) -> Any:
+    arrays = {name: table[label] for name, label in expression.labels.items()}
     with np.errstate(all="ignore"):
-        return _value(expression.node, {name: table[at] for name, at in expression.labels.items()})
+        return _apply_ufuncs(expression.node, arrays)
 
 
-def _value(node: Node, arrays: Mapping[str, Any]) -> Any:
+def _apply_ufuncs(node: Node, arrays: Mapping[str, Any]) -> Any:
     if node.kind in ("name", "number"):
         return arrays[node.value] if node.kind == "name" else node.value
-    result = _value(node.args[0], arrays)
+    result = _apply_ufuncs(node.args[0], arrays)
     if node.kind != "infix":
         return result if node.kind == "group" else _UNARY[node.value](result)
     for operator, operand in zip(node.value, node.args[1:], strict=True):
-        result = ARITHMETIC[operator](result, _value(operand, arrays))
+        result = ARITHMETIC[operator](result, _apply_ufuncs(operand, arrays))
     return result
 
 
 @dataclass
-class _Comparison:
+class _LevelCheck:
     """A `subject` that reads rows, and the `constants` that `node` looks for in it."""
 
     node: Node
@@ -351,10 +355,10 @@ class _Comparison:
     kinds: set[str] = field(default_factory=set)
     levels: dict[str, None] = field(default_factory=dict)
 
-    def read(self, table: Table) -> None:
+    def read(self, table: DataTable) -> None:
         value = self.subject.value(table)
         if value.coded or value.kind == "logical":
-            self.levels.update(dict.fromkeys(categories(value.holding(value.data[:0])).labels))
+            self.levels.update(dict.fromkeys(categories(value.with_data(value.data[:0])).labels))
         elif value.missing().all():  # pandas gives an empty column of any kind as numbers.
             return
         self.kinds.add(value.kind)
@@ -371,7 +375,7 @@ class _Comparison:
 
     @property
     def _opening(self) -> str:
-        return f"In {abbreviated(self.node.text)}: {self.subject.text}"
+        return f"In {quote_briefly(self.node.text)}: {self.subject.text}"
 
     def _refuse(self, absent: list[str], unnamed: list[str]) -> None:
         if self.node.kind == "call" and not unnamed:  # factor() may declare further levels.
@@ -401,44 +405,44 @@ def _operands(node: Node) -> list[tuple[Node, Node]]:
     return []
 
 
-def _comparisons(expressions: Iterable[Expression]) -> list[_Comparison]:
+def _level_checks(expressions: Iterable[Expression]) -> list[_LevelCheck]:
     found = {}
     for whole in expressions:
         for node in whole.node.walk():
             for subject, sought in (map(whole.part, pair) for pair in _operands(node)):
                 if subject.columns and not sought.columns:
-                    found[node.text] = _Comparison(node, subject, sought.constant())
+                    found[node.text] = _LevelCheck(node, subject, sought.constant())
     return list(found.values())
 
 
-def checking_levels(expressions: Iterable[Expression], tables: Iterable[T]) -> Iterator[T]:
+def with_level_check(expressions: Iterable[Expression], tables: Iterable[T]) -> Iterator[T]:
     """Yield `tables`, and after the last raise if an expression names a level that none has."""
-    comparisons = _comparisons(expressions)
+    checks = _level_checks(expressions)
     for table in tables:
-        for one in comparisons:
+        for one in checks:
             if all(label in table for label in one.subject.columns):
                 one.read(table)
         yield table
         del table  # Before the next is made.
-    for one in comparisons:
+    for one in checks:
         one.check()
 
 
-def check_levels(expressions: Iterable[Expression], tables: Iterable[Table]) -> None:
+def check_levels(expressions: Iterable[Expression], tables: Iterable[DataTable]) -> None:
     """Raise if an expression names a level that is neither declared nor in any of `tables`.
 
     ``smoker != 'No'``, where the level is 'no', has the same value in every row. Evaluation cannot
     refuse it, because it may see only some rows. So whoever first holds them all checks here, once.
     """
     expressions = list(expressions)
-    for _ in checking_levels(expressions, tables) if _comparisons(expressions) else ():
+    for _ in with_level_check(expressions, tables) if _level_checks(expressions) else ():
         pass
 
 
-def level_codes(expressions: Iterable[Expression], table: Table) -> list[np.ndarray]:
+def level_codes(expressions: Iterable[Expression], table: DataTable) -> list[np.ndarray]:
     """Return codes of rows, such that one row of each code shows `check_levels` what all would."""
     codes = []
-    for one in _comparisons(expressions):
+    for one in _level_checks(expressions):
         if (value := one.subject.value(table)).coded:
             named = value.codes_in(used_levels(one.constants).labels)
             codes.append(np.where(named >= 0, -2 - named, np.minimum(value.data, _MOST_SHOWN)))

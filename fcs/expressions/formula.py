@@ -6,13 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from fcs.errors import FcsValueError
-from fcs.expressions.design import Design, Term, columns_of, fix_variables
-from fcs.expressions.expression import Expression, Labels, Table, blaming, checking_levels
-from fcs.expressions.syntax import Node, abbreviated, name_node, parse
+from fcs.expressions.design import DesignSpec, Term, columns_of, fix_variables
+from fcs.expressions.expression import (
+    ColumnNames,
+    DataTable,
+    Expression,
+    expression_context,
+    with_level_check,
+)
+from fcs.expressions.syntax import Node, name_node, parse, quote_briefly
 
 MAX_TERMS = 5_000
 _MAX_PRODUCTS = 500_000
-_TAKERS = {
+_SUPPORTED_BY = {
     "Surv": "Surv() is for fcs.coxph.",
     "strata": "strata() is for fcs.coxph.",
     "cluster": "cluster() is for fcs.lm, fcs.glm and fcs.coxph.",
@@ -74,33 +80,34 @@ class Formula:
     def expressions(self) -> list[Expression]:
         """Every expression that is evaluated, the response first."""
         groups = [variable for one in self.random for variable in one.group.variables]
-        return [*self._measured(), *self.strata, *self.clusters, *groups]
+        return [*self._model_variables(), *self.strata, *self.clusters, *groups]
 
-    def _measured(self) -> list[Expression]:
+    def _model_variables(self) -> list[Expression]:
         terms = [*self.terms, *(term for one in self.random for term in one.terms)]
         variables = [variable for term in terms for variable in term.variables]
         return [*([self.response] if self.response else []), *variables, *self.offsets]
 
-    def fix(self, tables: Iterable[Table]) -> Design:
+    def fix(self, tables: Iterable[DataTable]) -> DesignSpec:
         """Fix the terms' levels and data-dependent bases over `tables`, which are read once.
 
-        Only the terms' columns are needed, and they may have gaps. Levels that no table uses are
-        dropped. Bases are learnt from the tables stacked, scaled as for one table. Naming a level
-        that no table has is an error.
+        Only the terms' columns are needed, and they may be incomplete. Levels that no table uses
+        are dropped. Bases are learnt from the tables stacked, scaled as for one table. Naming a
+        level that no table has is an error.
         """
         variables = [variable for term in self.terms for variable in term.variables]
-        tables = checking_levels(self.expressions, tables)
-        return Design(self.terms, self.intercept, fix_variables(variables, tables))
+        tables = with_level_check(self.expressions, tables)
+        return DesignSpec(self.terms, self.intercept, fix_variables(variables, tables))
 
     def fix_for_fitting(
-        self, tables: Iterable[Table], rows: Callable[[Table], np.ndarray], intercept: bool
-    ) -> Design:
+        self, tables: Iterable[DataTable], rows: Callable[[DataTable], np.ndarray], intercept: bool
+    ) -> DesignSpec:
         """Like `fix`, but the response, offsets and random terms are fixed too.
 
         As in R's model frames, bases are learnt from all rows, but a level must occur in a row
         that is complete and in the mask ``rows(table)``.
         """
-        return Design(self.terms, intercept, fix_variables(self._measured(), tables, rows))
+        variables = fix_variables(self._model_variables(), tables, rows)
+        return DesignSpec(self.terms, intercept, variables)
 
 
 def _too_many() -> FcsValueError:
@@ -114,7 +121,7 @@ def _distinct(terms: Iterable[frozenset[str]]) -> Terms:
     return distinct
 
 
-class Expansion:
+class _Expansion:
     """The `terms` of a formula's right side, by degree; its `intercept`; its `variables`.
 
     This is the algebra of Wilkinson and Rogers (1973): ``a*b`` is ``a + b + a:b``, and so on.
@@ -145,7 +152,7 @@ class Expansion:
             return []
         if node.kind in ("number", "string", "reserved"):
             raise FcsValueError(
-                f"{abbreviated(node.text)} is not a term. Put arithmetic inside I(), and the "
+                f"{quote_briefly(node.text)} is not a term. Put arithmetic inside I(), and the "
                 "label of a column in backticks."
             )
         if node.text == ".":
@@ -168,7 +175,7 @@ class Expansion:
         terms: dict[frozenset[str], None] = {}
         for operator, arg in zip(("+", *node.value), node.args, strict=True):
             operand = self._expand(arg, adding == (operator == "+"))
-            self._spend(len(operand))
+            self._count_products(len(operand))
             for term in operand:
                 if operator == "+":
                     terms.setdefault(term)
@@ -176,7 +183,7 @@ class Expansion:
                     terms.pop(term, None)
         return _distinct(terms)
 
-    def _spend(self, products: int) -> None:
+    def _count_products(self, products: int) -> None:
         self._products += products
         if self._products > _MAX_PRODUCTS:
             raise _too_many()
@@ -189,7 +196,7 @@ class Expansion:
             left = [frozenset().union(*left)]
         elif operator == "%in%":
             right = [frozenset().union(*right)]
-        self._spend(len(left) * len(right))
+        self._count_products(len(left) * len(right))
         return _distinct(kept + [one | other for one in left for other in right])
 
     def _power(self, base: Terms, exponent: Node) -> Terms:
@@ -209,10 +216,10 @@ def _special(node: Node) -> str | None:
     return node.value if node.is_call("offset", "strata", "cluster") else None
 
 
-class _Reader:
+class _FormulaReader:
     """Turns the pieces of a formula into expressions and terms."""
 
-    def __init__(self, labels: Labels, specials: Collection[str]) -> None:
+    def __init__(self, labels: ColumnNames, specials: Collection[str]) -> None:
         self.labels, self.specials = labels, {"offset", *specials}
         self.expressions: dict[str, Expression] = {}
 
@@ -223,23 +230,23 @@ class _Reader:
 
     def permit(self, special: str) -> None:
         if special not in self.specials:
-            raise FcsValueError(_TAKERS[special])
+            raise FcsValueError(_SUPPORTED_BY[special])
 
     def term(self, nodes: list[Node]) -> Term:
         if special := [node for node in nodes if _special(node)]:
-            raise FcsValueError(f"{abbreviated(special[0].text)} must be a term by itself.")
+            raise FcsValueError(f"{quote_briefly(special[0].text)} must be a term by itself.")
         return Term(":".join(node.text for node in nodes), tuple(map(self.expression, nodes)))
 
     def arguments(self, node: Node) -> list[Expression]:
         if not node.args or any(node.keywords) or (node.value != "strata" and len(node.args) > 1):
-            raise FcsValueError(f"{abbreviated(node.text)} should be as {node.value}(x).")
+            raise FcsValueError(f"{quote_briefly(node.text)} should be as {node.value}(x).")
         return list(map(self.expression, node.args))
 
     def random(self, node: Node) -> list[RandomTerm]:
-        effects, groups = Expansion(node.args[0]), Expansion(node.args[1])
+        effects, groups = _Expansion(node.args[0]), _Expansion(node.args[1])
         terms = tuple(self.term(effects.nodes(term)) for term in effects.terms)
         if len(node.args) > 2 or not groups.terms or not (terms or effects.intercept):
-            raise FcsValueError(f"{abbreviated(node.text)} should be as (1 + x | group).")
+            raise FcsValueError(f"{quote_briefly(node.text)} should be as (1 + x | group).")
         parts = [(terms, effects.intercept)]
         if node.value[0] == "||":
             parts = [((term,), False) for term in terms]
@@ -255,7 +262,7 @@ def _sides(node: Node) -> tuple[Node | None, Node]:
         return None, node.args[0]
     if node.is_infix("~") and len(node.args) == 2:
         return node.args[0], node.args[1]
-    raise FcsValueError(f"{abbreviated(node.text)} is not a formula, which is as 'y ~ x + z'.")
+    raise FcsValueError(f"{quote_briefly(node.text)} is not a formula, which is as 'y ~ x + z'.")
 
 
 def parse_formula(
@@ -269,15 +276,15 @@ def parse_formula(
     """
     tree = parse(text)
     left, right = _sides(tree)
-    reader = _Reader(Labels(columns), specials)
+    reader = _FormulaReader(ColumnNames(columns), specials)
     response = None if left is None else reader.expression(left)
     taken = response.columns if response else ()
     dot = [name_node(str(label)) for label in reader.labels.columns if label not in taken]
     ordinary, special = [], []
-    with blaming(text):
+    with expression_context(text):
         if left is not None and left.is_call("Surv", "cbind"):
             reader.permit(left.value)
-        expansion = Expansion(right, dot, left)
+        expansion = _Expansion(right, dot, left)
         for nodes in map(expansion.nodes, expansion.terms):
             if len(nodes) == 1 and (name := _special(nodes[0])):
                 reader.permit(name)

@@ -109,7 +109,7 @@ def _number_text(number: float) -> str:
     return min(f"{number:.{decimals}f}", f"{digits}e{exponent}", key=len)
 
 
-def abbreviated(text: str) -> str:
+def quote_briefly(text: str) -> str:
     """Quote an expression for a message, cut short if it is long."""
     return repr(text if len(text) <= 120 else text[:117] + "...")
 
@@ -120,7 +120,7 @@ class _Token(NamedTuple):
     at: int
 
 
-class _Parser:
+class _ExpressionParser:
     """Precedence climbing. A run of like operators is one node, so long sums stay shallow."""
 
     def __init__(self, text: str) -> None:
@@ -138,14 +138,14 @@ class _Parser:
             at = match.end()
 
     def error(self, problem: str) -> FcsValueError:
-        return FcsValueError(f"Cannot read {abbreviated(self.text)}: {problem}")
+        return FcsValueError(f"Cannot read {quote_briefly(self.text)}: {problem}")
 
     def unexpected(self, token: _Token) -> FcsValueError:
         if token.kind == "end":
             return self.error("it ends too soon. Is a ')' or an operand missing?")
         cure = _CURES.get(token.text, "Put a column name that holds spaces or signs in backticks.")
         return self.error(
-            f"{abbreviated(token.text)} at character {token.at + 1} is unexpected. {cure}"
+            f"{quote_briefly(token.text)} at character {token.at + 1} is unexpected. {cure}"
         )
 
     def take(self, symbol: str) -> bool:
@@ -242,8 +242,8 @@ def parse(text: str) -> Node:
             "In a formula, '.' stands for all other columns."
         )
     if re.search(r"[\x00\ud800-\udfff]", text):
-        raise FcsValueError(f"{abbreviated(text)} holds a character that is not text.")
-    parser = _Parser(text)
+        raise FcsValueError(f"{quote_briefly(text)} holds a character that is not text.")
+    parser = _ExpressionParser(text)
     tree = parser.expression()
     parser.expect("")
     return tree

@@ -66,7 +66,7 @@ class Value:
         missing = self.missing()
         return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
-    def holding(self, data: np.ndarray) -> "Value":
+    def with_data(self, data: np.ndarray) -> "Value":
         """Return a value like this one with other `data`."""
         return Value(self.kind, data, self.levels, self.names, self.intervals)
 
@@ -177,7 +177,7 @@ def on_common_levels(values: Sequence[Value]) -> list[Value]:
         level for part in sorted(parts, key=lambda p: p.kind != kind) for level in part.levels
     ]
     union = coded(kind, np.empty(0, np.intp), levels)
-    return [union.holding(part.codes_in(union.labels)) for part in parts]
+    return [union.with_data(part.codes_in(union.labels)) for part in parts]
 
 
 def plain_kind(values: Iterable[Value]) -> str:
@@ -189,7 +189,7 @@ def concatenate(values: Sequence[Value]) -> Value:
     """Join values end to end, as R's ``c`` does."""
     if any(value.coded for value in values):
         parts = on_common_levels(values)
-        return parts[0].holding(np.concatenate([part.data for part in parts]))
+        return parts[0].with_data(np.concatenate([part.data for part in parts]))
     parts_data = [value.data.ravel("F") for value in values]
     return Value(plain_kind(values), np.concatenate([np.empty(0), *parts_data]))
 

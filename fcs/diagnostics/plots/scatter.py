@@ -19,7 +19,7 @@ from fcs.diagnostics.scales import Scale, scale_of
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError
 from fcs.expressions import Expression, parse_expression
-from fcs.expressions.expression import checking_levels
+from fcs.expressions.expression import with_level_check
 from fcs.expressions.syntax import parse
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
@@ -136,7 +136,7 @@ def _shown(
         scale = scale_of(imp, variable.label)
         return scale, _completed(imp, scale, rows, numbers)
     completed = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
-    tables = checking_levels([variable.expression], completed)
+    tables = with_level_check([variable.expression], completed)
     values = stacked([pd.Series(variable.expression.evaluate(table)[rows]) for table in tables])
     column = read_column(variable.label, values.mask(values.isin([-np.inf, np.inf])))
     scale = Scale(column, "number")

@@ -16,7 +16,7 @@ from fcs.engine.plan.rules import Rule
 from fcs.engine.plan.specification import Specification, Target
 from fcs.engine.plan.steps import Derivation
 from fcs.errors import FcsValueError, error_context
-from fcs.expressions import Design, Formula, Term
+from fcs.expressions import DesignSpec, Formula, Term
 from fcs.expressions.design import fix_variables
 from fcs.expressions.values import level_text
 
@@ -139,7 +139,7 @@ class Fields:
         terms = tuple(t for t in formula.terms if t in derived or t.column in labels)
         table = self.reference(dict.fromkeys(self._spec.labels.positions(labels, "formulas")))
         variables = fix_variables([one for term in terms for one in term.variables], [table])
-        design = Design(terms, True, variables)
+        design = DesignSpec(terms, True, variables)
         return {term: self._add_term(design, term) for term in derived}
 
     def add_complete(self, column: Column) -> int:
@@ -149,7 +149,7 @@ class Fields:
         self.by_slot[slot] = Field(names, column.values, np.arange(0), typical, column.n_levels)
         return slot
 
-    def _add_term(self, design: Design, term: Term) -> tuple[int, ...]:
+    def _add_term(self, design: DesignSpec, term: Term) -> tuple[int, ...]:
         columns = self._spec.columns
         sources = tuple(self._spec.labels.positions(list(term.columns), "formulas"))
         gaps = functools.reduce(np.logical_or, (columns[at].missing for at in sources))

@@ -13,7 +13,7 @@ import pandas as pd
 from fcs.data.column import Column, LevelColumn
 from fcs.data.columns import read_column
 from fcs.errors import FcsTypeError, FcsValueError, listed
-from fcs.expressions import Design, Expression, Formula, Term, parse_expression, parse_formula
+from fcs.expressions import DesignSpec, Expression, Formula, Term, parse_expression, parse_formula
 from fcs.expressions.expression import column_expression
 from fcs.expressions.values import from_column
 from fcs.inference.likelihood.formulas import check_defined, check_terms
@@ -32,7 +32,7 @@ class Equation:
     """
 
     response: Expression
-    design: Design
+    design: DesignSpec
     values: np.ndarray
     column: Column | None
     examples: np.ndarray | None = None

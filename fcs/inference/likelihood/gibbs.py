@@ -77,7 +77,9 @@ class Link:
         data = {label: self.table.at(label, self.rows) for label in self.others}
         data[self.label] = _natural(self.parent, columns[self.label], responses)
         shape = np.broadcast_shapes(self.rows.shape, *(own.shape for own in data.values()))
-        table = {k: columns[k].holding(np.broadcast_to(v, shape).ravel()) for k, v in data.items()}
+        table = {
+            k: columns[k].with_data(np.broadcast_to(v, shape).ravel()) for k, v in data.items()
+        }
         block = np.hstack([child.equation.design.term_matrix(term, table) for term in self.terms])
         return ((block - child.centre[self.places]) / child.scale[self.places]).reshape(*shape, -1)
 
@@ -169,7 +171,7 @@ def _typical(equation: Equation, column: Value) -> Value:
     row = seen[np.argsort(equation.values[seen])[len(seen) // 2]]
     if equation.examples is not None:
         row = equation.examples[np.bincount(equation.values[seen].astype(int)).argmax()]
-    return column.holding(np.where(column.missing(), column.data[row], column.data))
+    return column.with_data(np.where(column.missing(), column.data[row], column.data))
 
 
 class Sampler:

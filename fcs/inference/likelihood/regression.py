@@ -9,7 +9,7 @@ import pandas as pd
 from fcs.data.checks import check_choice
 from fcs.data.column import Column
 from fcs.errors import FcsTypeError, FcsValueError
-from fcs.expressions import Design, Expression
+from fcs.expressions import DesignSpec, Expression
 from fcs.inference.likelihood.joint import Joint
 from fcs.inference.likelihood.variables import categorical_gaps, joint_variables, redundant
 from fcs.models.analysis.base import Analysis, Fit
@@ -22,7 +22,7 @@ class Implied(Analysis):
 
     name = "em"
 
-    def __init__(self, formula: str, design: Design) -> None:
+    def __init__(self, formula: str, design: DesignSpec) -> None:
         super().__init__(formula)
         self.design = design
 
@@ -37,7 +37,7 @@ class Implied(Analysis):
         return pd.DataFrame({"fit": x @ beta, "se.fit": errors}, newdata.index)
 
 
-def check_linear(design: Design, outcome: Expression, incomplete: set[Hashable]) -> None:
+def check_linear(design: DesignSpec, outcome: Expression, incomplete: set[Hashable]) -> None:
     """Refuse terms that cannot be jointly normal: each incomplete column gives one variable."""
     if not design.intercept:
         raise FcsValueError("The regression of a joint normal model has an intercept. Keep it.")

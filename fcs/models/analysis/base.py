@@ -15,7 +15,7 @@ from fcs.data.checks import check_level
 from fcs.data.foreign import is_table, to_pandas
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.expressions import Expression, Formula, parse_formula
-from fcs.expressions.expression import checking_levels
+from fcs.expressions.expression import with_level_check
 from fcs.expressions.syntax import parse
 from fcs.models.analysis.degrees_of_freedom import TermDf
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
@@ -244,7 +244,7 @@ class Analysis(ABC):
         del first  # Only the spent iterator held it too.
         prepared = copy.copy(self)
         prepared._builder = self.builder_over(
-            labels, checking_levels(self.expressions(labels), tables)
+            labels, with_level_check(self.expressions(labels), tables)
         )
         return prepared
 

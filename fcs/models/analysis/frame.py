@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column
-from fcs.expressions import Design, Expression, Formula, parse_expression
+from fcs.expressions import DesignSpec, Expression, Formula, parse_expression
 from fcs.expressions.design import Variable
 from fcs.expressions.expression import column_expression
 from fcs.expressions.values import Value, from_column
@@ -177,7 +177,7 @@ class FrameBuilder:
             tables, lambda table: self._select(table)[0], formula.intercept or implicit_intercept
         )
         self._random = [
-            Design(one.terms, one.intercept, self.design.variables) for one in formula.random
+            DesignSpec(one.terms, one.intercept, self.design.variables) for one in formula.random
         ]
         self._skipped = int(implicit_intercept)
         self.names = self.design.names[self._skipped :]
@@ -269,7 +269,7 @@ class FrameBuilder:
         self._check_rows(count, values)
         rows = slice(None) if count == len(mask) else mask
         encoded = {
-            text: variables[text].encode(value.holding(value.data[rows]))
+            text: variables[text].encode(value.with_data(value.data[rows]))
             for text, value in values.items()
         }
         offset = self._offset(given["offset"], table)
