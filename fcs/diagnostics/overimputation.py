@@ -80,7 +80,7 @@ class Overimputation(Displayed):
 
     def plot(self, *, figure: "FigureBase | None" = None) -> "FigureBase":
         """Draw what was observed against what was predicted, and return the figure."""
-        from fcs.diagnostics.plots.calibration import calibration_plot
+        from fcs.diagnostics.plots.checks import calibration_plot
 
         return calibration_plot(self, figure)
 

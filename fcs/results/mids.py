@@ -233,13 +233,13 @@ class Mids:
 
     def plot(self, columns: Any = None, **options: Any) -> Any:
         """Draw the chains' traces, and return the figure; see `fcs.traceplot`."""
-        from fcs.diagnostics.plots.traces import traceplot
+        from fcs.diagnostics.plots.checks import traceplot
 
         return traceplot(self, columns, **options)
 
     def report(self, path: Any, pooled: Any = None, **options: Any) -> Any:
-        """Write one self-contained HTML page; see `fcs.diagnostics.report.page.write_report`."""
-        from fcs.diagnostics.report.page import write_report
+        """Write one self-contained HTML page; see `fcs.diagnostics.report.write_report`."""
+        from fcs.diagnostics.report import write_report
 
         return write_report(self, path, pooled, **options)
 

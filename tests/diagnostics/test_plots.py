@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from support.cases import base, quiet
 
 import fcs
-from fcs.diagnostics.plots.smoothing import density
+from fcs.diagnostics.plots.distributions import density
 
 
 def texts(figure):

@@ -10,13 +10,14 @@ from support.cases import base, mixed, quiet
 
 import fcs
 import fcs.kit
-from fcs.diagnostics.report import sections
 
 
 @pytest.fixture
 def written(tmp_path, monkeypatch):
     """Write a report with descriptions for pictures, and return its words."""
-    monkeypatch.setattr(sections, "picture", lambda description, *_, **__: f"[{description}]")
+    monkeypatch.setattr(
+        "fcs.diagnostics.report.picture", lambda description, *_, **__: f"[{description}]"
+    )
 
     def write(imp, *arguments, **options):
         page = imp.report(tmp_path / "report.html", *arguments, **options).read_text("utf-8")

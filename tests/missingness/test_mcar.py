@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fcs
-from fcs.missingness.sample_tests import anderson_darling, anderson_darling_tail
+from fcs.missingness.mcar_tests import anderson_darling, anderson_darling_tail
 
 
 def test_statistics_equal_r(gaps, imputed, reference):

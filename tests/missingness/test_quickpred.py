@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fcs
-from fcs.missingness.correlations import target_correlations
+from fcs.missingness.predictors import target_correlations
 
 METHODS = ["pearson", "spearman", "kendall"]
 

@@ -1,26 +1,43 @@
-"""Observed against imputed values, a panel for each column."""
+"""Observed against imputed values: a panel for each column, or two columns against each other."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import FigureBase
+from matplotlib.ticker import PercentFormatter
+from pandas.api.types import is_list_like
 
+from fcs.data.checks import check_count
+from fcs.data.column import LevelColumn
+from fcs.data.columns import read_column
+from fcs.data.frames import stacked
 from fcs.diagnostics.plots import canvas
-from fcs.diagnostics.plots.shares import draw_shares, few_values
-from fcs.diagnostics.plots.smoothing import bandwidth, density, window
-from fcs.diagnostics.scales import Cells, cells_of, imputed_columns
+from fcs.diagnostics.scales import Cells, Scale, cells_of, imputed_columns, scale_of
+from fcs.engine.plan.arguments import Labels
+from fcs.errors import FcsValueError
+from fcs.expressions import Expression, parse_expression
+from fcs.expressions.expression import with_level_check
+from fcs.expressions.syntax import parse
 from fcs.results.imputing import check_mids
-from fcs.results.mids import Mids
+from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
 
 _MOST_STRIPS = 20
 _MOST_POINTS = 300
 _MOST_OUTLIERS = 30
 _FEWEST_FOR_CURVE = 3
+_MOST_BARS = 10
+_FEW_VALUES = 6
+_GLANCE = 1000
+_SAMPLE = 20_000
+_MOST_SCATTERED = 1500
+_MOST_TICKS = 10
 
 
 @names_keywords
@@ -147,3 +164,224 @@ def _draw_boxes(axes: Axes, cells: Cells) -> None:
         x, y, shades = zip(*dots, strict=True)
         axes.scatter(x, y, 5, shades, linewidths=0)
     axes.autoscale_view(scalex=False)
+
+
+def few_values(cells: Cells) -> np.ndarray | None:
+    """Return the values of a numeric column that only repeats a few whole numbers, such as 0/1."""
+    if cells.scale.kind != "number" or len(np.unique(cells.observed[:_GLANCE])) > _FEW_VALUES:
+        return None
+    values = np.union1d(pd.unique(cells.observed), pd.unique(cells.imputed.ravel()))
+    is_few = len(values) <= min(_FEW_VALUES, len(cells.observed) / 3)
+    return values if is_few and (values % 1 == 0).all() else None
+
+
+def draw_shares(axes: Axes, cells: Cells, values: np.ndarray | None = None) -> None:
+    """Draw a pair of bars for each level, or each of `values`; a line spans the imputations."""
+    if values is None:
+        assert cells.scale.levels is not None
+        names, values = list(cells.scale.levels), np.arange(len(cells.scale.levels))
+    else:
+        names = [f"{value:.0f}" for value in values]
+    shares = np.array([_shares(own, values) for own in (cells.observed, *cells.imputed)])
+    if len(names) > _MOST_BARS:
+        weight = np.maximum(shares[0], shares[1:].mean(axis=0))
+        kept = np.sort(np.argsort(-weight, kind="stable")[: _MOST_BARS - 1])
+        names = [*(names[at] for at in kept), f"{len(names) - len(kept)} others"]
+        shares = np.column_stack([shares[:, kept], np.delete(shares, kept, axis=1).sum(axis=1)])
+    places, imputed = np.arange(len(names)), shares[1:]
+    axes.barh(places - 0.2, shares[0], 0.4, color=canvas.OBSERVED)
+    axes.barh(places + 0.2, imputed.mean(axis=0), 0.4, color=canvas.IMPUTED)
+    axes.hlines(places + 0.2, imputed.min(axis=0), imputed.max(axis=0), "black", linewidth=0.8)
+    axes.set_yticks(places, [canvas.short(name, 16) for name in names], **canvas.TEXT)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _shares(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
+    codes = np.searchsorted(values, numbers[~np.isnan(numbers)])
+    return np.bincount(codes, minlength=len(values)) / max(len(codes), 1)
+
+
+def _sample(numbers: np.ndarray) -> np.ndarray:
+    """Enough of the numbers to place a quantile."""
+    flat = numbers.ravel()
+    some = flat if len(flat) <= _SAMPLE else np.random.default_rng(0).choice(flat, _SAMPLE)
+    return some[~np.isnan(some)]
+
+
+def bandwidth(observed: np.ndarray, imputed: np.ndarray) -> float:
+    """Silverman's rule, for a size between the number observed and the number imputed."""
+    values = _sample(np.concatenate([observed, imputed[0]]))
+    values = values if len(values) else _sample(imputed)
+    first, third = np.quantile(values, [0.25, 0.75])
+    sd = np.std(values - values[0])
+    spread = min(sd, (third - first) / 1.34) or sd or np.ptp(window(observed, imputed)) / 10
+    size = np.sqrt(max(len(observed), 1) * imputed.shape[1])
+    # Narrower kernels would turn counts into a comb.
+    least = 0.6 if (values % 1 == 0).all() else 0
+    return float(max(0.9 * spread * size**-0.2, least))
+
+
+def window(*sets: np.ndarray) -> tuple[float, float]:
+    """The range of all numbers, less any so remote that the rest would shrink to a spike."""
+    filled = [(numbers, some) for numbers in sets if len(some := _sample(numbers))]
+    tails = np.array([np.quantile(some, [0.025, 0.975], method="nearest") for _, some in filled])
+    low, high = tails.min(), tails.max()
+    lowest = min(np.fmin.reduce(numbers, axis=None) for numbers, _ in filled)
+    highest = max(np.fmax.reduce(numbers, axis=None) for numbers, _ in filled)
+    margin = 1.5 * (high - low) or np.inf
+    return max(lowest, low - margin), min(highest, high + margin)
+
+
+def density(numbers: np.ndarray, grid: np.ndarray, width: float) -> np.ndarray:
+    """Evaluate on an even `grid`, by rounding to it and convolving; the rest keep their mass."""
+    step = (grid[-1] - grid[0]) / (len(grid) - 1)
+    places = np.rint((numbers - grid[0]) / step)
+    inside = places[(places >= 0) & (places < len(grid))].astype(np.intp)
+    half = min(int(np.ceil(4 * width / step)), len(grid))
+    kernel = np.exp(-0.5 * (np.arange(-half, half + 1) * step / width) ** 2)
+    smooth = np.convolve(np.bincount(inside, minlength=len(grid)), kernel / kernel.sum())
+    return smooth[half:-half] / (step * max(np.count_nonzero(~np.isnan(numbers)), 1))
+
+
+class _Variable(NamedTuple):
+    """What an axis shows: a column, or an `expression` of the columns `sources`."""
+
+    label: Hashable
+    sources: tuple[Hashable, ...]
+    expression: Expression | None = None
+
+
+@names_keywords
+def xyplot(
+    imp: Mids, x: Any, y: Any = None, *, imputations: Any = None, figure: FigureBase | None = None
+) -> FigureBase:
+    """Draw column `y` against `x` in each of `imputations`, by default the first six.
+
+    ``xyplot(imp, "y ~ x")`` is the same, and so is ``"y ~ x | .imp"``. Either side may be an
+    expression, as in ``"log(y) ~ I(x / 100)"``. A row is red if y was imputed, and orange if only
+    x was. Where a colour has more than 1,500 rows, all panels show the same random sample of them.
+    """
+    record = record_of(check_mids(imp, "xyplot"))
+    pair, numbers = _pair(Labels(record.data), x, y), _numbers(imputations, imp.m)
+    state = np.zeros(len(record.data), dtype=np.int8)
+    for code, variable in enumerate(pair, 1):
+        for label in record.imputed.keys() & variable.sources:
+            state[record.imputed[label].rows] = code
+    rng = np.random.default_rng(0)
+    groups = [np.flatnonzero(state == code) for code in range(3)]
+    samples = [rng.choice(own, min(len(own), _MOST_SCATTERED), replace=False) for own in groups]
+    rows = rng.permutation(np.concatenate(samples))
+    colours = [canvas.OBSERVED, canvas.ACCENT, canvas.IMPUTED]
+    size, alpha = (16, 0.8) if len(rows) < 200 else (6, 0.6)
+    shown = [_shown(imp, variable, rows, numbers) for variable in pair]
+    figure, panels = canvas.panels(figure, len(numbers))
+    bottom = [axes.xaxis for axes in canvas.keep_outer(panels, "x")]
+    left = [axes.yaxis for axes in canvas.keep_outer(panels, "y")]
+    across, up = _placed(bottom, *shown[0]), _placed(left, *shown[1])
+    shades = to_rgba_array(colours, alpha)[state[rows]]
+    for axes, number, xs, ys in zip(panels, numbers, across, up, strict=True):
+        axes.scatter(xs, ys, size, shades, linewidths=0)
+        canvas.set_title(axes, f"imputation {number}")
+    # Shared only now, because each scatter would rescale all the panels that share with it.
+    for axes in panels:
+        if axes.xaxis is not bottom[0]:
+            axes.sharex(bottom[0].axes)
+        if axes.yaxis is not left[0]:
+            axes.sharey(left[0].axes)
+    panels[0].autoscale_view()
+    names = ["observed", *(f"{canvas.short(one.label, 20)} imputed" for one in pair)]
+    for code, (group, sample) in enumerate(zip(groups, samples, strict=True)):
+        names[code] += f"\n({len(sample):,} of {len(group):,})" * (len(sample) < len(group))
+    canvas.add_legend(figure, {names[code]: colours[code] for code in np.unique(state[rows])})
+    return figure
+
+
+def _pair(labels: Labels, x: Any, y: Any) -> list[_Variable]:
+    if y is None:
+        x, y = _sides(x, labels)
+    pair = []
+    for given, name in ((x, "x"), (y, "y")):
+        if not isinstance(given, Expression):
+            pair.append(_Variable(label := labels.names[labels.position(given, name)], (label,)))
+        elif given.column is not None:
+            pair.append(_Variable(given.column, given.columns))
+        else:
+            pair.append(_Variable(given.text, given.columns, given))
+    return pair
+
+
+def _sides(text: Any, labels: Labels) -> tuple[Expression, Expression]:
+    """The right and the left of ``y ~ x`` or ``y ~ x | .imp``."""
+    usage = FcsValueError("xyplot needs two columns: xyplot(imp, 'x', 'y') or 'y ~ x'.")
+    tree = parse(text) if isinstance(text, str) and "~" in text else None
+    if tree is None or not tree.is_infix("~") or len(tree.args) != 2:
+        raise usage
+    left, right = tree.args
+    if right.is_infix("|"):
+        right, *panels = right.args
+        if {node.value for one in panels for node in one.walk() if node.kind == "name"} != {".imp"}:
+            raise FcsValueError(
+                "xyplot draws a panel for each imputation, so only .imp may follow the '|'. "
+                "To see one group, use imp.filter."
+            )
+    sides = [parse_expression(side.text, labels.names) for side in (right, left)]
+    # To lattice, a + b means two variables and not their sum.
+    if not all(side.columns and not side.node.is_infix("+") for side in sides):
+        raise usage
+    return sides[0], sides[1]
+
+
+def _numbers(given: Any, m: int) -> list[int]:
+    if given is None:
+        return list(range(1, min(m, 6) + 1))
+    numbers = list(given) if is_list_like(given) else [given]
+    for number in numbers or [given]:
+        check_count("imputations", number)
+        if number > m:
+            raise FcsValueError(f"There is no imputation {number}: they run from 1 to {m}.")
+    return numbers
+
+
+def _shown(
+    imp: Mids, variable: _Variable, rows: np.ndarray, numbers: list[int]
+) -> tuple[Scale, np.ndarray]:
+    """Return a variable's scale, and its `rows` in the imputations `numbers`."""
+    if variable.expression is None:
+        scale = scale_of(imp, variable.label)
+        return scale, _completed(imp, scale, rows, numbers)
+    completed = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
+    tables = with_level_check([variable.expression], completed)
+    values = stacked([pd.Series(variable.expression.evaluate(table)[rows]) for table in tables])
+    column = read_column(variable.label, values.mask(values.isin([-np.inf, np.inf])))
+    scale = Scale(column, "number")
+    if isinstance(column, LevelColumn):
+        scale = Scale(column, "category", pd.Index(list(column.levels), tupleize_cols=False))
+    return scale, column.values.reshape(len(numbers), -1)
+
+
+def _completed(imp: Mids, scale: Scale, rows: np.ndarray, numbers: list[int]) -> np.ndarray:
+    """Return some `rows` of a column in the imputations `numbers`: (imputations, rows)."""
+    completed = np.tile(scale.original[rows], (len(numbers), 1))
+    if held := record_of(imp).imputed.get(scale.column.label):
+        is_imputed = np.isin(rows, held.rows)
+        places = np.searchsorted(held.rows, rows[is_imputed])
+        completed[:, is_imputed] = [scale.numbers(held.values[k - 1][places]) for k in numbers]
+    return completed
+
+
+def _placed(edge: Sequence[Axis], scale: Scale, numbers: np.ndarray) -> np.ndarray:
+    """Label an `edge` of panels for a column, and return where its numbers go."""
+    offset, factor, unit = canvas.use_scale(edge[0], scale, canvas.reach_of(numbers))
+    is_x, suffix = isinstance(edge[0], XAxis), f" ({unit})" * bool(unit)
+    name = canvas.short(scale.column.label, 28 if is_x else 24 - len(suffix)) + suffix
+    for axis in edge:
+        axis.set_label_text(name, **canvas.TEXT)
+    if scale.levels is None:
+        return offset + factor * numbers
+    ticks = canvas.spaced(len(scale.levels), _MOST_TICKS)
+    names = [canvas.short(level, 14) for level in scale.levels[ticks]]
+    is_crowded = is_x and len(names) * max(map(len, names), default=0) > 30
+    for axis in edge:
+        axis.set_ticks(ticks, names, rotation=90 * is_crowded, **canvas.TEXT)
+    return numbers + canvas.jitter(numbers.shape[1], 0.6, int(is_x))

@@ -1,8 +1,8 @@
-"""Jamshidian and Jalal's test that data are missing completely at random."""
+"""Tests that data are missing completely at random: Little's, and Jamshidian and Jalal's."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,60 @@ from fcs.engine.capacity import check_memory
 from fcs.errors import FcsTypeError, FcsValueError
 from fcs.missingness.inputs import is_mids, label_order, original_frame, read_measurements
 from fcs.missingness.patterns import md_pattern
-from fcs.missingness.sample_tests import anderson_darling, neyman_log_p, simulate_neyman
 from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
+from fcs.models.normal_em import Sample, expected_residuals, fit_normal
 from fcs.signatures import names_keywords
+
+
+class LittleTest(NamedTuple):
+    """A χ² statistic, and the number of patterns with something observed."""
+
+    statistic: float
+    df: int
+    p_value: float
+    patterns: int
+
+    def __repr__(self) -> str:
+        return (
+            f"Little's MCAR test: chi-squared({self.df}) = {self.statistic:.4g}, "
+            f"p = {self.p_value:.3g}, {self.patterns} patterns"
+        )
+
+
+@names_keywords
+def little_test(data: Any) -> LittleTest:
+    """Test whether the observed means differ between patterns of missingness (Little 1988).
+
+    The statistic sums, over patterns, the count times the squared Mahalanobis distance of the
+    pattern's observed means from the overall ones. Mean and covariance are the normal model's
+    maximum likelihood estimates, with divisor n. A small p-value speaks against MCAR; a large one
+    does not establish it. Two-level and ordered columns count as their codes.
+    """
+    frame = original_frame(data)
+    labels = list(frame.columns)
+    values = read_measurements(frame, "little_test", codes=True)
+    values = values[~np.isnan(values).all(axis=1)]
+    missing, scores = np.isnan(values), standardise(values).scores
+    patterns = group_patterns(missing)
+    fit = fit_normal(np.where(missing, np.nan, scores), labels)
+    df = int(np.count_nonzero(~patterns.missing)) - len(labels)
+    if df < 1:
+        raise FcsValueError(
+            "There is nothing to test: no column is observed in two patterns of missingness."
+        )
+    roots = np.sqrt(patterns.counts)
+    means = Sample(
+        np.ascontiguousarray(patterns.missing),
+        patterns.counts,
+        np.arange(len(roots) + 1),
+        np.add.reduceat(scores[patterns.rows], patterns.starts) / roots[:, None],
+        roots,
+    )
+    root = whitener(fit.covariance, labels)
+    # A row filled with its conditional means lies as far out as its observed part does.
+    filled, _, _ = expected_residuals(means, fit.mean, root @ root.T)
+    statistic = float(np.square(filled @ root).sum())
+    return LittleTest(statistic, df, float(chdtrc(df, statistic)), len(roots))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -171,3 +222,81 @@ def _normal_imputations(frame: pd.DataFrame, values: np.ndarray, rng: np.random.
     # As floats, so that the draws of an integer column are not rounded.
     floats = pd.DataFrame(values, columns=frame.columns)
     return fcs.mice(floats, method="norm", seed=int(rng.integers(2**31)), print_flag=False)
+
+
+def _legendre(uniforms: np.ndarray) -> np.ndarray:
+    """The orthonormal polynomials of degree 1 to 4 on [0, 1], along a new last axis."""
+    return np.polynomial.legendre.legvander(2 * uniforms - 1, 4)[..., 1:] * np.sqrt([3, 5, 7, 9])
+
+
+def simulate_neyman(
+    sizes: set[int], replications: int, rng: np.random.Generator
+) -> dict[int, np.ndarray]:
+    """Draw the null distribution of Neyman's statistic, sorted, for samples of each size."""
+    sums, simulated = np.zeros((replications, 4)), {}
+    for size in range(1, max(sizes, default=0) + 1):
+        sums += _legendre(rng.random(replications))
+        if size in sizes:
+            simulated[size] = np.sort(np.square(sums).sum(axis=1) / size)
+    return simulated
+
+
+def neyman_log_p(
+    uniforms: np.ndarray, counts: np.ndarray, simulated: dict[int, np.ndarray]
+) -> np.ndarray:
+    """Log p-values of Neyman's fourth-order smooth test of uniformity, one for each group.
+
+    Groups of a size in `simulated` are referred to it, and the others to χ²(4).
+    """
+    sums = np.add.reduceat(_legendre(uniforms), np.cumsum(counts) - counts)
+    statistics = np.square(sums).sum(axis=1) / counts
+    log_p = np.log1p(statistics / 2) - statistics / 2
+    for size, null in simulated.items():
+        beyond = len(null) - np.searchsorted(null, statistics[counts == size])
+        log_p[counts == size] = np.log((beyond + 1) / (len(null) + 1))
+    return log_p
+
+
+def _anderson_darling_variance(counts: np.ndarray) -> float:
+    """Scholz and Stephens' equation 4, in their letters."""
+    n, k, big_h = float(counts.sum()), len(counts), (1 / counts).sum()
+    i = np.arange(1, n)
+    harmonic = np.cumsum(1 / i)
+    h = harmonic[-1]
+    g = ((h - harmonic) / (n - i)).sum()
+    cubic = [
+        (4 * g - 6) * (k - 1) + (10 - 6 * g) * big_h,
+        (2 * g - 4) * k**2 + 8 * h * k + (2 * g - 14 * h - 4) * big_h - 8 * h + 4 * g - 6,
+        (6 * h + 2 * g - 2) * k**2 + (4 * h - 4 * g + 6) * k + (2 * h - 6) * big_h + 4 * h,
+        (2 * h + 6) * k**2 - 4 * h * k,
+    ]
+    return float(np.polyval(cubic, n) / ((n - 1) * (n - 2) * (n - 3)))
+
+
+def anderson_darling_tail(x: float, df: int) -> float:
+    """P(Σⱼ χ²ⱼ(df) / (j(j+1)) > x), by inverting its characteristic function; at least 1e-12."""
+    reach = df + 40 + 20 * np.sqrt(df)  # No probability that a float can hold lies beyond.
+    step = np.pi / reach
+    t = np.arange(step / 2, 500 / np.sqrt(df), step)
+    product = -np.cos(np.pi / 2 * np.sqrt(1 + 8j * t)) / (2j * np.pi * t)
+    phase = -df / 2 * np.unwrap(np.angle(product)) - t * np.clip(x, 0, reach)
+    terms = np.abs(product) ** (-df / 2) * np.sin(phase) / t
+    return float(np.clip(0.5 + step / np.pi * terms.sum(), 1e-12, 1))
+
+
+def anderson_darling(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """The k-sample Anderson–Darling statistic and its p-value (Scholz and Stephens 1987)."""
+    n, df = len(values), len(counts) - 1
+    order = np.argsort(values)
+    groups = np.repeat(np.arange(len(counts)), counts)[order]
+    # Σᵢ Mᵢ²/nᵢ, with Mᵢ the values of group i so far, rises by (2Mᵢ − 1)/nᵢ at each value.
+    rank = np.empty(n)
+    rank[np.argsort(groups, kind="stable")] = np.arange(1, n + 1)
+    rank -= (np.cumsum(counts) - counts)[groups]
+    squares = np.cumsum((2 * rank - 1) / counts[groups])
+    below = np.flatnonzero(np.diff(values[order])) + 1
+    ties = np.diff(below, prepend=0)
+    terms = (squares[below - 1] * n / below - below) / (n - below)
+    statistic = float(ties @ terms)
+    stretch = np.sqrt(2 * df * (np.pi**2 / 3 - 3) / _anderson_darling_variance(counts))
+    return statistic, anderson_darling_tail(df + (statistic - df) * stretch, df)

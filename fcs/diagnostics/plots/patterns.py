@@ -1,4 +1,4 @@
-"""Where values are missing."""
+"""Where values are missing: the grid of patterns, and influx against outflux."""
 
 from collections.abc import Sequence
 from typing import Any
