@@ -82,8 +82,8 @@ from .models.analysis.categorical import multinom as multinom
 from .models.analysis.categorical import polr as polr
 from .models.analysis.cox import coxph as coxph
 from .models.analysis.generalized import glm as glm
-from .models.analysis.linear import lm as lm
 from .models.analysis.mixed import lmer as lmer
+from .models.analysis.regression import lm as lm
 from .results.combining import cbind as cbind
 from .results.combining import filter as filter
 from .results.combining import ibind as ibind

@@ -22,7 +22,7 @@ from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import Expression, parse_expression
 from fcs.hooks import hookimpl
 from fcs.jit import kernel, summing_kernel
-from fcs.models.families import Multinomial, Ordinal, weighted
+from fcs.models.families import Multinomial, Ordinal, TruncatedNormal, truncated_normal, weighted
 from fcs.models.linear import (
     LeastSquares,
     draw_regression,
@@ -32,9 +32,12 @@ from fcs.models.linear import (
 )
 from fcs.models.matrix_kernels import CONSTANT_SHARE
 from fcs.models.newton import Family
-from fcs.models.posterior import LOGIT_PRIOR_SCALE, Uncertainty, likelihood_parameters
-from fcs.models.repeated import RepeatedLogit
-from fcs.models.truncated import TruncatedNormal, truncated_normal
+from fcs.models.posterior import (
+    LOGIT_PRIOR_SCALE,
+    RepeatedLogit,
+    Uncertainty,
+    likelihood_parameters,
+)
 
 __all__ = [
     "CATEGORICAL",

@@ -105,7 +105,7 @@ def _number(value: Any, dtype: str) -> Any:
 def _model(name: str, formula: str, options: dict[str, Any]) -> Any:
     from fcs.models.analysis.cox import coxph
     from fcs.models.analysis.generalized import glm
-    from fcs.models.analysis.linear import lm
+    from fcs.models.analysis.regression import lm
 
     makers: dict[str, Any] = dict(zip(_MODELS, (lm, glm, coxph), strict=True))
     return makers[name](formula, **options)

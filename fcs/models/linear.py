@@ -11,12 +11,18 @@ from scipy import linalg
 from scipy.special import chdtri, ndtri
 
 from fcs.backends.visit import Training
-from fcs.models.matrix_kernels import CONSTANT_SHARE, factorise, factorise_into, solve_upper
-from fcs.models.rounding import rough_chains, stay_exact, withstands
+from fcs.models.matrix_kernels import (
+    CONSTANT_SHARE,
+    factorise,
+    factorise_into,
+    solve_upper,
+    withstands,
+)
 
 _LEAST_DF = 3
 _MOST_ROUNDING = 0.03  # In standard errors.
 _EXPLAINED = np.linspace(0.01, 0.99, 50)
+_LEAST_WORK = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -110,6 +116,22 @@ def _factorised(training: Training, products: np.ndarray) -> _Factorised:
     cost = products.shape[1] ** 3 / 3
     training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), cost)
     return _Factorised(products, factors, pivots)
+
+
+def rough_chains(training: Training) -> np.ndarray:
+    """Mark the chains that should sum cross-products in single precision, in half the time.
+
+    Such sums serve only draws, and only where rounding is far below the sampling error. A chain
+    whose predictors prove too nearly collinear sums again exactly, and does so at all later visits.
+    """
+    if training.n_rows * training.n_coefficients**2 < _LEAST_WORK:
+        return np.zeros(training.n_chains, dtype=bool)
+    return np.array(["is_exact" not in memory for memory in training.memory])
+
+
+def stay_exact(training: Training, chains: np.ndarray) -> None:
+    for chain in np.flatnonzero(chains):
+        training.memory[chain]["is_exact"] = True
 
 
 def _rough_where_safe(training: Training, rough: np.ndarray) -> _Factorised:

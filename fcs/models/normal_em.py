@@ -14,7 +14,7 @@ import numpy as np
 
 from fcs.errors import FcsValueError, listed, warn
 from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
-from fcs.models.normal_kernels import centre_observed, condition
+from fcs.models.matrix_kernels import centre_observed, condition
 from fcs.threads import single_threaded_blas
 
 _MEMORY = 10

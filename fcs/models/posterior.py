@@ -1,21 +1,68 @@
-"""Fitting a likelihood to a visit's training rows, and drawing its parameters."""
+"""Fitting a likelihood and drawing its parameters, on training rows or on plain arrays."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from fcs.backends.rows import Sums, summed
+from fcs.backends.table import Field
 from fcs.backends.visit import Training
 from fcs.models.families import Multinomial, Ordinal
-from fcs.models.linear import warn_of_shrinkage
+from fcs.models.linear import rough_chains, stay_exact, warn_of_shrinkage
 from fcs.models.matrix_kernels import factorise, solve_upper
-from fcs.models.newton import Ascent, Cauchy, Family
-from fcs.models.rounding import rough_chains, stay_exact
-from fcs.models.tilting import draw_posterior
+from fcs.models.newton import Ascent, Cauchy, Family, diagonal_matrices
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
 
 LOGIT_PRIOR_SCALE = 2.5
 """The scale of the Cauchy prior on log odds per standard deviation of a predictor."""
+
+_TETHER = 0.25
+_BLOCK_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class _Quadratic:
+    centre: np.ndarray
+    slope: np.ndarray
+    curvature: np.ndarray
+
+    def terms(self, parameters: np.ndarray, active: np.ndarray) -> Sums:
+        away, slope = parameters - self.centre[active], self.slope[active]
+        curvature = self.curvature if len(active) == len(self.centre) else self.curvature[active]
+        pull = (curvature @ away[:, :, None])[:, :, 0]
+        return ((slope - pull / 2) * away).sum(axis=1), slope - pull, curvature
+
+
+def draw_posterior(mode: Ascent, prior: Cauchy, rngs: list[np.random.Generator]) -> np.ndarray:
+    """Draw each chain's parameters around `mode`, by maximising the posterior under a random tilt.
+
+    Where the likelihood is quadratic this is the usual draw from N(mode, H⁻¹). Where it is not, as
+    under separation or with a rare level, that draw lands on parameters that the data rule out, and
+    this one does not. A penalty on the distance from the mode, which the tilt makes up for, keeps
+    the maximum finite where the likelihood is flat.
+    """
+    centre = mode.parameters
+    precisions = prior.precisions(centre)
+    own = diagonal_matrices(precisions)
+    hessians = mode.information + own
+    factors, pivots = factorise(hessians)
+    noise = np.array([rng.standard_normal(centre.shape[1]) for rng in rngs]) * (pivots > 0)
+    tilt = (1 + _TETHER) * (factors @ noise[:, :, None])[:, :, 0]
+    tilted = _Quadratic(centre, tilt - precisions * centre, own + _TETHER * hessians)
+    start = centre + solve_upper(factors, noise)
+    ascent = Ascent(
+        mode.rows,
+        mode.family,
+        tilted,
+        start,
+        information=mode.information,
+        fallback=centre,
+        rough=mode.rough,
+    )
+    return ascent.climb().parameters
 
 
 def likelihood_parameters(
@@ -89,3 +136,73 @@ def _undetermined(mode: Ascent, scales: np.ndarray, rngs: list[np.random.Generat
     noise = np.array([rng.standard_normal(len(scales)) for rng in rngs])
     spread = np.minimum(scales, LOGIT_PRIOR_SCALE) / np.sqrt(2)
     return solve_upper(factors, noise * spread * (pivots == 0))
+
+
+@dataclass(frozen=True)
+class _Block:
+    """What a likelihood needs of some rows, whose design `x` is (chains, columns, rows)."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+
+    def scores(self, coefficients: np.ndarray) -> np.ndarray:
+        return coefficients @ self.x
+
+    def project(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.x.swapaxes(1, 2)
+
+    def crossproducts(self, weights: np.ndarray) -> np.ndarray:
+        scaled = self.x[:, None] * np.sqrt(weights)[:, :, None]
+        return scaled @ scaled.swapaxes(2, 3)
+
+
+class RepeatedLogit:
+    """The regression of `events` on `x` and on one more predictor, which changes at each draw.
+
+    `x` is (chains, predictors, rows), and only the rows that `counted` marks enter the fit. The
+    prior and the draws are those of 'logreg'.
+    """
+
+    def __init__(self, events: np.ndarray, x: np.ndarray, counted: np.ndarray) -> None:
+        self._design = np.pad(x, ((0, 0), (1, 1), (0, 0)), constant_values=1.0)
+        _, size, self.n_rows = self._design.shape
+        self._events, self._counted = events.astype(np.intp), counted
+        self._counts = np.bincount(self._events[counted], minlength=2)
+        for own in self._design:
+            self._standardise(own[1:-1])
+        self._family = Multinomial(np.arange(2), 2, size)
+        self._prior = Cauchy(np.where(self._family.is_slope, LOGIT_PRIOR_SCALE, np.inf))
+        self._modes: np.ndarray | None = None
+
+    def _standardise(self, columns: np.ndarray) -> None:
+        for own in columns:
+            centre, scale = Field((), own, own[:0], own[self._counted]).centre_and_scale
+            own[:] = (own - centre) / scale
+
+    def total(self, function: Callable[[_Block], Sums], active: np.ndarray) -> Sums:
+        chains = slice(None) if len(active) == len(self._design) else active
+        weights = None if self._counts.sum() == self.n_rows else self._counted[None]
+
+        def block(first: int) -> _Block:
+            rows = slice(first, first + _BLOCK_ROWS)
+            own = None if weights is None else weights[:, rows]
+            return _Block(self._design[chains, :, rows], self._events[rows], own)
+
+        return summed(map(function, map(block, range(0, self.n_rows, _BLOCK_ROWS))))
+
+    def draw(
+        self, last: np.ndarray, rngs: list[np.random.Generator]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw each row's log odds given the (chains, rows) `last`; say which fits converged."""
+        if not self._counts.all():
+            certain = np.inf if self._counts[1] else -np.inf
+            return np.full(last.shape, certain), np.ones(len(last), bool)
+        self._design[:, -1] = last
+        self._standardise(self._design[:, -1])
+        start = np.tile(self._family.start(self._counts), (len(last), 1))
+        warm = start if self._modes is None else self._modes
+        mode = Ascent(self, self._family, self._prior, warm, fallback=start).climb()
+        self._modes = mode.parameters
+        drawn = draw_posterior(mode, self._prior, rngs)
+        return (drawn[:, None] @ self._design)[:, 0], mode.converged

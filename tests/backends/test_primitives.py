@@ -12,7 +12,7 @@ from fcs.backends.cpu.ranking import rank
 from fcs.backends.rows import Rows
 from fcs.backends.table import Field, Selection, Table
 from fcs.kit import visit_arrays
-from fcs.models.rounding import ROUNDING
+from fcs.models.matrix_kernels import ROUNDING
 
 LEVELS = {0: 0, 1: 4, 2: 0, 4: 2, 5: 0, 6: 12, 7: 10, 8: 0}
 SLOTS = np.array(list(LEVELS))

@@ -7,8 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fcs
 from fcs import kit
-from fcs.models.matrix_kernels import factorise
-from fcs.models.rounding import withstands
+from fcs.models.matrix_kernels import factorise, withstands
 
 N, P = 12_000, 16
 

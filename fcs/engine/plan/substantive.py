@@ -14,7 +14,7 @@ from fcs.methods.normal import Norm
 from fcs.models.analysis.base import Analysis
 from fcs.models.analysis.cox import Cox
 from fcs.models.analysis.generalized import Generalized
-from fcs.models.analysis.linear import Linear
+from fcs.models.analysis.regression import Linear
 
 _BY_KIND = {"numeric": "norm", "binary": "logreg", "unordered": "polyreg", "ordered": "polr"}
 _FAMILIES = {("gaussian", "identity"): "linear", ("binomial", "logit"): "logistic"}

@@ -17,8 +17,8 @@ from fcs.inference.likelihood.formulas import check_defined
 from fcs.methods.censoring import CensoredNormal, is_exact
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
-from fcs.models.analysis.maximum_likelihood import DenseRows, Summit, check_size, climb
-from fcs.models.analysis.whitening import Whitened, with_aliased
+from fcs.models.analysis.least_squares import Whitened, with_aliased
+from fcs.models.newton import DenseRows, Summit, check_size, climb
 from fcs.signatures import names_keywords
 
 

@@ -23,7 +23,7 @@ from fcs.inference.pooling.combining import pool
 from fcs.inference.pooling.display import Table
 from fcs.inference.pooling.mipo import Mipo
 from fcs.models.analysis.base import Analysis, Fit
-from fcs.models.analysis.linear import Linear
+from fcs.models.analysis.regression import Linear
 from fcs.results.imputing import check_mids, mice, resolve_seed
 from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords

@@ -8,7 +8,7 @@ import pandas as pd
 from fcs.data.columns import read_columns
 from fcs.errors import FcsTypeError
 from fcs.models.analysis.base import Analysis
-from fcs.models.analysis.linear import lm
+from fcs.models.analysis.regression import lm
 
 
 def as_model(model: Any, taker: str) -> Analysis:

@@ -14,20 +14,19 @@ from fcs.inference.estimators.inputs import as_model, numeric_columns
 from fcs.inference.likelihood.variables import has_two_values
 from fcs.missingness.inputs import missing_cells
 from fcs.models.analysis.base import Analysis, Fit
-from fcs.models.analysis.families import FAMILIES, LINKS, Outcome
+from fcs.models.analysis.families import FAMILIES, LINKS, Outcome, Scoring
 from fcs.models.analysis.frame import ModelFrame
 from fcs.models.analysis.generalized import Generalized
 from fcs.models.analysis.least_squares import (
     Predictors,
+    Solution,
+    _row_scores,
     inverse_factor,
     scaled_rows,
     triangular_factor,
 )
-from fcs.models.analysis.linear import Linear
-from fcs.models.analysis.maximum_likelihood import check_size
-from fcs.models.analysis.regression import Solution
-from fcs.models.analysis.sandwich import _row_scores
-from fcs.models.analysis.scoring import Scoring
+from fcs.models.analysis.regression import Linear
+from fcs.models.newton import check_size
 from fcs.signatures import names_keywords
 
 _NO_CHANCE = 1e-6

@@ -29,11 +29,10 @@ from fcs.methods.substantive.visits import (
     rows_of,
     side_visit,
 )
-from fcs.models.analysis.partial_likelihood import PartialLikelihood, RiskSets
+from fcs.models.analysis.cox import PartialLikelihood, RiskSets
 from fcs.models.matrix_kernels import factorise
 from fcs.models.newton import Ascent, Cauchy
-from fcs.models.posterior import LOGIT_PRIOR_SCALE
-from fcs.models.tilting import draw_posterior
+from fcs.models.posterior import LOGIT_PRIOR_SCALE, draw_posterior
 
 Density = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From scores and outcomes to the log likelihood, less a bound on it, so that it is at most 0."""

@@ -11,7 +11,7 @@ from fcs.backends.visit import Recipients
 from fcs.data.column import Column
 from fcs.methods.substantive.outcomes import Factor, derivatives, normal_density
 from fcs.methods.substantive.visits import Following
-from fcs.models.truncated import truncated_normal
+from fcs.models.families import truncated_normal
 
 LogWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From cells and their (cells, candidates) values to log weights, which are at most 0."""

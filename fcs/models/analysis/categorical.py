@@ -13,12 +13,15 @@ from scipy import linalg, special
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_expression
 from fcs.models.analysis.base import Analysis, Fit, information_criteria
-from fcs.models.analysis.frame import ModelFrame, RowArgument
-from fcs.models.analysis.least_squares import triangular_factor
-from fcs.models.analysis.maximum_likelihood import DenseRows, Summit, check_size, climb
-from fcs.models.analysis.weights import are_whole, count_notes
-from fcs.models.analysis.whitening import Whitened, relative_weights, with_aliased
+from fcs.models.analysis.frame import ModelFrame, RowArgument, are_whole, count_notes
+from fcs.models.analysis.least_squares import (
+    Whitened,
+    relative_weights,
+    triangular_factor,
+    with_aliased,
+)
 from fcs.models.families import Multinomial, Ordinal
+from fcs.models.newton import DenseRows, Summit, check_size, climb
 from fcs.signatures import names_keywords
 
 

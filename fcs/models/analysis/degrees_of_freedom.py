@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from fcs.models.analysis.whitening import Whitened
+from fcs.models.analysis.least_squares import Whitened
 
 _MANY_CLUSTERS = 500
 _MOST_BLOCK_CELLS = 1_000_000

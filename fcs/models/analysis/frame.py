@@ -12,9 +12,15 @@ from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column
 from fcs.expressions import DesignSpec, Expression, Formula, parse_expression
 from fcs.expressions.design import Variable
 from fcs.expressions.expression import column_expression
-from fcs.expressions.values import Value, from_column
+from fcs.expressions.values import Value, collation, from_column
 
 _LARGEST = 1e100  # Sums of squares must not overflow.
+# A table of counts seldom has this many rows with such large counts.
+_MANY_ROWS, _LARGE_COUNT = 200, 20
+_NO_EVENT = {
+    *("0", "no", "n", "false", "none", "absent", "negative", "control", "healthy"),
+    *("alive", "living", "survived", "censor", "censored", "censoring", "no event"),
+}
 
 RowArgument = Any
 """None, a column label, an R expression, or one value a row."""
@@ -336,3 +342,42 @@ def _response_kind(outcome: Variable) -> str:
     if not node.is_call("Surv", "cbind"):
         raise FcsValueError(f"The outcome {node.text!r} has several columns. Fit one at a time.")
     return str(node.value)
+
+
+def are_whole(weights: np.ndarray | None) -> bool:
+    """Tell whether `weights` can be counts."""
+    return weights is None or bool((np.abs(weights - np.rint(weights)) <= 1e-12 * weights).all())
+
+
+def count_notes(weights: np.ndarray | None) -> list[str]:
+    """Return a sentence if weights that are about to be read as counts look like a survey's."""
+    if weights is None or len(weights) < _MANY_ROWS or weights.mean() < _LARGE_COUNT:
+        return []
+    return [
+        f"The weights are whole numbers, so {len(weights):,} rows count as {weights.sum():,.0f} "
+        "cases. If they are sampling weights the standard errors are far too small: pass "
+        "robust=True. If they are counts, pass robust=False."
+    ]
+
+
+def means_no_event(label: str) -> bool:
+    """Tell whether `label` is a usual word for the lack of an event."""
+    return label.strip().casefold() in _NO_EVENT
+
+
+def check_status(status: Value, text: str) -> None:
+    """Refuse two labels unless the second is the event, by their meaning or a declared order.
+
+    The alphabet is no guide: 'deceased' sorts before 'living'.
+    """
+    if not status.coded or status.labels == ("1", "2"):
+        return
+    first, second = status.labels
+    declared = status.kind == "ordered" or collation(first) > collation(second)
+    if means_no_event(second) or not (declared or means_no_event(first)):
+        # Users copy the example, so it names one label only where that is clearly the event.
+        events = [first] if means_no_event(second) else [first, second]
+        raise FcsValueError(
+            f"Which of {first!r} and {second!r} is the event? Write the status as a condition, "
+            f"as in {' or '.join(f'{text} == {event!r}' for event in events)}."
+        )

@@ -8,13 +8,16 @@ import numpy as np
 
 from fcs.errors import FcsValueError, listed
 from fcs.models.analysis.base import Fit, information_criteria
-from fcs.models.analysis.events import means_no_event
-from fcs.models.analysis.families import FAMILIES, LINKS, Outcome, family_and_link
-from fcs.models.analysis.frame import ModelFrame, RowArgument
+from fcs.models.analysis.families import FAMILIES, LINKS, Outcome, Scored, Scoring, family_and_link
+from fcs.models.analysis.frame import (
+    ModelFrame,
+    RowArgument,
+    are_whole,
+    count_notes,
+    means_no_event,
+)
 from fcs.models.analysis.least_squares import Predictors
 from fcs.models.analysis.regression import Regression, linear_predictor, numeric_outcome
-from fcs.models.analysis.scoring import Scored, Scoring
-from fcs.models.analysis.weights import are_whole, count_notes
 from fcs.signatures import names_keywords
 
 

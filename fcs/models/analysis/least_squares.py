@@ -1,16 +1,22 @@
-"""Weighted least squares at the speed of the normal equations and the accuracy of QR."""
+"""Weighted least squares at the speed of the normal equations and the accuracy of QR.
+
+It holds the designs that all analysis models fit on, and the sandwich covariances of lm and glm.
+"""
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
-from fcs.errors import listed
+from fcs.errors import FcsValueError, listed
 
 _ALIASED = 1e-7  # R's tolerance: the share of a column's norm that earlier columns must leave.
 _ROUNDING = 1e-13
 _CHOLESKY_RCOND = 3e-3  # Squared, it costs at most five of the sixteen digits.
+ROBUST_TYPES = ("HC0", "HC1", "HC2", "HC3")
+_LEVERAGE_POWER = {"HC2": 0.5, "HC3": 1.0}
 
 
 @functools.singledispatch
@@ -119,3 +125,121 @@ class Predictors:
             f"{listed(aliased)} cannot be estimated and is NaN: it is constant, empty, or a "
             "combination of earlier terms. Drop the term or merge levels."
         ]
+
+
+@dataclass(frozen=True)
+class Solution:
+    """A weighted least-squares problem at its solution `beta`, on ``predictors.x``.
+
+    `weights` and `residuals` are the working ones, and `factor` is R with RᵀR = xᵀWx.
+    """
+
+    predictors: Predictors
+    beta: np.ndarray
+    factor: np.ndarray
+    weights: np.ndarray | None
+    residuals: np.ndarray
+
+
+def relative_weights(weights: np.ndarray | None) -> tuple[np.ndarray | None, float]:
+    """Return the weights scaled to a mean of 1, and their mean."""
+    if weights is None:
+        return None, 1.0
+    return weights / weights.mean(), float(weights.mean())
+
+
+class Whitened:
+    """A design without its aliased columns, with xᵀWx = nI. An intercept stays a column of ones.
+
+    A search for its coefficients does not depend on the columns' units or correlations.
+
+    Attributes
+    ----------
+    x
+        The (n, rank) design; the array that was given is overwritten.
+    kept, notes
+        Which of the p columns count, and a sentence on those that do not.
+    back
+        The upper triangular matrix that takes coefficients of `x` to those of the kept columns.
+    spans
+        The greatest size of each kept column, after centring.
+    """
+
+    def __init__(self, x: np.ndarray, names: Sequence[str], weights: np.ndarray | None) -> None:
+        predictors = Predictors(x, names, weights)
+        turn = inverse_factor(predictors.factor) * np.sqrt(len(x))
+        turn *= np.sign(np.diag(turn))
+        self.x = predictors.x @ turn
+        self.kept, self.rank, self.notes = predictors.kept, predictors.rank, predictors.notes()
+        self.back = predictors.uncentring() @ turn
+        self.spans = np.abs(predictors.x).max(axis=0)
+
+
+def with_aliased(
+    kept: np.ndarray, estimates: np.ndarray, root: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return all coefficients and their covariance root·rootᵀ, NaN where not `kept`."""
+    padded = np.full((len(kept), 1 + root.shape[1]), np.nan)
+    padded[kept] = np.column_stack([estimates, root])
+    covariance = padded[:, 1:] @ padded[:, 1:].T
+    covariance[~kept] = covariance[:, ~kept] = np.nan
+    return padded[:, 0], covariance
+
+
+def _inflation(leverage: np.ndarray, kind: str) -> np.ndarray:
+    if (leverage > 1 - 1e-10).any():
+        raise FcsValueError(
+            f"{kind} errors are undefined here, since one row or cluster alone determines a "
+            "coefficient. Use robust='HC1', or merge rare levels."
+        )
+    return (1 - leverage) ** -_LEVERAGE_POWER[kind]
+
+
+def _row_scores(q: np.ndarray, residuals: np.ndarray, kind: str) -> np.ndarray:
+    rows, rank = q.shape
+    if kind in _LEVERAGE_POWER:
+        residuals = residuals * _inflation(np.einsum("ij,ij->i", q, q), kind)
+    elif kind == "HC1":
+        residuals = residuals * np.sqrt(rows / (rows - rank))
+    return q * residuals[:, None]
+
+
+def _cluster_scores(
+    q: np.ndarray, residuals: np.ndarray, kind: str, cluster: np.ndarray
+) -> np.ndarray:
+    (rows, rank), sizes = q.shape, np.bincount(cluster)
+    if len(sizes) < 2:
+        raise FcsValueError("Clustered errors need at least two clusters.")
+    scores = np.column_stack([np.bincount(cluster, column * residuals) for column in q.T])
+    if kind not in _LEVERAGE_POWER:
+        correction = (rows - 1) / (rows - rank) if kind == "HC1" else 1.0
+        return scores * np.sqrt(correction * len(sizes) / (len(sizes) - 1))
+    # Qᵀf(QQᵀ) = f(QᵀQ)Qᵀ, so a cluster needs a matrix of the coefficients' size, not its own.
+    blocks = np.split(q[np.argsort(cluster, kind="stable")], np.cumsum(sizes)[:-1])
+    for score, block in zip(scores, blocks, strict=True):
+        leverage, axes = np.linalg.eigh(block.T @ block)
+        score[:] = axes @ (_inflation(leverage, kind) * (score @ axes))
+    return scores
+
+
+def sandwich_root(
+    x: np.ndarray,
+    residuals: np.ndarray,
+    bread_root: np.ndarray,
+    kind: str,
+    cluster: np.ndarray | None,
+) -> np.ndarray:
+    """Return a matrix that times its transpose is ``vcovHC`` or ``vcovCL`` of R's sandwich package.
+
+    MacKinnon and White (1985) define HC0 to HC3; Bell and McCaffrey (2002) the clustered HC2 and
+    HC3. Those two are here always taken with the weights multiplied into the rows, so that HC3 is
+    the leave-one-cluster-out jackknife; under unequal weights ``vcovCL`` departs from that.
+
+    The (n, p) `x` and the (n,) `residuals` are both multiplied by the roots of the working
+    weights; `bread_root` times its transpose is (xᵀx)⁻¹; `cluster` holds codes from 0.
+    """
+    if cluster is None:
+        scores = _row_scores(x @ bread_root, residuals, kind)
+    else:
+        scores = _cluster_scores((bread_root.T @ x.T).T, residuals, kind, cluster)
+    return bread_root @ triangular_factor(scores).T

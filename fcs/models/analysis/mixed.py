@@ -2,11 +2,12 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg, sparse
 
 from fcs.data.checks import check_flag
 from fcs.errors import FcsValueError, listed
@@ -14,16 +15,217 @@ from fcs.expressions import Formula
 from fcs.models.analysis.base import Analysis, Fit, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SatterthwaiteDf
 from fcs.models.analysis.frame import ModelFrame, RandomEffects, RowArgument
-from fcs.models.analysis.least_squares import inverse_factor, scaled_rows
-from fcs.models.analysis.random_effects import Grouping, Marginal
+from fcs.models.analysis.least_squares import (
+    Whitened,
+    inverse_factor,
+    relative_weights,
+    scaled_rows,
+    with_aliased,
+)
 from fcs.models.analysis.regression import linear_predictor, numeric_outcome
-from fcs.models.analysis.variance_search import Minimum, minimise
-from fcs.models.analysis.whitening import Whitened, relative_weights, with_aliased
 from fcs.signatures import names_keywords
+
+Criterion = Callable[[np.ndarray], float]
+
 
 MAX_VARIANCE_PARAMETERS = 36
 _SINGULAR = 1e-4  # lme4's tolerance, in residual standard deviations.
 _STEP = 1e-3  # Of a numerical derivative, in standard errors.
+MAX_CROSSED = 5_000
+_SMALL = 120  # Up to this many effects, one dense matrix costs less than sparse bookkeeping.
+_MOST_STEPS = 200
+_DIFFERENCE = 3e-4
+_NEAR = 1e-2
+_CLOSE = 1e-8  # In deviance; the step that is then taken squares the error.
+_CLOSE_ENOUGH = 1e-4  # Where rounding hides any further gain.
+
+
+class Grouping(NamedTuple):
+    """The (n, r) design `z` of some random effects, and the (n,) `codes` of their groups."""
+
+    z: np.ndarray
+    codes: np.ndarray
+    n_groups: int
+
+    @property
+    def size(self) -> int:
+        return self.n_groups * self.z.shape[1]
+
+    def matrix(self) -> Any:
+        """Return the sparse (n, groups × r) design."""
+        rows, width = self.z.shape
+        columns = (self.codes[:, None] * width + np.arange(width)).ravel()
+        starts = np.arange(rows + 1) * width
+        return sparse.csr_array((self.z.ravel(), columns, starts), shape=(rows, self.size))
+
+    def lies_within(self, other: "Grouping") -> bool:
+        parent = np.empty(self.n_groups, other.codes.dtype)
+        parent[self.codes] = other.codes
+        return bool((parent[self.codes] == other.codes).all())
+
+
+def _split(gram: Any, grouping: Grouping) -> tuple[np.ndarray, Any, Any]:
+    """Return the leading grouping's (groups, r, r) blocks, its links to the rest, and the rest."""
+    size, width = grouping.size, grouping.z.shape[1]
+    blocks = gram[:size, :size] @ np.tile(np.eye(width), (grouping.n_groups, 1))
+    return blocks.reshape(-1, width, width), gram[:size, size:], gram[size:, size:]
+
+
+def _posteriors(blocks: np.ndarray, root: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return Σ log|H| and ΛH⁻¹Λᵀ by group, where H = I + Λᵀ·block·Λ."""
+    if len(root) == 1:
+        inner = 1 + root**2 * blocks
+        return np.log(inner).sum(), root**2 / inner
+    both = np.kron(root, root)
+    inner = (blocks.reshape(len(blocks), -1) @ both).reshape(blocks.shape) + np.eye(len(root))
+    inverses = np.linalg.inv(inner).reshape(len(blocks), -1)
+    return np.linalg.slogdet(inner)[1].sum(), (inverses @ both.T).reshape(blocks.shape)
+
+
+class Marginal:
+    """What the likelihood needs of V = I + ZΛΛᵀZᵀ: log|V|, and AᵀV⁻¹A for the (n, c) `columns` A.
+
+    Both come from cross-products that are taken once, so a trial Λ costs nothing for each row. The
+    finest grouping, and each that it is nested in, is eliminated group by group; crossed groupings
+    that remain are eliminated together, as one dense matrix.
+    """
+
+    def __init__(self, groupings: Sequence[Grouping], columns: np.ndarray) -> None:
+        self._order = sorted(range(len(groupings)), key=lambda k: -groupings[k].n_groups)
+        self._groupings = ordered = [groupings[k] for k in self._order]
+        self._nested = int(len(ordered) == 1 or sum(one.size for one in ordered) > _SMALL)
+        while 0 < self._nested < len(ordered):
+            if not ordered[self._nested - 1].lies_within(ordered[self._nested]):
+                break
+            self._nested += 1
+        if (crossed := sum(one.size for one in ordered[self._nested :])) > MAX_CROSSED:
+            raise FcsValueError(
+                f"{crossed:,} random effects are crossed with the largest grouping, and the limit "
+                f"is {MAX_CROSSED:,}. If the groups are nested, write (1 | outer/inner)."
+            )
+        z = sparse.hstack([one.matrix() for one in ordered], format="csr")
+        self._gram, self._links, self._own = (z.T @ z).tocsr(), z.T @ columns, columns.T @ columns
+        self._finest = _split(self._gram, ordered[0])
+
+    def at(self, roots: Sequence[np.ndarray]) -> tuple[float, np.ndarray]:
+        """Return log|V| and the (c, c) AᵀV⁻¹A, given each grouping's (r, r) Λ."""
+        roots = [roots[k] for k in self._order]
+        logdet, gram, links, own = 0.0, self._gram, self._links, self._own
+        for k, grouping in enumerate(self._groupings[: self._nested]):
+            blocks, across, gram = _split(gram, grouping) if k else self._finest
+            part, posteriors = _posteriors(blocks, roots[k])
+            inner, links = links[: grouping.size], links[grouping.size :]
+            effects = (posteriors @ inner.reshape(*blocks.shape[:2], -1)).reshape(inner.shape)
+            logdet, own = logdet + part, own - inner.T @ effects
+            if len(links):
+                places = np.arange(grouping.n_groups + 1)
+                shrink = sparse.bsr_array((posteriors, places[:-1], places)).tocsr()
+                gram = gram - across.T.tocsr() @ (shrink @ across)
+                links = links - across.T @ effects
+        if not len(links):
+            return logdet, own
+        inner = self._scaled(self._scaled(gram.toarray(), roots).T, roots)
+        inner[np.diag_indices(len(inner))] += 1
+        factor = linalg.cholesky(inner.T, lower=True, overwrite_a=True, check_finite=False)
+        half = linalg.solve_triangular(
+            factor, self._scaled(links, roots), lower=True, check_finite=False
+        )
+        return logdet + 2 * np.log(np.diag(factor)).sum(), own - half.T @ half
+
+    def _scaled(self, matrix: np.ndarray, roots: Sequence[np.ndarray]) -> np.ndarray:
+        """Return Λᵀ·matrix, for the groupings that are eliminated together."""
+        out, first = np.empty(matrix.shape), 0
+        for one, root in list(zip(self._groupings, roots, strict=True))[self._nested :]:
+            span = slice(first, first := first + one.size)
+            part = matrix[span].reshape(one.n_groups, len(root), -1)
+            out[span] = (root * part if len(root) == 1 else root.T @ part).reshape(one.size, -1)
+        return out
+
+
+class Minimum(NamedTuple):
+    """Where the search ended; `flat` if the criterion is the same along some line through it.
+
+    The rows of `errors` are steps of one standard error along the Hessian's axes, flat ones
+    left out.
+    """
+
+    parameters: np.ndarray
+    converged: bool
+    flat: bool
+    errors: np.ndarray
+
+
+def _derivatives(
+    criterion: Criterion, at: np.ndarray, value: float, scales: np.ndarray, precise: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the gradient and the Hessian, with each parameter in units of its scale."""
+    moves = np.diag(scales * _DIFFERENCE)
+    up, down = (np.array([criterion(at + sign * m) - value for m in moves]) for sign in (1, -1))
+    hessian = np.diag(up + down)
+    for i, j in itertools.combinations(range(len(at)), 2):
+        both = sum(criterion(at + sign * (moves[i] + moves[j])) - value for sign in (1, -1))
+        hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2
+    rises = up - down
+    if precise:  # Richardson's extrapolation.
+        wider = np.array([criterion(at + 2 * m) - criterion(at - 2 * m) for m in moves])
+        rises = (8 * rises - wider) / 6
+    return rises / (2 * _DIFFERENCE), hessian / _DIFFERENCE**2
+
+
+def _descend(
+    criterion: Criterion, at: np.ndarray, value: float, step: np.ndarray
+) -> tuple[np.ndarray, float] | None:
+    for halvings in range(20):
+        trial = at + step / 2**halvings
+        if (lower := criterion(trial)) < value:
+            return trial, lower
+    return None
+
+
+def _best_multiple(criterion: Criterion, start: np.ndarray) -> tuple[np.ndarray, float]:
+    value = criterion(start)
+    for factor, most in ((0.5, 3), (2.0, 24)):
+        for _ in range(most):
+            if not (lower := criterion(start * factor)) < value - _NEAR:
+                break
+            start, value = start * factor, lower
+    return start, value
+
+
+def minimise(
+    criterion: Criterion, start: np.ndarray, scale: Callable[[np.ndarray], np.ndarray], rows: int
+) -> Minimum:
+    """Minimise a deviance over `rows` rows, by Newton's method with finite differences.
+
+    ``scale(at)`` gives each parameter's natural unit. The parameters are the entries of triangular
+    roots, of either sign, so a variance of zero is an ordinary smooth minimum and needs no bounds.
+    """
+    at, value = _best_multiple(criterion, start)
+    noise = 1e-4 + 1e-8 * rows  # What rounding leaves in a curvature.
+    precise, errors = False, np.empty((0, len(at)))
+    for _ in range(_MOST_STEPS):
+        scales = scale(at)
+        with np.errstate(invalid="ignore"):
+            gradient, hessian = _derivatives(criterion, at, value, scales, precise)
+        if not np.isfinite(hessian + gradient).all():
+            break
+        curvatures, axes = np.linalg.eigh(hessian)
+        slopes, flat = gradient @ axes, bool(curvatures[0] < 10 * noise)
+        curved = curvatures >= 10 * noise
+        errors = (axes[:, curved] * np.sqrt(2 / curvatures[curved])).T * scales
+        moves = -slopes / np.maximum(np.abs(curvatures), noise)
+        gain, saddle = -slopes @ moves, curvatures[0] < -10 * noise
+        if precise and gain < _CLOSE and not saddle:
+            return Minimum(at + scales * (axes @ moves), True, flat, errors)
+        if saddle:
+            moves[0] = np.copysign(max(abs(moves[0]), 0.25), moves[0])
+        step = axes @ moves
+        moved = _descend(criterion, at, value, scales * step / max(1, np.abs(step).max()))
+        if moved is None and precise:
+            return Minimum(at, bool(gain < _CLOSE_ENOUGH), flat, errors)
+        precise = precise or moved is None or gain < _NEAR
+        at, value = moved or (at, value)
+    return Minimum(at, False, False, errors)
 
 
 def _labels(random: Sequence[RandomEffects]) -> list[str]:

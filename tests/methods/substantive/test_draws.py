@@ -10,7 +10,7 @@ from fcs.data.column import Column
 from fcs.methods.substantive import outcomes as factors
 from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
 from fcs.methods.substantive.sampling import Lines, Weighted
-from fcs.models.analysis.partial_likelihood import RiskSets
+from fcs.models.analysis.cox import RiskSets
 
 N = 2000
 GRID = np.linspace(-8, 8, 80_001)

@@ -9,7 +9,8 @@ from scipy import stats
 from support.model_data import completed, table
 
 import fcs
-from fcs.models.analysis import maximum_likelihood, random_effects, risk_kernels, variance_search
+from fcs.models import newton
+from fcs.models.analysis import mixed, risk_kernels
 
 DATA = table()
 MODELS = {
@@ -77,7 +78,7 @@ def test_d3_by_terms_equals_d3_by_a_smaller_model(model):
 @pytest.mark.parametrize("name", ["multinom", "polr"])
 def test_weights_count_rows(name, monkeypatch):
     weighted = MODELS[name]("x + a", weights="w")(DATA)
-    monkeypatch.setattr(maximum_likelihood, "_BLOCK_ROWS", 64)
+    monkeypatch.setattr(newton, "_BLOCK_ROWS", 64)
     repeated = MODELS[name]("x + a")(DATA.loc[DATA.index.repeat(DATA.w)])
     pd.testing.assert_frame_equal(weighted.summary(), repeated.summary())
     assert weighted.df_resid == pytest.approx(repeated.df_resid)
@@ -213,14 +214,14 @@ def test_variances_that_the_data_cannot_fix_warn(terms):
 
 
 def test_a_search_that_is_cut_short_warns(monkeypatch):
-    monkeypatch.setattr(variance_search, "_MOST_STEPS", 1)
+    monkeypatch.setattr(mixed, "_MOST_STEPS", 1)
     with pytest.warns(fcs.FcsWarning, match="did not converge"):
         MODELS["lmer"]("x")(DATA)
 
 
 def test_too_many_crossed_effects_are_refused(monkeypatch):
-    monkeypatch.setattr(random_effects, "_SMALL", 0)
-    monkeypatch.setattr(random_effects, "MAX_CROSSED", 8)
+    monkeypatch.setattr(mixed, "_SMALL", 0)
+    monkeypatch.setattr(mixed, "MAX_CROSSED", 8)
     assert fcs.lmer("y ~ (1 | school/class)")(DATA).n_groups["school"] == 20
     with pytest.raises(fcs.FcsValueError, match="9 random effects are crossed"):
         fcs.lmer("y ~ (1 | school) + (1 | rater)")(DATA)

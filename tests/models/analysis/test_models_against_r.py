@@ -6,7 +6,7 @@ from support.model_data import completed, specified, table
 from support.regression_data import recorded
 
 import fcs
-from fcs.models.analysis import random_effects
+from fcs.models.analysis import mixed
 
 FIGURES = recorded("models")
 # R takes polr's Hessian by differences, and its general optimisers stop near 1e-6.
@@ -40,7 +40,7 @@ def test_a_fit_equals_r(case):
 @cases("single", "lmer")
 @pytest.mark.parametrize("small", [0, 1000])
 def test_variance_components_equal_r_by_either_elimination(case, small, monkeypatch):
-    monkeypatch.setattr(random_effects, "_SMALL", small)
+    monkeypatch.setattr(mixed, "_SMALL", small)
     rows = fitted(case).variance_components.fillna("").itertuples()
     ours = {(row.grp, row.var1, row.var2): row.vcov for row in rows}
     theirs = {

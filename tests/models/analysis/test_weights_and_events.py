@@ -9,7 +9,7 @@ from support.model_data import completed, specified, table
 from support.regression_data import recorded
 
 import fcs
-from fcs.models.analysis import maximum_likelihood
+from fcs.models import newton
 
 DATA = table()
 FIGURES = recorded("inference")
@@ -37,7 +37,7 @@ WEIGHTED = {
     ],
 )
 def test_sampling_weights_give_the_errors_of_survey(model, peer, factor, monkeypatch):
-    monkeypatch.setattr(maximum_likelihood, "_BLOCK_ROWS", 149)
+    monkeypatch.setattr(newton, "_BLOCK_ROWS", 149)
     fit = model(weights="v * 333.3")(DATA)
     np.testing.assert_allclose(fit.std_errors / np.sqrt(factor), FIGURES["sampled"][peer], 1e-4)
     assert fit.df_resid == 300 - len(fit.coefficients)

@@ -14,7 +14,7 @@ from fcs.hooks import hookimpl
 from fcs.inference.pooling.adapters import estimates_of
 from fcs.inference.pooling.adapters import statsmodels_designs as designs
 from fcs.inference.pooling.estimates import Estimates
-from fcs.models.analysis.weights import are_whole
+from fcs.models.analysis.frame import are_whole
 
 Nuisance = Mapping[str, Any]
 
