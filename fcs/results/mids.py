@@ -220,7 +220,7 @@ class Mids:
 
     def with_(self, model: Any, **options: Any) -> "Mira":
         """Fit `model` to each completed table; see `fcs.with_`."""
-        from fcs.inference.pooling.analysing import with_
+        from fcs.inference.pooling.mira import with_
 
         return with_(self, model, **options)
 

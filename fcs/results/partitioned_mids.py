@@ -223,7 +223,7 @@ class PartitionedMids:
 
     def with_(self, model: Any, **options: Any) -> "Mira":
         """Fit `fcs.lm` or `fcs.glm` to each completed table, without collecting its rows."""
-        from fcs.inference.pooling.analysing import with_
+        from fcs.inference.pooling.mira import with_
 
         return with_(self, model, **options)
 

@@ -13,7 +13,7 @@ from fcs.data.columns import check_frame
 from fcs.engine.plan.arguments import aligned
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_expression
-from fcs.inference.likelihood.formulas import check_defined
+from fcs.inference.likelihood.variables import check_defined
 from fcs.methods.censoring import CensoredNormal, is_exact
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments

@@ -1,8 +1,13 @@
-"""Estimating equations whose data are partly missing."""
+"""`estimating_equation`: estimating equations whose data are partly missing.
+
+Newton's method comes first, then Godambe's sandwich from draws of the missing data, then the three
+solvers that use them.
+"""
 
 import copy
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,19 +16,182 @@ import pandas as pd
 from fcs.data.checks import as_floats, as_generator, check_choice, check_count
 from fcs.engine.capacity import check_memory
 from fcs.errors import FcsTypeError, FcsValueError, warn
-from fcs.inference.estimators.godambe import Linearised, linearise
-from fcs.inference.estimators.roots import Function, Newton, inverse
 from fcs.inference.pooling.estimates import labelled_values
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
 from fcs.signatures import names_keywords
 
+Function = Callable[[np.ndarray], np.ndarray]
+"""From (p,) parameters to each unit's terms, (n, p); NaN outside the parameters' range."""
+
+_CHANGE = 1e-6  # By how much of their size a difference should move the terms.
+_MOST_TRIES = 60
+Drawn = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+"""The (n, p) terms at some parameters, of data drawn at those same parameters."""
+
+_BATCH = 100
+_MOST_BATCHES = 50
 _SOLVERS = ("em", "stochastic_em", "robbins_monro")
 _FIRST_STEPS, _MOST_STEPS = 200, 5000
 _MC_SHARE = 0.04  # The Monte Carlo error to aim for, as a share of the standard error.
 _TOLERANCE = 1e-9
 _TURNS = 6
 _UNDETERMINED = "The observed data do not determine every parameter. Fix some, or leave them out."
+
+
+def sizes(terms: np.ndarray) -> np.ndarray:
+    """The root sum of squares of each equation's terms, which is the noise in its sum."""
+    return np.maximum(np.sqrt(np.einsum("ij,ij->j", terms, terms)), 1e-150)
+
+
+def inverse(slope: np.ndarray) -> np.ndarray:
+    """Invert a matrix whose rows and columns have units of their own."""
+    rows = np.abs(slope).max(axis=1, keepdims=True).clip(1e-300)
+    try:
+        return np.linalg.inv(slope / rows) / rows.T
+    except np.linalg.LinAlgError:
+        raise FcsValueError(
+            "The equations do not determine every parameter. Give one equation for each."
+        ) from None
+
+
+class Newton:
+    """Newton's method by differences, whose steps are kept from one function to the next."""
+
+    def __init__(self, start: np.ndarray) -> None:
+        self.steps = _CHANGE * np.where(start == 0, 1.0, np.abs(start))
+        self.errors, self.back = np.ones(len(start)), np.eye(len(start))
+
+    def slope(self, function: Function, theta: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """Return the (equations, parameters) derivative of the sums; `terms` are at `theta`."""
+        size = sizes(terms)
+        return np.column_stack([self._partial(function, theta, j, size) for j in range(len(theta))])
+
+    def _partial(
+        self, function: Function, theta: np.ndarray, j: int, size: np.ndarray
+    ) -> np.ndarray:
+        up, down, finest = theta.copy(), theta.copy(), 4 * np.spacing(abs(theta[j]))
+        for _ in range(_MOST_TRIES):
+            step = max(self.steps[j], finest)
+            up[j], down[j] = theta[j] + step, theta[j] - step
+            difference = function(up) - function(down)
+            change = (sizes(difference) / size).max() / _CHANGE
+            if 0.1 < change < 100 or (step == finest and 100 <= change < np.inf):
+                return difference.sum(axis=0) / (up[j] - down[j])
+            self.steps[j] = step / (np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 10)
+        raise FcsValueError(
+            f"The equations do not change smoothly with parameter {j} near {theta.tolist()}. "
+            "They must depend on every parameter, without jumps."
+        )
+
+    def root(self, function: Function, theta: np.ndarray, tolerance: float) -> np.ndarray:
+        """Solve from `theta` to `tolerance` standard errors, and keep `errors` and `back`."""
+        terms = function(theta)
+        if not np.isfinite(terms).all():
+            raise FcsValueError(f"The equations are not finite at {theta.tolist()}. Change start.")
+        slope = self.slope(function, theta, terms)
+        for _ in range(_MOST_TRIES):
+            self.back = back = inverse(slope)
+            self.errors = sizes(terms @ back.T)
+            step = -back @ terms.sum(axis=0)
+            if (length := self.length(step, theta)) < tolerance:
+                return theta + step
+            for share in 0.5 ** np.arange(_MOST_TRIES):
+                terms = function(trial := theta + share * step)
+                onward = -back @ terms.sum(axis=0)
+                if (left := self.length(onward, theta)) < tolerance and length < 10:
+                    return trial + onward
+                if left < length:
+                    slope = self.slope(function, trial, terms)
+                    # Past a fold lies another root, such as the negative of a standard deviation.
+                    if np.linalg.slogdet(back @ slope)[0] > 0:
+                        break
+            else:
+                break
+            theta = trial
+        raise FcsValueError(
+            f"The equations have no root near {theta.tolist()}. Start nearer, for example from "
+            "the complete rows' estimates."
+        )
+
+    def is_flat(self, back: np.ndarray) -> bool:
+        """Whether the slope that `back` inverts keeps next to none of the last root's slope."""
+        return bool(np.abs(np.linalg.eigvals(back @ inverse(self.back))).max() > 1e6)
+
+    def length(self, step: np.ndarray, theta: np.ndarray) -> float:
+        """The longest part of `step` in standard errors, less what rounding explains."""
+        return float(((np.abs(step) - 4 * np.spacing(np.abs(theta))) / self.errors).max())
+
+
+@dataclass(frozen=True)
+class Linearised:
+    """The expected equation near some parameters.
+
+    `back` inverts its slope, and `step` leads to its root. `sampling` is the covariance of that
+    root, and `noise` the covariance that one draw of the missing data adds. `doubt` is the relative
+    Monte Carlo error of the standard errors, after `n_draws` draws.
+    """
+
+    back: np.ndarray
+    step: np.ndarray
+    sampling: np.ndarray
+    noise: np.ndarray
+    doubt: float
+    n_draws: int
+
+    @property
+    def noise_ratio(self) -> float:
+        """The most that one draw adds to a parameter's variance, as a multiple of it."""
+        return float((self.noise.diagonal() / self.sampling.diagonal()).max())
+
+
+def _slope(drawn: Drawn, theta: np.ndarray, steps: np.ndarray, seed: int) -> np.ndarray:
+    """Central differences under common random numbers. `steps` shrink to stay within range."""
+    slope = np.empty((len(theta), len(theta)))
+    for j, axis in enumerate(np.eye(len(theta))):
+        for _ in range(20):
+            up, down = (
+                drawn(theta + sign * steps[j] * axis, np.random.default_rng(seed)).sum(axis=0)
+                for sign in (1, -1)
+            )
+            slope[:, j] = (up - down) / (2 * steps[j])
+            if np.isfinite(slope[:, j]).all():
+                break
+            steps[j] /= 2
+    return slope
+
+
+def linearise(
+    drawn: Drawn, theta: np.ndarray, errors: np.ndarray, rng: np.random.Generator, doubt: float
+) -> Linearised:
+    """Draw until the standard errors are known to within the share `doubt`.
+
+    The slope is the total derivative, through the draws as well, and that is what allows for the
+    missing information. Differences span the complete-data `errors`, so that draws which jump, as
+    those of a category do, still show their slope.
+    """
+    first = drawn(theta, rng)
+    steps = errors * min(1.0, np.sqrt(len(first)) / 10)
+    # Sums are kept about the first draw, so that what is observed cancels exactly.
+    shifts, squares, slopes = np.zeros(first.shape), np.zeros((len(theta),) * 2), []
+    for count in range(_BATCH, _BATCH * _MOST_BATCHES + 1, _BATCH):
+        for seed in rng.integers(2**63, size=_BATCH).tolist():
+            shift = drawn(theta, rng) - first
+            shifts += shift
+            squares += shift.T @ shift
+            slopes.append(_slope(drawn, theta, steps, seed))
+        if not (np.isfinite(shifts).all() and np.isfinite(slopes).all()):
+            raise FcsValueError(f"psi is not finite for some draws near {theta.tolist()}.")
+        back = inverse(np.mean(slopes, axis=0))
+        means = (first + shifts / count) @ back.T
+        noise = back @ (squares - shifts.T @ shifts / count) @ back.T / (count - 1)
+        sampling = means.T @ means - noise / count
+        # To first order, a slope's error moves each variance by twice this.
+        moves = np.einsum("ij,djk,ki->di", back, slopes, sampling) / sampling.diagonal()
+        left = float(moves.std(axis=0).max() / np.sqrt(count))
+        if left < doubt:
+            break
+    return Linearised(back, -means.sum(axis=0), sampling, noise, left, count)
 
 
 class _Solved(NamedTuple):

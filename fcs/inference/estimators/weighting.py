@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.data.columns import check_frame
+from fcs.data.columns import check_frame, read_columns
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_formula
-from fcs.inference.estimators.inputs import as_model, numeric_columns
 from fcs.inference.likelihood.variables import has_two_values
 from fcs.missingness.inputs import missing_cells
 from fcs.models.analysis.base import Analysis, Fit
@@ -25,12 +24,22 @@ from fcs.models.analysis.least_squares import (
     scaled_rows,
     triangular_factor,
 )
-from fcs.models.analysis.regression import Linear
+from fcs.models.analysis.regression import Linear, lm
 from fcs.models.newton import check_size
 from fcs.signatures import names_keywords
 
 _NO_CHANCE = 1e-6
 _HEAVY_SHARE = 0.1
+
+
+def as_model(model: Any, taker: str) -> Analysis:
+    """Return a built-in model; a formula stands for its linear regression."""
+    if not isinstance(model, Analysis | str):
+        raise FcsTypeError(
+            f"{taker}() takes the data and then a model such as fcs.lm('y ~ x'), or its formula, "
+            f"not this {type(model).__name__}."
+        )
+    return lm(model) if isinstance(model, str) else model
 
 
 class _Response:
@@ -77,6 +86,20 @@ def _is_indicator(values: np.ndarray, gaps: np.ndarray) -> bool:
     if not has_two_values(values):
         return False
     return bool((gaps == ((values != values[0])[:, None] ^ gaps[0])).all(axis=0).any())
+
+
+def numeric_columns(table: pd.DataFrame) -> np.ndarray:
+    """Return (rows, columns) numbers of the varying numeric columns, and dummies of the complete
+    categorical ones. Identifiers and categories with gaps are left out."""
+    parts = [np.empty((len(table), 0))]
+    for column in read_columns(table) if table.shape[1] else ():
+        if not column.usable or column.n_missing == len(table) or column.is_constant:
+            continue
+        if not column.n_levels:
+            parts.append(column.values)
+        elif not column.n_missing:
+            parts.append(column.values[:, None] == np.unique(column.values)[1:])
+    return np.column_stack(parts)
 
 
 def _response_design(response: str | None, table: pd.DataFrame) -> tuple[np.ndarray, Any]:

@@ -11,11 +11,10 @@ from scipy import special
 
 from fcs.data.checks import as_floats, check_choice, check_level
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
-from fcs.inference.pooling.checks import check_several, chosen_dfcom
 from fcs.inference.pooling.estimates import Estimates, term_index
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import as_mira, glance_of
-from fcs.inference.pooling.rules import RUBIN, Rule, TotalVariance
+from fcs.inference.pooling.rules import RUBIN, Rule, TotalVariance, check_several, chosen_dfcom
 from fcs.models.analysis.degrees_of_freedom import ListedDf
 from fcs.signatures import names_keywords
 

@@ -9,10 +9,9 @@ import pandas as pd
 from pandas.api import types
 
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column, warn
-from fcs.inference.pooling.checks import check_several
 from fcs.inference.pooling.imputations import Imputations, as_imputations, original
-from fcs.inference.pooling.rules import RUBIN, Combined, ratio
-from fcs.inference.pooling.scalars import fisher_z
+from fcs.inference.pooling.quantities import fisher_z
+from fcs.inference.pooling.rules import RUBIN, Combined, check_several, ratio
 from fcs.signatures import names_keywords
 
 _MOST_LEVELS = 200

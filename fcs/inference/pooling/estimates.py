@@ -1,5 +1,6 @@
-"""`Estimates`: what pooling needs to know of one fit."""
+"""`Estimates`: what pooling needs to know of one fit, and how terms are labelled and matched."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -9,8 +10,8 @@ import pandas as pd
 
 from fcs.data.checks import as_floats
 from fcs.errors import FcsValueError, listed
-from fcs.inference.pooling.checks import known_dfcom
 from fcs.inference.pooling.display import Displayed
+from fcs.inference.pooling.rules import known_dfcom
 from fcs.models.analysis.degrees_of_freedom import ListedDf, TermDf
 
 _INTERCEPTS = ("(Intercept)", "Intercept", "const")
@@ -144,3 +145,26 @@ def _matched(given: Any, terms: pd.Index, by_label: bool, argument: str) -> np.n
                 raise FcsValueError(f"{argument} must have each of the labels {listed(terms)}.")
             values = values.take(positions, axis)
     return values
+
+
+def _meaning(label: Hashable) -> Hashable:
+    if isinstance(label, tuple):
+        return tuple(map(_meaning, label))
+    if not isinstance(label, str):
+        return label
+    factors, depth = [""], 0
+    for character in label:
+        depth += (character in "([") - (character in ")]")
+        if character == ":" and depth <= 0:
+            factors.append("")
+        elif character != " " or depth <= 0:
+            factors[-1] += character
+    return ":".join(sorted(factor.strip() for factor in factors))
+
+
+def respeller(known: Iterable[Hashable]) -> Callable[[Hashable], Hashable]:
+    """Return a function that spells a label as in `known`, if just one there means the same."""
+    meanings = {label: _meaning(label) for label in known}
+    counts = Counter(meanings.values())
+    spelling = {meaning: label for label, meaning in meanings.items() if counts[meaning] == 1}
+    return lambda label: label if label in meanings else spelling.get(_meaning(label), label)

@@ -20,10 +20,10 @@ from fcs.engine.plan.steps import Plan, Step, with_derivations
 from fcs.engine.record import Record
 from fcs.engine.sampler import Position
 from fcs.errors import FcsValueError, FcsWarning, warn
-from fcs.inference.pooling.analysing import with_
-from fcs.inference.pooling.checks import check_several
 from fcs.inference.pooling.combining import pool
 from fcs.inference.pooling.display import Displayed
+from fcs.inference.pooling.mira import with_
+from fcs.inference.pooling.rules import check_several
 from fcs.inference.sensitivity.departures import (
     NEUTRAL,
     Departure,

@@ -54,7 +54,7 @@ class Regression(Analysis):
     """A model whose mean is a function, named by `link`, of a linear predictor.
 
     A fit reaches the frame's arrays only by operations on single rows and by sums over all, so
-    that it also runs on the arrays of `fcs.inference.pooling.row_arrays`.
+    that it also runs on the arrays of `fcs.inference.pooling.partitions`.
     """
 
     link = "identity"

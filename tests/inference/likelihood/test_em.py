@@ -88,7 +88,7 @@ def test_rate_is_the_largest_fraction_of_missing_information():
 
 def test_information_does_not_depend_on_its_blocks(base, monkeypatch):
     whole = fcs.em(base).cov_se
-    monkeypatch.setattr("fcs.inference.likelihood.information._CELLS", 100)
+    monkeypatch.setattr("fcs.inference.likelihood.normal._CELLS", 100)
     assert_allclose(fcs.em(base).cov_se, whole)
 
 

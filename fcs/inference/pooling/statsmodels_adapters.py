@@ -1,6 +1,7 @@
 """Adapters for the results of statsmodels, which is never imported here."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -12,9 +13,16 @@ import pandas as pd
 from fcs.errors import FcsValueError, listed, warn
 from fcs.hooks import hookimpl
 from fcs.inference.pooling.adapters import estimates_of
-from fcs.inference.pooling.adapters import statsmodels_designs as designs
 from fcs.inference.pooling.estimates import Estimates
-from fcs.models.analysis.frame import are_whole
+from fcs.models.analysis.degrees_of_freedom import (
+    ListedDf,
+    SandwichDf,
+    TermDf,
+    cluster_df,
+    df_without_intercept,
+)
+from fcs.models.analysis.frame import ModelFrame, RandomEffects, are_whole
+from fcs.models.analysis.mixed import satterthwaite_df
 
 Nuisance = Mapping[str, Any]
 
@@ -49,8 +57,8 @@ def _refuse_penalised(results: Any) -> Estimates:
 
 def _adapt(adapter: Callable[[Any], Estimates], results: Any) -> Estimates:
     estimates = _without_fixed(adapter(results), results)
-    kind = getattr(designs.error_source(results), "cov_type", None)
-    if (term_df := designs.clustered_df(results)) or kind not in (None, "nonrobust"):
+    kind = getattr(_error_source(results), "cov_type", None)
+    if (term_df := _clustered_df(results)) or kind not in (None, "nonrobust"):
         # A likelihood ratio would ignore these errors.
         return replace(estimates, term_df=term_df, loglik=None)
     return estimates
@@ -59,14 +67,14 @@ def _adapt(adapter: Callable[[Any], Estimates], results: Any) -> Estimates:
 def _without_fixed(estimates: Estimates, results: Any) -> Estimates:
     """Mark as not estimated the terms that a constraint or a penalty has set."""
     is_penalised = hasattr(results, "trimmed") or getattr(results, "regularized", False)
-    if not is_penalised and designs.constraint_matrix(results) is None:
+    if not is_penalised and _constraint_matrix(results) is None:
         return estimates
     if is_penalised:
         warn(
             "The fit is regularised, and its standard errors ignore the shrinking and selecting of "
             "terms. For valid tests, choose the terms first and fit them without a penalty."
         )
-    fixed = designs.is_fixed(results)[: len(estimates.terms)]
+    fixed = _is_fixed(results)[: len(estimates.terms)]
     # Likelihood tests count the terms that are left, and take the others for 0.
     only_drops = getattr(results, "k_constr", None) == fixed.sum()
     only_drops = only_drops and np.allclose(estimates.coefficients[fixed], 0, atol=1e-14)
@@ -77,7 +85,7 @@ def _without_fixed(estimates: Estimates, results: Any) -> Estimates:
 def _any_model(results: Any) -> Estimates:
     # Panel errors come with degrees of freedom of their own.
     dfcom = getattr(results, "df_resid_inference", None) or getattr(results, "df_resid", None)
-    names = designs.parameter_names(results.model)
+    names = _parameter_names(results.model)
     if np.shape(results.params) != (len(names),):
         raise FcsValueError(
             f"The parameters of this {type(results).__name__} do not match their names. "
@@ -85,7 +93,7 @@ def _any_model(results: Any) -> Estimates:
         )
     coefficients = pd.Series(np.asarray(results.params), _flat(names))
     estimates = _labelled(results, coefficients, np.asarray(results.cov_params()), dfcom)
-    if (slopes := designs.is_slope(results.model, names)) is not None:
+    if (slopes := _is_slope(results.model, names)) is not None:
         estimates.baseline = list(estimates.terms[~slopes])
     return estimates
 
@@ -276,7 +284,7 @@ def _mixed(results: Any) -> Estimates:
     coefficients = pd.Series(np.asarray(results.fe_params), _flat(model.exog_names[:k]))
     dfcom = len(model.endog) - len(results.params) - 1
     estimates = _labelled(results, coefficients, np.asarray(results.cov_params())[:k, :k], dfcom)
-    estimates = replace(estimates, term_df=designs.mixed_df(results))
+    estimates = replace(estimates, term_df=_mixed_df(results))
     if results.method == "REML" or model.k_vc:
         return estimates
     nuisance = {"sigma2": results.scale, "psi": np.asarray(results.cov_re)}
@@ -293,3 +301,136 @@ def _mixed_loglik(model: Any, coefficients: np.ndarray, nuisance: Nuisance) -> f
         squares = residuals @ residuals - scores @ np.linalg.solve(core, relative @ scores)
         deviance += squares / sigma2 + np.linalg.slogdet(core)[1]
     return -deviance / 2
+
+
+def _equations(model: Any) -> Iterator[tuple[slice, np.ndarray]]:
+    """Yield the parameters and the design of each equation; the rest are dispersions or cuts."""
+    width = 0 if model.exog is None else model.exog.shape[1]
+    first = 0
+    if hasattr(model, "exog_infl"):
+        yield slice(first := model.k_inflate), np.asarray(model.exog_infl)
+    elif hasattr(model, "model1"):  # A hurdle.
+        yield slice(width), model.exog
+        first = len(model.model1.exog_names)
+    if width:
+        yield slice(first, first + width), model.exog
+    if hasattr(model, "exog_precision"):
+        yield slice(width, None), np.asarray(model.exog_precision)
+
+
+def _parameter_names(model: Any) -> list[Any]:
+    """Return the names of the parameters; a hurdle model calls its columns x1, x2 and so on."""
+    names, design = list(model.data.param_names), model.data.orig_exog
+    if hasattr(model, "model1") and hasattr(design, "columns"):
+        (zero, _), (count, _) = _equations(model)
+        names[zero], names[count] = [f"zm_{name}" for name in design.columns], design.columns
+    return names
+
+
+def _is_slope(model: Any, names: list[Any]) -> np.ndarray | None:
+    """Mark the parameters that are not intercepts, thresholds or dispersions, if the design can."""
+    if type(model).__module__.startswith("statsmodels.tsa"):
+        return None
+    slopes = np.zeros(len(names), bool)
+    for span, design in _equations(model):
+        if len(slopes[span]) != design.shape[1]:
+            return None
+        slopes[span] = np.ptp(design, axis=0) > 0
+    # Ordinal and nominal GEE stack the rows, so their intercepts are columns that vary.
+    stacked = ("I(y>", "Intercept[", "const[") if hasattr(model, "endog_orig") else ()
+    return slopes & [not str(name).startswith(stacked) for name in names]
+
+
+def _is_fixed(results: Any) -> np.ndarray:
+    """Mark the parameters that a constraint or a penalty set, and the data did not."""
+    parameters = np.ravel(results.params, order="F")
+    if hasattr(results, "trimmed"):
+        return np.ravel(results.trimmed, order="F")
+    if getattr(results, "regularized", False):
+        return parameters == 0
+    if (matrix := _constraint_matrix(results)) is None:
+        return np.zeros(len(parameters), bool)
+    return np.isclose(np.diag(np.linalg.pinv(matrix) @ matrix), 1, rtol=1e-12)
+
+
+def _constraint_matrix(results: Any) -> np.ndarray | None:
+    """Return R of a fit under Rβ = q."""
+    if hasattr(results, "constraints"):
+        return np.atleast_2d(results.constraints.coefs)
+    return getattr(getattr(results.model, "constraint", None), "lhs", None)
+
+
+def _error_source(results: Any) -> Any:
+    """Return the results that know the kind of covariance; constrained ones wrap theirs."""
+    return getattr(results, "results_constrained", results)
+
+
+def _groupings(results: Any) -> list[np.ndarray]:
+    """Return the rows' clusters: none, one set, or two if the errors are clustered two ways."""
+    source = _error_source(results)
+    if str(getattr(source, "cov_type", "")).lower().startswith("cluster"):
+        groups = source.cov_kwds["groups"]
+    elif hasattr(results.model, "cov_struct") or hasattr(results.model, "surv"):  # GEE, PHReg.
+        groups = getattr(results.model, "groups", None)
+    else:
+        groups = None
+    return [] if groups is None else list(np.asarray(groups).reshape(len(groups), -1).T)
+
+
+def _clustered_df(results: Any) -> TermDf | None:
+    """Return each parameter's degrees of freedom, if the errors are clustered."""
+    if not (groupings := _groupings(results)):
+        return None
+    df = np.min([_by_parameter(results, groups) for groups in groupings], axis=0)
+    return ListedDf(df) if getattr(results, "cov_type", "") == "naive" else SandwichDf(df)
+
+
+def _by_parameter(results: Any, groups: np.ndarray) -> np.ndarray:
+    model = results.model
+    if hasattr(model, "surv"):
+        events = np.asarray(model.status) != 0
+        return df_without_intercept(model.exog[events], groups[events])
+    weights: Any = getattr(model, "weights", None)
+    weights = np.asarray(weights, float) if np.shape(weights) == groups.shape else None
+    if np.ndim(results.params) == 2:
+        return np.tile(cluster_df(model.exog, groups, weights), results.params.shape[1])
+    of_design = df_without_intercept if hasattr(model, "k_levels") else cluster_df
+    df = np.full(len(results.params), np.inf)
+    for span, design in _equations(model):
+        df[span] = of_design(design, groups, weights)
+    overall = cluster_df(np.ones((len(groups), 1)), groups, weights)[0]
+    return np.where(np.isinf(df), min(overall, df.min()), df)
+
+
+def _mixed_df(results: Any) -> TermDf:
+    """Return Satterthwaite's degrees of freedom, or the clusters' if `lmer` lacks the model."""
+    model = results.model
+    with suppress(FcsValueError):
+        return satterthwaite_df(_mixed_frame(model), results.method == "REML")
+    return ListedDf(cluster_df(model.exog, np.asarray(model.groups)))
+
+
+def _mixed_frame(model: Any) -> ModelFrame:
+    """Restate a MixedLM for `lmer`, with its rows in the order of their groups."""
+    sizes = list(map(len, model.endog_li))
+    groups, random = np.repeat(np.arange(len(sizes)), sizes), []
+    if model.k_re:
+        z = np.vstack(model.exog_re_li).astype(float)
+        random.append(RandomEffects(z, ("",) * model.k_re, "groups", groups))
+    for name, blocks in zip(model.exog_vc.names, model.exog_vc.mats, strict=True):
+        random.append(_variance_component(name, blocks, groups))
+    x, y = np.vstack(model.exog_li).astype(float), np.concatenate(model.endog_li)
+    names = ("(Intercept)" if (x[:, 0] == 1).all() else "", *[""] * (x.shape[1] - 1))
+    absent: dict[str, Any] = dict.fromkeys(["levels", "weights", "offset", "strata", "cluster"])
+    rows = np.ones(len(y), bool)
+    return ModelFrame(x, names, y, "y", "numeric", **absent, random=tuple(random), rows=rows)
+
+
+def _variance_component(name: str, blocks: list[Any], groups: np.ndarray) -> RandomEffects:
+    dense = [block.toarray() if hasattr(block, "toarray") else block for block in blocks]
+    if any(np.count_nonzero(block, axis=1).max() > 1 for block in dense):
+        raise FcsValueError(f"A row has several of the effects {name!r}.")
+    columns = np.concatenate([np.abs(block).argmax(axis=1) for block in dense])
+    codes = np.unique(groups * (columns.max() + 1) + columns, return_inverse=True)[1]
+    z = np.concatenate([block.sum(axis=1) for block in dense]).astype(float)
+    return RandomEffects(z[:, None], (name,), name, codes)
