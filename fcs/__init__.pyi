@@ -88,9 +88,9 @@ from .results.combining import cbind as cbind
 from .results.combining import filter as filter
 from .results.combining import ibind as ibind
 from .results.combining import rbind as rbind
+from .results.files import as_mids as as_mids
 from .results.imputing import complete as complete
 from .results.imputing import mice as mice
 from .results.imputing import mice_mids as mice_mids
-from .results.long_form import as_mids as as_mids
 from .results.mids import Mids as Mids
 from .results.transformer import MiceImputer as MiceImputer

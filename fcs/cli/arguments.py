@@ -25,7 +25,7 @@ class UsageError(Exception):
     """The command line cannot be understood."""
 
 
-class _Parser(argparse.ArgumentParser):
+class _CommandParser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
 
@@ -42,7 +42,7 @@ class _Version(argparse.Action):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="fcs", description="Multiple imputation by chained equations.")
+    parser = _CommandParser(prog="fcs", description="Multiple imputation by chained equations.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 

@@ -13,7 +13,7 @@ from fcs.engine.plan.choices import method_name
 from fcs.errors import FcsValueError, listed
 from fcs.io import writing
 from fcs.io.atomic import replacing
-from fcs.io.fields import Field
+from fcs.io.cells import FileColumn
 from fcs.io.options import pairs
 from fcs.io.reading import frame_of_fields, read_fields, read_long_fields, reading_of
 
@@ -126,7 +126,7 @@ def _loaded(arguments: Namespace) -> "fcs.Mids":
         return fcs.load(arguments.file)
     fields = read_long_fields(reading)
     imp = fcs.as_mids(frame_of_fields(fields))
-    original = [Field(series) for _, series in imp.data.items()]
+    original = [FileColumn(series) for _, series in imp.data.items()]
     print(f"{imp.m} imputations\n\n{_columns(original)}\n", file=sys.stderr)
     return imp
 
@@ -156,7 +156,7 @@ def _print_pooled(table: pd.DataFrame) -> None:
     print(_aligned(("term", *table), list(table.itertuples())))
 
 
-def _columns(fields: Sequence[Field], methods: Sequence[str] = ()) -> str:
+def _columns(fields: Sequence[FileColumn], methods: Sequence[str] = ()) -> str:
     rows: list[tuple[Any, ...]] = [
         (field.values.name, field.kind, int(field.values.isna().sum())) for field in fields
     ]

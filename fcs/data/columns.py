@@ -1,17 +1,20 @@
-"""Reading a frame's columns as numbers."""
+"""Reading a frame's columns as numbers, and noticing values that are not what they seem.
+
+Those are identifiers that look like categories, numbers held as text, and codes such as -99.
+"""
 
 import dataclasses
 import datetime
 import math
-from collections.abc import Hashable
+import re
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from fcs.data import text
 from fcs.data.column import (
     Column,
     DateColumn,
@@ -29,6 +32,15 @@ from fcs.errors import FcsValueError, Problems, listed
 
 _EXACT = 2**53
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
+
+MOST_LEVELS = 1000
+_FEW_LEVELS = 10
+_MANY_LEVELS = 20
+_STAND_IN = re.compile(r"\W*|[<>≤≥]=?\s*[\d.,]+|#?n[/.]?a\.?|nan|null|missing", re.IGNORECASE)
+
+_CODE = re.compile(r"-?(9+[6-9]|8{2,}|7{2,}|6{3,})|-[1789]|9|(-9|99)9+\.9+")
+_NINES = re.compile(r"-?9{3,}")
+_SAMPLE = 1024
 
 
 def check_frame(data: Any) -> pd.DataFrame:
@@ -141,8 +153,8 @@ def _read_objects(label: Hashable, series: pd.Series) -> Column:
         return _carried(label, series, "holds values that cannot be compared")
     levels = np.asarray(column.levels, dtype=object)
     if inferred != "boolean" and len(levels):
-        text.refuse_numbers_as_text(label, levels, declared=False)
-        text.refuse_many_numerals(label, levels, unusable=not column.usable)
+        refuse_numbers_as_text(label, levels, declared=False)
+        refuse_many_numerals(label, levels, unusable=not column.usable)
     return column
 
 
@@ -153,7 +165,7 @@ def _carried(label: Hashable, series: pd.Series, why: str) -> Column:
 def _read_categories(label: Hashable, series: pd.Series) -> Column:
     column = read_levels(label, series)
     if not column.ordered and types.infer_dtype(series.dtype.categories) in ("string", "mixed"):
-        text.refuse_numbers_as_text(label, np.asarray(column.levels, dtype=object), declared=True)
+        refuse_numbers_as_text(label, np.asarray(column.levels, dtype=object), declared=True)
     return column
 
 
@@ -180,5 +192,126 @@ def read_levels(label: Hashable, series: pd.Series, *, declared: bool = False) -
             levels = pd.array([False, True], dtype=dtype)
             values = series.to_numpy(dtype=float, na_value=np.nan)
     ordered = bool(dtype.ordered) if is_category else types.is_numeric_dtype(dtype)
-    unusable = text.why_unusable(len(levels), int(np.count_nonzero(codes >= 0)), ordered)
+    unusable = why_unusable(len(levels), int(np.count_nonzero(codes >= 0)), ordered)
     return LevelColumn(label, series, values, unusable, levels, ordered)
+
+
+def why_unusable(n_levels: int, n_observed: int, ordered: bool) -> str:
+    """Say why a column with this many levels is no category, or return an empty string."""
+    mostly_distinct = n_levels > _FEW_LEVELS and n_levels > 0.6 * n_observed
+    if not ordered and (mostly_distinct or n_levels == n_observed > 5):
+        return f"looks like an identifier or free text ({n_levels} values in {n_observed} cells)"
+    if n_levels > MOST_LEVELS:
+        return f"has {n_levels} levels, past the limit of {MOST_LEVELS}"
+    return ""
+
+
+def refuse_numbers_as_text(label: Hashable, levels: np.ndarray, *, declared: bool) -> None:
+    """Raise if the distinct values `levels` are numbers but for a few.
+
+    A `declared` category may hold a few digits beside other labels, such as "1", "2" and ">2".
+    """
+    if not re.search(r"\d", "".join(map(str, levels))):
+        return
+    text = pd.Series(levels, dtype=object).map(str).str.strip()
+    is_number = np.isfinite(pd.to_numeric(text.str.replace(",", "."), errors="coerce").to_numpy())
+    n_numbers, others = int(is_number.sum()), levels[~is_number]
+    if not len(others):
+        return
+    many = n_numbers > _FEW_LEVELS and n_numbers > len(others)
+    stand_ins = n_numbers > 0 and all(map(_STAND_IN.fullmatch, text[~is_number]))
+    if many or (stand_ins and not declared):
+        raise FcsValueError(
+            f"Column {label!r} holds numbers as text, but for cells such as {others[0]!r}. Mark "
+            "those as missing and convert the column, for example with "
+            "pd.to_numeric(column, errors='coerce')"
+            + ("." if many else ", or declare it with astype('category').")
+        )
+
+
+def refuse_many_numerals(label: Hashable, levels: np.ndarray, *, unusable: bool) -> None:
+    """Raise if text is all numbers, and too varied to be codes for a few categories.
+
+    Distinct whole numbers pass: they are an identifier.
+    """
+    if len(levels) <= _MANY_LEVELS and not unusable:
+        return
+    text = pd.Series(levels, dtype=object).map(str).str.replace(",", ".")
+    numbers = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float)
+    if np.isfinite(numbers).all() and not (unusable and (numbers % 1 == 0).all()):
+        raise FcsValueError(
+            f"Column {label!r} holds numbers as text, such as {levels[0]!r}. Convert it with "
+            "pd.to_numeric, or with astype('category') if they are codes."
+        )
+
+
+class Code(NamedTuple):
+    """A likely code, as a number and as text, in `n_cells` cells; `others` span the real values."""
+
+    value: float
+    text: str
+    n_cells: int
+    others: tuple[float, float]
+
+    @property
+    def setting(self) -> str:
+        return f"beside {self.others[0]:g} to {self.others[1]:g}"
+
+
+def codes_of_column(column: Column) -> list[Code]:
+    """The likely codes in a column of numbers, or of categories that are numbers."""
+    if not isinstance(column, LevelColumn):
+        return [] if column.origin else missing_codes(column.values, column.extent)
+    levels = np.asarray(column.levels)
+    if levels.dtype.kind not in "iuf" or not any(map(_looks_coded, levels.tolist())):
+        return []
+    return missing_codes(levels[column.values[~column.missing].astype(np.intp)].astype(float))
+
+
+def missing_codes(values: np.ndarray, extent: tuple[float, float] | None = None) -> list[Code]:
+    """Return the customary codes that lie apart from the other `values`, or pile up among them.
+
+    `extent` is the least and the greatest value, if known. A long column is sorted only where
+    that and a sample give cause.
+    """
+    if not len(values):
+        return []
+    low, high = extent or (np.fmin.reduce(values), np.fmax.reduce(values))
+    if not (_looks_coded(low) or _looks_coded(high) or low < -999 or high > 999):
+        return []
+    if len(values) > _SAMPLE:
+        # Fewer rows only widen a gap. The extremes are repeated, since they may be frequent.
+        sample = np.append(values[:: len(values) // _SAMPLE], [low, high] * 3)
+        if not any(_codes_among(sample)):
+            return []
+    return list(_codes_among(values))
+
+
+def _text(number: float) -> str:
+    return f"{number:.0f}" if float(number).is_integer() else f"{number:.7g}"
+
+
+def _looks_coded(number: float) -> bool:
+    text = _text(number)
+    return bool(_CODE.fullmatch(text)) and ("." in text) != float(number).is_integer()
+
+
+def _codes_among(values: np.ndarray) -> Iterator[Code]:
+    distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+    is_code, places = np.zeros(len(distinct), bool), range(len(distinct))
+    for at in {*places[:3], *places[-3:], *np.argsort(counts)[-1:]}:
+        is_code[at] = _looks_coded(distinct[at])
+    if len(rest := distinct[~is_code]) < 2:
+        return
+    low, high, commonest = float(rest[0]), float(rest[-1]), counts[~is_code].max()
+    for code, count in zip(distinct[is_code].tolist(), counts[is_code].tolist(), strict=True):
+        gap, span, text = max(low - code, code - high), high - low, _text(code)
+        if abs(code) < 10:
+            is_apart = count > 1 and gap > 2 and gap >= span and (code < 0 or code > high)
+        else:
+            is_heap = count > 2 and gap > span / 10
+            is_apart = gap > max(2, abs(code) / 20) and (gap >= span or is_heap)
+        is_only_negative = code < 0 <= low and gap > 1 and (code < -9 or gap > span / 10 / count)
+        is_spike = _NINES.fullmatch(text) and count > 2 * commonest and len(rest) > 10
+        if is_apart or is_only_negative or is_spike:
+            yield Code(code, text, count, (low, high))

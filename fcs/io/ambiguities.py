@@ -8,14 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fcs.data import text
-from fcs.data.missing_codes import missing_codes
+from fcs.data import columns
+from fcs.data.columns import missing_codes
 from fcs.errors import FcsValueError
-from fcs.io.options import Declared, Reading, option
+from fcs.io.options import ColumnOptions, ReadOptions, option
 
-_GAP_WORD = re.compile(r"[-.?*_–—]+|\.[a-z]|#?n[/.]?a\.?|<na>|nan|null|missing|#[\w/]+[!?]", re.I)
+_MISSING_WORD = re.compile(
+    r"[-.?*_–—]+|\.[a-z]|#?n[/.]?a\.?|<na>|nan|null|missing|#[\w/]+[!?]", re.I
+)
 _SIGNS = r"[\s$€£¥₹%‰()'\"+−–-]*"
-_DRESSED = re.compile(rf"{_SIGNS}[.,]?\d[\d.,'’\s_]*(?:[eE][+-]?\d+)?{_SIGNS}")
+_WITH_SYMBOLS = re.compile(rf"{_SIGNS}[.,]?\d[\d.,'’\s_]*(?:[eE][+-]?\d+)?{_SIGNS}")
 _WITH_UNIT = re.compile(r"[+-]?\d[\d.,]*\s*([^\W\d]\S*|°\w?)|([A-Z]{3}|[A-Z]{1,2}\$)\s[\d.,]+")
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
@@ -28,14 +30,14 @@ _POINT_OR_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _FEW_AMOUNTS = 5
 
 
-def refuse_gap_words(name: str, labels: Sequence[str], declared: Declared) -> None:
+def refuse_missing_words(name: str, labels: Sequence[str], declared: ColumnOptions) -> None:
     """Raise for a label such as "NA" or ".", which may be a category or a gap."""
-    for label in filter(_GAP_WORD.fullmatch, labels):
+    for label in filter(_MISSING_WORD.fullmatch, labels):
         if label not in declared.real:
             raise _maybe_missing(name, label)
 
 
-def refuse_gap_numbers(name: str, numbers: np.ndarray, declared: Declared) -> None:
+def refuse_missing_codes(name: str, numbers: np.ndarray, declared: ColumnOptions) -> None:
     """Raise for a number such as -99 or 999 that lies apart from the others, or piles up."""
     for code in missing_codes(numbers):
         if code.text not in declared.real:
@@ -50,7 +52,7 @@ def _maybe_missing(name: str, code: str, where: str = "") -> FcsValueError:
     )
 
 
-def refuse_doubtful_points(name: str, numerals: Sequence[str], reading: Reading) -> None:
+def refuse_ambiguous_points(name: str, numerals: Sequence[str], reading: ReadOptions) -> None:
     """Raise if every point may be a thousands mark, as in 980 and 1.250."""
     if reading.decimal or reading.thousands or reading.format not in ("csv", "tsv"):
         return
@@ -66,7 +68,7 @@ def refuse_doubtful_points(name: str, numerals: Sequence[str], reading: Reading)
         )
 
 
-def refuse_hidden_numbers(
+def refuse_numbers_as_text(
     name: str, labels: np.ndarray, counts: np.ndarray, is_number: np.ndarray
 ) -> None:
     """Raise if text, with `counts` cells of each of the `labels`, is mostly numbers or dates."""
@@ -81,16 +83,16 @@ def refuse_hidden_numbers(
             f"Column {name!r} holds dates or times such as {labels[is_date][0]!r}. Give their "
             f"format, as in {option('--type', name, 'date:%d/%m/%Y')}; {as_category}."
         )
-    is_amount = is_number | _matching(_DRESSED, labels)
+    is_amount = is_number | _matching(_WITH_SYMBOLS, labels)
     units = [match.groups() for match in map(_WITH_UNIT.fullmatch, labels) if match]
     if len(units) > _FEW_AMOUNTS and len(set(units)) == 1:
         is_amount |= _matching(_WITH_UNIT, labels)
     if mostly(is_amount) or is_refused_as_text(name, labels, declared=False):
         others = labels[~is_amount] if not is_amount.all() else labels[~is_number]
-        raise FcsValueError(f"{no_number(name, others[0])}; {as_category}.")
+        raise FcsValueError(f"{not_a_number(name, others[0])}; {as_category}.")
 
 
-def no_number(name: str, cell: str) -> str:
+def not_a_number(name: str, cell: str) -> str:
     """Say that a cell is no number, and which option would make it one."""
     if re.fullmatch(r"[+-]?[\d.,'’\s]*\d", cell):
         cure = "Give its marks, as in --decimal , or --thousands , or --thousands space"
@@ -104,7 +106,7 @@ def no_number(name: str, cell: str) -> str:
     return f"Column {name!r} should hold numbers, but has {cell!r}. {cure}"
 
 
-def refuse_twins(name: str, labels: Sequence[str]) -> None:
+def refuse_near_duplicates(name: str, labels: Sequence[str]) -> None:
     """Raise for labels that differ only in case, the width of letters or a final full stop."""
     seen: dict[str, str] = {}
     for label in labels:
@@ -123,7 +125,7 @@ def _matching(pattern: re.Pattern[str], labels: np.ndarray) -> np.ndarray:
 def is_refused_as_text(name: str, labels: np.ndarray, *, declared: bool) -> bool:
     """Ask what `mice` would, whose own message gives a cure in pandas."""
     try:
-        text.refuse_numbers_as_text(name, labels, declared=declared)
+        columns.refuse_numbers_as_text(name, labels, declared=declared)
     except FcsValueError:
         return True
     return False

@@ -5,20 +5,21 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from fcs.data.column import time_series
-from fcs.data.text import why_unusable
+from fcs.data.columns import read_column, why_unusable
 from fcs.errors import FcsValueError, listed, warn
-from fcs.io import ambiguities as doubts
-from fcs.io.fields import Field, with_point
-from fcs.io.options import Declared, Reading, option
-from fcs.results.long_form import CONVENTIONS
+from fcs.io import ambiguities
+from fcs.io.labelled import Codebook
+from fcs.io.options import ColumnOptions, ReadOptions, option
+from fcs.results.files import CONVENTIONS
 
 COUNTERS = (*(counter for counter, _ in CONVENTIONS.values()), "_mi_m")
 _NO_NUMBER = frozenset(("NA", "NaN", "nan"))
@@ -26,6 +27,76 @@ _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
 _PADDED = re.compile(r"0\d+")
 _EXACT_DIGITS = 15
+
+
+@dataclass(frozen=True, eq=False)
+class FileColumn:
+    """`cells` spells `values` as the file did, and `style` spells a value that it does not hold.
+
+    `stays_text` marks cells that a number would not preserve, such as 007. `book` holds the
+    labels that an SPSS, Stata or SAS file has for the column.
+    """
+
+    values: pd.Series
+    cells: np.ndarray | None = None
+    style: Callable[[Any], str] = str
+    stays_text: bool = False
+    book: Codebook = field(default_factory=Codebook)
+
+    @property
+    def kind(self) -> str:
+        """The type, in the words of ``--type``."""
+        column = read_column(self.values.name, self.values)
+        if not column.usable:
+            return "text"
+        if column.n_levels:
+            kind = "ordered" if column.kind == "ordered" else "category"
+            return f"{kind} ({column.n_levels})"
+        if hasattr(column, "clock"):
+            return "date"
+        return "integer" if types.is_integer_dtype(self.values) else "number"
+
+    def spelled(self, completed: pd.Series) -> np.ndarray:
+        """Return the cells of a completed column as text; a donor's value keeps its spelling."""
+        cells = self._cells.copy()
+        filled = np.flatnonzero(self.values.isna().to_numpy() & completed.notna().to_numpy())
+        if len(filled):
+            known, spellings = self._donors
+            imputed = completed.iloc[filled]
+            donors = known.get_indexer(imputed)
+            cells[filled] = spellings[donors]
+            cells[filled[donors < 0]] = self._styled(imputed[donors < 0])
+        return cells
+
+    def typed(self, completed: pd.Series) -> pd.Series:
+        """Return a completed column as a file with types should hold it."""
+        if not self.stays_text:
+            return completed
+        cells = pd.Series(self.spelled(completed), completed.index, dtype=object)
+        return cells.where(completed.notna(), None)
+
+    @functools.cached_property
+    def _cells(self) -> np.ndarray:
+        observed = self.values.notna().to_numpy()
+        cells = np.full(len(observed), "", dtype=object)
+        given = self.cells
+        cells[observed] = self._styled(self.values[observed]) if given is None else given[observed]
+        return cells
+
+    @functools.cached_property
+    def _donors(self) -> tuple[pd.Index, np.ndarray]:
+        first = (self.values.notna() & ~self.values.duplicated()).to_numpy()
+        return pd.Index(self.values[first]), np.append(self._cells[first], "")
+
+    def _styled(self, values: pd.Series) -> list[str]:
+        # A float32 that became a Python float would print as 22.700000762939453.
+        is_float = types.is_float_dtype(values) and not isinstance(values.dtype, pd.ArrowDtype)
+        return list(map(self.style, values.array if is_float else values.tolist()))
+
+
+def with_point(point: str) -> Callable[[Any], str]:
+    """Return the style that writes numbers at full precision, with the decimal mark `point`."""
+    return lambda number: str(number).replace(".", point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,9 +109,11 @@ class _Text:
     codes: np.ndarray
     copies: int
 
-    def without(self, is_gap: np.ndarray) -> "_Text":
-        places = np.append(np.where(is_gap, -1, np.cumsum(~is_gap) - 1), -1)
-        return _Text(self.name, self.cells, self.labels[~is_gap], places[self.codes], self.copies)
+    def without(self, is_missing: np.ndarray) -> "_Text":
+        places = np.append(np.where(is_missing, -1, np.cumsum(~is_missing) - 1), -1)
+        return _Text(
+            self.name, self.cells, self.labels[~is_missing], places[self.codes], self.copies
+        )
 
     def without_words(self, words: Set[str]) -> "_Text":
         is_clear = words.isdisjoint(self.labels.tolist())
@@ -59,16 +132,18 @@ class _Text:
         codes = self.codes[: len(self.codes) // self.copies]
         return codes[codes >= 0]
 
-    def field(self, distinct: Any, **options: Any) -> Field:
+    def field(self, distinct: Any, **options: Any) -> FileColumn:
         """Build the field in which each label stands for its entry of `distinct`."""
         values = pd.api.extensions.take(distinct, self.codes, allow_fill=True)
-        return Field(pd.Series(values, name=self.name, dtype=values.dtype), self.cells, **options)
+        return FileColumn(
+            pd.Series(values, name=self.name, dtype=values.dtype), self.cells, **options
+        )
 
 
 class _Numerals:
     """Numbers as one file writes them."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         self.point, mark = reading.point, reading.thousands or ""
         marks = " \xa0\u202f" if mark == " " else mark
         grouped = rf"[1-9][0-9]{{0,2}}(?:[{re.escape(marks)}][0-9]{{3}})+|" if marks else ""
@@ -97,8 +172,8 @@ def count_copies(columns: Mapping[str, Any]) -> int:
 
 
 def read_cells(
-    name: str, cells: np.ndarray, declared: Declared, reading: Reading, copies: int
-) -> Field:
+    name: str, cells: np.ndarray, declared: ColumnOptions, reading: ReadOptions, copies: int
+) -> FileColumn:
     """Give a column of text its type. A long file holds `copies` of each row."""
     numerals = _Numerals(reading)
     column = _distinct(name, cells, copies)
@@ -114,11 +189,11 @@ def read_cells(
     if declared.type or numerals.match_all(bare.labels):
         return _numbers(bare, declared, reading)
     if infinite := list(filter(_INFINITE.fullmatch, column.labels)):
-        raise FcsValueError(f"{doubts.no_number(name, infinite[0])}.")
-    doubts.refuse_hidden_numbers(name, bare.labels, bare.counts, bare.where(numerals.match))
-    doubts.refuse_gap_words(name, column.labels.tolist(), declared)
+        raise FcsValueError(f"{ambiguities.not_a_number(name, infinite[0])}.")
+    ambiguities.refuse_numbers_as_text(name, bare.labels, bare.counts, bare.where(numerals.match))
+    ambiguities.refuse_missing_words(name, column.labels.tolist(), declared)
     if not why_unusable(len(column.labels), int(column.counts.sum()) // copies, ordered=False):
-        doubts.refuse_twins(name, column.labels.tolist())
+        ambiguities.refuse_near_duplicates(name, column.labels.tolist())
     return column.field(column.labels)
 
 
@@ -134,14 +209,16 @@ def _distinct(name: str, cells: np.ndarray, copies: int) -> _Text:
     return _Text(name, cells, labels, codes, copies)
 
 
-def _without_coded_numbers(column: _Text, declared: Declared, numerals: _Numerals) -> _Text:
+def _without_coded_numbers(column: _Text, declared: ColumnOptions, numerals: _Numerals) -> _Text:
     """Let the code -99 also stand for -99.0."""
     codes = set(map(float, numerals.plain(filter(numerals.match, declared.missing))))
     if not codes:
         return column
-    is_gap = column.where(numerals.match)
-    is_gap[is_gap] = [float(plain) in codes for plain in numerals.plain(column.labels[is_gap])]
-    return column.without(is_gap)
+    is_missing = column.where(numerals.match)
+    is_missing[is_missing] = [
+        float(plain) in codes for plain in numerals.plain(column.labels[is_missing])
+    ]
+    return column.without(is_missing)
 
 
 def _parsed(plain: list[str]) -> Any:
@@ -153,19 +230,19 @@ def _parsed(plain: list[str]) -> Any:
     return np.array(plain, dtype=float)
 
 
-def _outgrows_a_number(column: _Text, plain: list[str]) -> bool:
+def _needs_text(column: _Text, plain: list[str]) -> bool:
     """Whether storing the cells as numbers would lose leading zeros or digits."""
     longest = max(map(len, filter(str.isdigit, plain)), default=0)
     return longest > 18 or (longest > 1 and any(map(_PADDED.fullmatch, column.labels)))
 
 
-def _numbers(column: _Text, declared: Declared, reading: Reading) -> Field:
+def _numbers(column: _Text, declared: ColumnOptions, reading: ReadOptions) -> FileColumn:
     name, numerals = column.name, _Numerals(reading)
     if declared.type and (others := column.labels[~column.where(numerals.match)]).size:
-        raise FcsValueError(f"{doubts.no_number(name, others[0])}.")
-    doubts.refuse_doubtful_points(name, column.labels.tolist(), reading)
+        raise FcsValueError(f"{ambiguities.not_a_number(name, others[0])}.")
+    ambiguities.refuse_ambiguous_points(name, column.labels.tolist(), reading)
     plain = numerals.plain(column.labels)
-    numbers, is_code = _parsed(plain), _outgrows_a_number(column, plain)
+    numbers, is_code = _parsed(plain), _needs_text(column, plain)
     if not declared.type and plain and all(map(str.isdigit, plain)):
         is_long = max(map(len, plain)) > _EXACT_DIGITS
         if (is_code or is_long) and (column.counts == column.copies).all() and len(plain) > 5:
@@ -176,7 +253,7 @@ def _numbers(column: _Text, declared: Declared, reading: Reading) -> Field:
                 f"Give {option('--type', name, 'category')} or {option('--type', name, 'integer')}."
             )
     floats = np.asarray(numbers, dtype=float)
-    doubts.refuse_gap_numbers(name, floats[column.originals], declared)
+    ambiguities.refuse_missing_codes(name, floats[column.originals], declared)
     if declared.type == "number":
         numbers = floats
     elif declared.type == "integer":
@@ -208,7 +285,7 @@ def _any_date(label: str, format: str) -> datetime | None:
         return None
 
 
-def _dates(column: _Text, format: str) -> Field:
+def _dates(column: _Text, format: str) -> FileColumn:
     labels, name = column.labels, column.name
     is_zoned = "%z" in format or any(re.search(r":.*[Z+-]", label) for label in labels)
     times = pd.to_datetime(labels, format=format or "ISO8601", errors="coerce", utc=is_zoned)
@@ -231,24 +308,24 @@ def _dates(column: _Text, format: str) -> Field:
     return column.field(times.date if are_days else times.array, style=style)
 
 
-def _categories(column: _Text, declared: Declared, numerals: _Numerals) -> Field:
+def _categories(column: _Text, declared: ColumnOptions, numerals: _Numerals) -> FileColumn:
     name, labels = column.name, column.labels
     given = [level.strip() for level in next(csv.reader([declared.detail]), [])]
     are_numbers = numerals.match_all([*labels, *given])
     if not given:
-        doubts.refuse_gap_words(name, labels.tolist(), declared)
+        ambiguities.refuse_missing_words(name, labels.tolist(), declared)
         if declared.type == "ordered" and not are_numbers:
             raise FcsValueError(
                 f"Give the order of column {name!r}, which holds {listed(labels)}, as in "
                 f"{option('--type', name, 'ordered:low,middle,high')}."
             )
     levels = np.array([*labels, *given], dtype=object)
-    is_code = are_numbers and _outgrows_a_number(column, numerals.plain(labels))
+    is_code = are_numbers and _needs_text(column, numerals.plain(labels))
     if are_numbers and not is_code:
         levels = np.asarray(_parsed(numerals.plain(levels)).tolist())
     held, order = levels[: len(labels)], levels[len(labels) :]
     if are_numbers and not (is_code or given):
-        doubts.refuse_gap_numbers(name, held[column.originals], declared)
+        ambiguities.refuse_missing_codes(name, held[column.originals], declared)
     categories = pd.Index(order if given else np.sort(held)).unique()
     codes = categories.get_indexer(held)
     if (codes < 0).any():
@@ -260,13 +337,13 @@ def _categories(column: _Text, declared: Declared, numerals: _Numerals) -> Field
     return column.field(pd.Categorical.from_codes(codes, categories, ordered))
 
 
-def _carried(column: _Text, bare: _Text, numerals: _Numerals) -> Field:
+def _carried(column: _Text, bare: _Text, numerals: _Numerals) -> FileColumn:
     """Keep numbers as numbers, for a model to use, and ask nothing of any other cell."""
     labels = column.labels
     if numerals.match_all(bare.labels):
         plain = numerals.plain(bare.labels)
-        if not _outgrows_a_number(bare, plain):
+        if not _needs_text(bare, plain):
             return bare.field(_parsed(plain))
     # An order exempts categories from the check for numbers among text.
-    ordered = doubts.is_refused_as_text(column.name, labels, declared=True)
+    ordered = ambiguities.is_refused_as_text(column.name, labels, declared=True)
     return column.field(pd.Categorical(labels, ordered=ordered))

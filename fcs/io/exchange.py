@@ -16,7 +16,7 @@ from fcs.errors import FcsValueError, listed, suggestion, warn
 from fcs.expressions.values import collation
 from fcs.io import delimited, labelled, rds
 from fcs.io.atomic import as_path, replacing
-from fcs.results.long_form import CONVENTIONS
+from fcs.results.files import CONVENTIONS
 from fcs.results.mids import Mids, record_of
 
 _USUAL = {".rds": "r", ".dta": "stata", ".sav": "spss", ".parquet": "r", ".csv": "r"}

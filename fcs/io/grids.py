@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fcs.errors import FcsValueError, listed, suggestion, warn
-from fcs.io.options import ROW_NAMES, Reading
+from fcs.io.options import ROW_NAMES, ReadOptions
 
 Row = tuple[int, list[str]]  # The line on which it starts, and its cells.
 
@@ -20,11 +20,11 @@ _SEPARATORS = {",": ",", ";": "';'", "\t": "tab", "|": "'|'"}
 _NUMERAL = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?|\d{4}-\d\d-\d\d")
 _SUMMARY = re.compile(r"((grand |sub)?totals?|sum|mean|average):?", re.IGNORECASE)
 _BARE_WORDS = re.compile(r"NaN|Inf|TRUE|FALSE|(?<=\d)e(?=[+-]?\d)")
-_GAP = "\ufdd0"  # Unicode keeps it out of text, for uses such as this.
+_MISSING = "\ufdd0"  # Unicode keeps it out of text, for uses such as this.
 _LOWER_HEADER = "If the column names are on a later line, give it with --header LINE"
 
 
-def read_text(reading: Reading) -> dict[str, np.ndarray]:
+def read_text(reading: ReadOptions) -> dict[str, np.ndarray]:
     """Read with the csv module, since pandas pads short rows and renames repeated columns."""
     encoding = reading.encoding or "utf-8-sig"
     with reading.file.open(encoding=encoding, newline="") as file:
@@ -35,20 +35,20 @@ def read_text(reading: Reading) -> dict[str, np.ndarray]:
                 f"{reading.file} is not {reading.encoding or 'UTF-8'} text. Give its --encoding, "
                 "such as cp1252 or utf-16."
             ) from None
-    has_gaps = _GAP in text
+    has_missing = _MISSING in text
     columns = _columns(_text_rows(io.StringIO(text, newline=""), reading), reading)
-    for cells in columns.values() if has_gaps else ():
-        cells[cells == _GAP] = ""
+    for cells in columns.values() if has_missing else ():
+        cells[cells == _MISSING] = ""
     return columns
 
 
-def _as_r_means(text: str, reading: Reading) -> str:
+def _as_r_means(text: str, reading: ReadOptions) -> str:
     """Where all text is quoted, as R does, a bare NA is a gap and an empty first name the rows'."""
     if not text.startswith('"'):
         return text
     parts = text.split('"')
     within = f"[^{re.escape(reading.separator)}\r\n]"
-    outside = re.sub(f"(?<!{within})NA(?!{within})", _GAP, '"'.join(parts[::2]))
+    outside = re.sub(f"(?<!{within})NA(?!{within})", _MISSING, '"'.join(parts[::2]))
     if re.search(r"[^\W\d]", _BARE_WORDS.sub("", outside)):
         return text
     parts[::2] = outside.split('"')
@@ -57,7 +57,7 @@ def _as_r_means(text: str, reading: Reading) -> str:
     return '"'.join(parts)
 
 
-def _text_rows(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
+def _text_rows(lines: Iterable[str], reading: ReadOptions) -> Iterator[Row]:
     skipped = max((reading.header or 1) - 1, 0)
     reader = csv.reader(
         itertools.islice(lines, skipped, None),
@@ -77,7 +77,7 @@ def _text_rows(lines: Iterable[str], reading: Reading) -> Iterator[Row]:
         ) from None
 
 
-def read_workbook(reading: Reading) -> dict[str, np.ndarray]:
+def read_workbook(reading: ReadOptions) -> dict[str, np.ndarray]:
     import openpyxl
 
     with reading.file.open("rb") as file:
@@ -134,7 +134,7 @@ def _is_blank(cells: Sequence[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-def _columns(rows: Iterator[Row], reading: Reading) -> dict[str, np.ndarray]:
+def _columns(rows: Iterator[Row], reading: ReadOptions) -> dict[str, np.ndarray]:
     rows = (row for row in rows if row[0] not in reading.skip)
     first = next((row for row in rows if not _is_blank(row[1])), None)
     if first is None:
@@ -160,7 +160,7 @@ def _columns(rows: Iterator[Row], reading: Reading) -> dict[str, np.ndarray]:
     return {name: cells for _, name, cells in columns}
 
 
-def _check_first_row(line: int, names: list[str], reading: Reading) -> None:
+def _check_first_row(line: int, names: list[str], reading: ReadOptions) -> None:
     if "\0" in "".join(names):
         raise FcsValueError(f"Line {line} holds NUL. Give the --encoding, such as utf-16-le.")
     if reading.sep is None and reading.format != "excel":
@@ -182,7 +182,7 @@ def _check_first_row(line: int, names: list[str], reading: Reading) -> None:
         )
 
 
-def _data_rows(rows: Iterator[Row], header: int, width: int, reading: Reading) -> Iterator[Row]:
+def _data_rows(rows: Iterator[Row], header: int, width: int, reading: ReadOptions) -> Iterator[Row]:
     """Pass over blank lines, and over rows of bare separators below the data."""
     empty = 0
     for line, cells in rows:
@@ -213,7 +213,7 @@ def _data_rows(rows: Iterator[Row], header: int, width: int, reading: Reading) -
         warn(f"The empty rows from line {empty} on were left out; --empty-rows keep imputes them.")
 
 
-def renamed(names: Sequence[str], reading: Reading) -> list[str]:
+def renamed(names: Sequence[str], reading: ReadOptions) -> list[str]:
     names = list(names)
     for entry in reading.rename:
         position, _, name = entry.partition("=")

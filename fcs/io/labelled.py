@@ -1,25 +1,109 @@
-"""Stata's and SPSS's files, in which a category is a number with a label."""
+"""The files of Stata, SPSS and SAS, in which a category is a number with a label.
+
+A date or time is a number that only its display format marks. pyreadstat converts them too, but
+knows few formats, takes every time unit of pandas for another, and reads 30 hours as 06:00.
+"""
 
 import errno
 import os
+import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
-from fcs.data.column import in_units
+from fcs.data.column import durations, in_units
 from fcs.errors import FcsValueError, listed, warn
-from fcs.io import times
-from fcs.io.names import VALUE_LABELS, VARIABLE_LABELS, legal_names, level_names
+from fcs.expressions.values import level_text
 
 _TITLE = "Imputed by fcs"
 _PROGRAMS = {".dta": "stata", ".sav": "spss"}
 # Past this, a .dta file needs release 119, which only Stata/MP opens.
 _MOST_VARIABLES_118 = 32_767
+
+_RESERVED = {
+    "stata": "_all _b byte _coef _cons double float if in int long _n _pi _pred _rc _skip strl "
+    "using with _mi_m _mi_id _mi_miss",
+    "spss": "all and by eq ge gt le lt ne not or to with",
+}
+
+_DAY = 86400
+_WRITTEN = {"stata": ("%td", "%tc"), "spss": ("DATE11", "DATETIME20")}
+# The months that began after a leap second, which Stata's %tC counts.
+_LEAPS = (
+    "1972-07 1973-01 1974-01 1975-01 1976-01 1977-01 1978-01 1979-01 1980-01 1981-07 1982-07 "
+    "1983-07 1985-07 1988-01 1990-01 1991-01 1992-07 1993-07 1994-07 1996-01 1997-07 1999-01 "
+    "2006-01 2009-01 2012-07 2015-07 2017-01"
+)
+
+
+class _Limit(NamedTuple):
+    """The most characters, or with `in_bytes` the most bytes of UTF-8, that a text may have."""
+
+    size: int
+    in_bytes: bool
+
+    def __str__(self) -> str:
+        return f"{self.size} {'bytes' if self.in_bytes else 'characters'}"
+
+    def fitted(self, text: str, ending: str = "") -> str:
+        """Return `text` and then `ending`, with as much of `text` cut off as is needed."""
+        if not self.in_bytes:
+            return text[: self.size - len(ending)] + ending
+        return text.encode()[: self.size - len(ending.encode())].decode(errors="ignore") + ending
+
+    def shortened(self, text: str, number: Any) -> str:
+        """Return `text` if it fits, and otherwise its start with `number` to keep it distinct."""
+        return (
+            text if self.fitted(text) == text else self.fitted(text, f"... ({level_text(number)})")
+        )
+
+
+_NAMES = {"stata": _Limit(32, False), "spss": _Limit(64, True)}
+
+
+_VARIABLE_LABELS = {"stata": _Limit(80, False), "spss": _Limit(255, True)}
+
+
+_VALUE_LABELS = {"stata": _Limit(32_000, True), "spss": _Limit(120, True)}
+
+
+class _Calendar(NamedTuple):
+    """Times count `unit`s from `epoch`, and dates `day` to a day. The rest match formats."""
+
+    epoch: str
+    unit: Literal["s", "ms"]
+    day: int
+    clocks: str
+    moments: str
+    dates: str
+
+
+_CALENDARS = {
+    "stata": _Calendar("1960-01-01", "ms", 1, r"%-?t[cC][HhMSsAaPpm.:_]+$", "%-?t[cC]", "%-?t?d"),
+    "spss": _Calendar(
+        "1582-10-14", "s", _DAY, "[DM]?TIME", "DATETIME|YMDHMS", "[AEJS]?DATE|(MO|Q|WK)YR"
+    ),
+    "sas": _Calendar(
+        "1960-01-01",
+        "s",
+        1,
+        r"(TIME(AMPM)?|HHMM|MMSS|TOD|([BE]|IS)8601TM)[\d.]*$",
+        r"(DATETIME|DATEAMPM|MDYAMPM|DTDATE|NLDATM|([BE]|IS)8601D[NTZ])[\d.]*$",
+        r"((YYMMDD|MMDDYY|DDMMYY|YYMM|MMYY|YYQ)[BCDNPS]?|(NL)?DATE|MONYY|YYMON|JULIAN"
+        r"|W(EEK|ORD)DAT[EX]|([BE]|IS)8601DA)[\d.]*$",
+    ),
+}
+
+
+_CALENDARS["xport"] = _CALENDARS["sas"]
 
 
 @dataclass(frozen=True)
@@ -31,10 +115,78 @@ class Codebook:
     codes: Mapping[str, Any] = field(default_factory=dict)
 
 
+def read(path: Path) -> pd.DataFrame:
+    """Read a file, with each column that has a label for all of its values as a category."""
+    import pyreadstat
+
+    program = _PROGRAMS[path.suffix.lower()]
+    reader = pyreadstat.read_sav if program == "spss" else pyreadstat.read_dta
+    try:
+        frame, details = reader(path, disable_datetime_conversion=True)
+    except (pyreadstat.PyreadstatError, pyreadstat.ReadstatError) as error:
+        raise FcsValueError(f"{str(path)!r} cannot be read: {error}") from None
+    for name, series in frame.items():
+        if pd.api.types.infer_dtype(series) == "string":
+            frame[name] = series = series.mask(series == "")
+        given = details.variable_value_labels.get(name, {})
+        # Stata's labels of .a to .z have letters for codes.
+        codes = sorted(code for code in given if program == "spss" or not isinstance(code, str))
+        labels = {code: given[code] for code in codes}
+        if labels and name != "Imputation_" and series.dropna().isin(list(labels)).all():
+            levels = level_names(labels)
+            dtype = pd.CategoricalDtype(levels, details.variable_measure.get(name) == "ordinal")
+            frame[name] = series.map(dict(zip(labels, levels, strict=True))).astype(dtype)
+        else:
+            frame[name] = as_times(series, details.original_variable_types[name], program)
+    if details.file_label == _TITLE:
+        frame.columns = [details.column_names_to_labels.get(name) or name for name in frame.columns]
+    return frame
+
+
+def level_names(labels: Mapping[Any, str]) -> list[str]:
+    """Name each code by its value label, with the code added where that is blank or repeated."""
+    uses = Counter(labels.values())
+    return [
+        label if uses[label] == 1 and label.strip() else f"{label} ({level_text(code)})".strip()
+        for code, label in labels.items()
+    ]
+
+
+def as_times(series: pd.Series, format: str | None, program: str) -> pd.Series:
+    """Return a stored column as dates, moments, times of day or durations, if `format` says so."""
+    own, format = _CALENDARS[program], format or ""
+    patterns = {"clock": own.clocks, "moment": own.moments, "date": own.dates}
+    kind = next((name for name, pattern in patterns.items() if re.match(pattern, format)), "")
+    if not kind or infer_dtype(series) == "string":
+        return series
+    numbers = series.to_numpy(float, na_value=np.nan)
+    if kind == "date":
+        spans = durations(numbers * (_DAY // own.day), "s")
+    else:
+        spans = durations(numbers, own.unit)
+    if kind == "clock":
+        is_clock = not ((spans < pd.Timedelta(0)) | (spans.days >= 1)).any()
+        # In Stata, the same formats show the time of day of a full date and time.
+        if not (is_clock or program == "stata"):
+            return pd.Series(spans, series.index, name=series.name)
+        kind = "clock" if is_clock else "moment"
+    moments = pd.DatetimeIndex(np.datetime64(own.epoch, "us") + spans.to_numpy())
+    if program == "spss" and kind != "clock":  # A double holds its seconds to 2 microseconds.
+        moments = moments.round("10us")
+    if re.match("%-?tC", format):
+        leaps = np.array(_LEAPS.split(), "M8[us]") + np.arange(27).astype("m8[s]")
+        moments -= np.searchsorted(leaps, moments.to_numpy(), "right").astype("m8[s]")
+    values = moments.time if kind == "clock" else moments
+    if kind == "date" and (moments.isna() | (moments == moments.normalize())).all():
+        values = moments.date
+    times = pd.Series(values, series.index, name=series.name)
+    return times.where(times.notna(), None) if times.dtype == object else times
+
+
 def write(frame: pd.DataFrame, path: Path, suffix: str, books: Mapping[str, Codebook]) -> None:
     """Write `frame`; a name that is not legal there becomes the label of a column without one."""
     program = _PROGRAMS[suffix]
-    names = legal_names(list(frame.columns), program)
+    names = _legal_names(list(frame.columns), program)
     columns, labels, measures, formats = {}, {}, {}, {}
     for name, (original, series) in zip(names, frame.items(), strict=True):
         book = books.get(original, Codebook())
@@ -47,7 +199,7 @@ def write(frame: pd.DataFrame, path: Path, suffix: str, books: Mapping[str, Code
             own = _number_labels(book, suffix)
             if not series.dropna().isin(list(own)).all():  # It would be read as a category.
                 labels[name] = own
-        elif stored := times.as_numbers(series, program):
+        elif stored := _times_as_numbers(series, program):
             series, formats[name], measures[name] = *stored, "scale"
         columns[name] = _storable(series)
     originals = dict(zip(names, frame.columns, strict=True))
@@ -69,7 +221,7 @@ def write(frame: pd.DataFrame, path: Path, suffix: str, books: Mapping[str, Code
 def _variable_labels(
     originals: Mapping[str, str], books: Mapping[str, Codebook], program: str
 ) -> dict[str, str]:
-    limit, titles, cut = VARIABLE_LABELS[program], {}, []
+    limit, titles, cut = _VARIABLE_LABELS[program], {}, []
     for number, (name, original) in enumerate(originals.items(), 1):
         if title := books.get(original, Codebook()).title:
             titles[name] = limit.fitted(title)
@@ -87,7 +239,7 @@ def _variable_labels(
 def _value_labels(
     labels: Mapping[str, Mapping[Any, str]], originals: Mapping[str, str], program: str
 ) -> dict[str, dict[Any, str]]:
-    limit = VALUE_LABELS[program]
+    limit = _VALUE_LABELS[program]
     fitted = {
         name: {code: limit.shortened(label, code) for code, label in own.items()}
         for name, own in labels.items()
@@ -173,29 +325,41 @@ def _storable(series: pd.Series) -> pd.Series:
     return series
 
 
-def read(path: Path) -> pd.DataFrame:
-    """Read a file, with each column that has a label for all of its values as a category."""
-    import pyreadstat
+def _legal_names(labels: list[str], program: str) -> list[str]:
+    """Return distinct variable names, each as near to its label as `program` allows."""
+    taken, names, limit = set(_RESERVED[program].split()), {}, _NAMES[program]
+    stems = {label: _stem(label, program) for label in labels}
+    for label in sorted(labels, key=lambda label: limit.fitted(stems[label]) != label):
+        name, number = re.sub(r"\.$", "_", limit.fitted(stems[label])), 0
+        while name.casefold() in taken:  # The labels that are legal have chosen first.
+            number += 1
+            name = limit.fitted(stems[label], f"_{number}")
+        taken.add(name.casefold())
+        names[label] = name
+    return [names[label] for label in labels]
 
-    program = _PROGRAMS[path.suffix.lower()]
-    reader = pyreadstat.read_sav if program == "spss" else pyreadstat.read_dta
-    try:
-        frame, details = reader(path, disable_datetime_conversion=True)
-    except (pyreadstat.PyreadstatError, pyreadstat.ReadstatError) as error:
-        raise FcsValueError(f"{str(path)!r} cannot be read: {error}") from None
-    for name, series in frame.items():
-        if pd.api.types.infer_dtype(series) == "string":
-            frame[name] = series = series.mask(series == "")
-        given = details.variable_value_labels.get(name, {})
-        # Stata's labels of .a to .z have letters for codes.
-        codes = sorted(code for code in given if program == "spss" or not isinstance(code, str))
-        labels = {code: given[code] for code in codes}
-        if labels and name != "Imputation_" and series.dropna().isin(list(labels)).all():
-            levels = level_names(labels)
-            dtype = pd.CategoricalDtype(levels, details.variable_measure.get(name) == "ordinal")
-            frame[name] = series.map(dict(zip(labels, levels, strict=True))).astype(dtype)
-        else:
-            frame[name] = times.as_times(series, details.original_variable_types[name], program)
-    if details.file_label == _TITLE:
-        frame.columns = [details.column_names_to_labels.get(name) or name for name in frame.columns]
-    return frame
+
+def _stem(label: str, program: str) -> str:
+    """Both take the letters of any script, and SPSS also points and combining marks."""
+
+    def is_legal(one: str) -> bool:
+        is_mark = one == "." or unicodedata.category(one).startswith("M")
+        return one.isalpha() or one in "0123456789" or (is_mark and program == "spss")
+
+    stem = "".join(one if is_legal(one) else "_" for one in unicodedata.normalize("NFC", label))
+    if program == "stata" and stem[:1].isdigit():
+        return f"_{stem}"
+    may_start = stem[:1].isalpha() or (program == "stata" and stem[:1] == "_")
+    return stem if may_start and not re.fullmatch(r"str\d+", stem) else f"v{stem}"
+
+
+def _times_as_numbers(series: pd.Series, program: str) -> tuple[pd.Series, str] | None:
+    """Return dates or moments as `program` stores them, and their format; None for the rest."""
+    own, (date_format, moment_format) = _CALENDARS[program], _WRITTEN[program]
+    epoch = np.datetime64(own.epoch, own.unit).astype(np.int64)
+    if series.dtype.kind == "M":
+        return pd.Series(in_units(series, own.unit) - epoch), moment_format
+    if series.dtype == object and infer_dtype(series) == "date":
+        days = in_units(series, "D") - np.datetime64(own.epoch, "D").astype(np.int64)
+        return pd.Series(days * own.day), date_format
+    return None

@@ -14,7 +14,7 @@ ROW_NAMES = "row.names"
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options of the group "reading", and `--carry`; None where one was not given."""
 
     file: Path
@@ -61,10 +61,10 @@ class Reading:
     def carried(self, names: Collection[str]) -> list[str]:
         return [name for name in names if name in self.carry or name == ROW_NAMES]
 
-    def by_column(self, names: Collection[str]) -> dict[str, "Declared"]:
+    def by_column(self, names: Collection[str]) -> dict[str, "ColumnOptions"]:
         """Hand each of the columns `names` what was said of it."""
-        if strangers := [name for name in self.carry if name not in names]:
-            raise unknown_column(strangers[0], names, "--carry")
+        if unknown := [name for name in self.carry if name not in names]:
+            raise unknown_column(unknown[0], names, "--carry")
         types = {name: _type(given) for name, given in pairs(self.type, names, "--type")}
         if None in types:
             raise FcsValueError("--type needs a column, as in --type stage=category.")
@@ -76,12 +76,12 @@ class Reading:
                 code for owner, code in missing if owner == name or not (owner or code in kept)
             )
             kind, detail = types.get(name, ("", ""))
-            declared[name] = Declared(kind, detail, codes, kept, name in carried)
+            declared[name] = ColumnOptions(kind, detail, codes, kept, name in carried)
         return declared
 
 
 @dataclass(frozen=True)
-class Declared:
+class ColumnOptions:
     """One column's type and its levels or date format, its missing codes, and real values."""
 
     type: str = ""

@@ -27,7 +27,7 @@ _EPOCH = datetime.date(1970, 1, 1)
 _SECONDS = {"secs": 1, "mins": 60, "hours": 3600, "days": 86400, "weeks": 604800}
 
 
-class _Vector(NamedTuple):
+class _RVector(NamedTuple):
     kind: int
     values: Any
     attributes: dict[str, Any]
@@ -38,28 +38,28 @@ def write(frame: pd.DataFrame, path: Path) -> None:
     attributes = {
         "names": _strings(*frame.columns),
         "class": _strings("data.frame"),
-        "row.names": _Vector(_INTEGER, [_NA, -len(frame)], {}),
+        "row.names": _RVector(_INTEGER, [_NA, -len(frame)], {}),
     }
     columns = [_as_vector(series) for _, series in frame.items()]
     with gzip.open(path, "wb", compresslevel=1) as file:
         file.write(b"X\n" + struct.pack(">3i", 2, 0x40000, 0x20300))
-        _write(file, _Vector(_LIST, columns, attributes))
+        _write(file, _RVector(_LIST, columns, attributes))
 
 
-def _strings(*values: str) -> _Vector:
-    return _Vector(_STRINGS, values, {})
+def _strings(*values: str) -> _RVector:
+    return _RVector(_STRINGS, values, {})
 
 
-def _as_vector(series: pd.Series) -> _Vector:
+def _as_vector(series: pd.Series) -> _RVector:
     dtype = series.dtype
     if isinstance(dtype, pd.CategoricalDtype):
         classes = _strings(*["ordered"] * bool(dtype.ordered), "factor")
         attributes = {"levels": _strings(*map(str, dtype.categories)), "class": classes}
         codes = series.array.codes.astype(np.int32)
-        return _Vector(_INTEGER, np.where(codes < 0, _NA, codes + 1), attributes)
+        return _RVector(_INTEGER, np.where(codes < 0, _NA, codes + 1), attributes)
     if dtype.kind == "b" or (dtype.kind in "iu" and series.dropna().between(_NA + 1, ~_NA).all()):
         whole = series.astype("Int32").to_numpy(np.int32, na_value=_NA)
-        return _Vector(_LOGICAL if dtype.kind == "b" else _INTEGER, whole, {})
+        return _RVector(_LOGICAL if dtype.kind == "b" else _INTEGER, whole, {})
     attributes = {}
     if dtype.kind == "M":
         zone = series.dt.tz
@@ -73,9 +73,9 @@ def _as_vector(series: pd.Series) -> _Vector:
         attributes = {"class": _strings("Date")}
         series = series.map(lambda day: (day - _EPOCH).days, na_action="ignore")
     elif dtype.kind not in "iuf":
-        return _Vector(_STRINGS, series.to_numpy(object, na_value=None), {})
+        return _RVector(_STRINGS, series.to_numpy(object, na_value=None), {})
     numbers = series.to_numpy(float, na_value=np.nan)
-    return _Vector(_REAL, np.where(np.isnan(numbers), _NA_REAL, numbers), attributes)
+    return _RVector(_REAL, np.where(np.isnan(numbers), _NA_REAL, numbers), attributes)
 
 
 def _text(value: str | None) -> bytes:
@@ -85,7 +85,7 @@ def _text(value: str | None) -> bytes:
     return struct.pack(">2i", _TEXT | _UTF8, len(encoded)) + encoded
 
 
-def _write(file: Any, vector: _Vector) -> None:
+def _write(file: Any, vector: _RVector) -> None:
     kind, values, attributes = vector
     flags = kind | _HAS_ATTRIBUTES * bool(attributes) | _IS_OBJECT * ("class" in attributes)
     file.write(struct.pack(">2i", flags, len(values)))
@@ -109,7 +109,7 @@ def read(path: Path) -> pd.DataFrame:
         with gzip.open(path) as file:
             file.seek(0, os.SEEK_END)  # Only reaching the end checks the CRC.
             file.rewind()
-            frame = _Reader(file).item()
+            frame = _RdsReader(file).item()
         if "data.frame" not in frame.attributes["class"].values:
             raise ValueError("it is another kind of object")
         names = frame.attributes["names"].values
@@ -130,7 +130,7 @@ def read(path: Path) -> pd.DataFrame:
         ) from None
 
 
-class _Reader:
+class _RdsReader:
     def __init__(self, file: IO[bytes] | gzip.GzipFile) -> None:
         self._file = file
         self._symbols: list[str] = []
@@ -174,7 +174,7 @@ class _Reader:
         values = self._values(flags)
         if kind == _TEXT:
             return values
-        return _Vector(kind, values, dict(self.item()) if flags & _HAS_ATTRIBUTES else {})
+        return _RVector(kind, values, dict(self.item()) if flags & _HAS_ATTRIBUTES else {})
 
     def _values(self, flags: int) -> Any:
         kind = flags & 255
@@ -189,13 +189,13 @@ class _Reader:
         return self._numbers(size, "f8" if kind == _REAL else "i4")
 
 
-def _expanded(form: str, state: Any, attributes: dict[str, Any]) -> _Vector:
+def _expanded(form: str, state: Any, attributes: dict[str, Any]) -> _RVector:
     """Spell out one of R's compact vectors, such as 1:n."""
     if form in ("compact_intseq", "compact_realseq") and state.values[0] < 2**28:
         size, start, step = state.values
         values = start + step * np.arange(size)
         is_real = form == "compact_realseq"
-        return _Vector(
+        return _RVector(
             *((_REAL, values) if is_real else (_INTEGER, values.astype("i4"))), attributes
         )
     if form.startswith("wrap_"):
@@ -204,7 +204,7 @@ def _expanded(form: str, state: Any, attributes: dict[str, Any]) -> _Vector:
         numbers = _as_series(state[0][1]._replace(attributes={}))
         spelled: Any = _as_character if numbers.dtype == float else str
         texts = [None if pd.isna(number) else spelled(number) for number in numbers]
-        return _Vector(_STRINGS, texts, attributes)
+        return _RVector(_STRINGS, texts, attributes)
     raise ValueError(f"it holds a vector of the form {form}; save it with version = 2")
 
 
@@ -215,7 +215,7 @@ def _as_character(number: float) -> str:
     return min(fixed, np.format_float_scientific(number, trim="-"), key=len)
 
 
-def _as_series(vector: _Vector) -> pd.Series:
+def _as_series(vector: _RVector) -> pd.Series:
     kind, values = vector[:2]
     given: dict[str, Any] = {
         name: getattr(held, "values", ()) for name, held in vector.attributes.items()

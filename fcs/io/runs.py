@@ -1,32 +1,41 @@
-"""A run in one file, whose format docs/storage.md describes.
+"""A run in one file: an uncompressed ZIP of a JSON manifest and the bytes of its arrays.
 
-Every name in the manifest is spelt out here, so that renaming a field inside fcs changes no file.
+docs/storage.md describes the format. Every name in the manifest is spelt out here, so that renaming
+a field inside fcs changes no file.
 """
 
 import functools
+import json
+import math
 import platform
-from collections.abc import Hashable, Mapping
+import zipfile
+from collections.abc import Callable, Hashable, Mapping
 from importlib import metadata
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.foreign import Flavour
 from fcs.data.frames import concatenated
+from fcs.engine.capacity import free_bytes
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.choices import method_name
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsError, FcsTypeError, FcsValueError, warn
-from fcs.io import archive
-from fcs.io.atomic import as_path
-from fcs.io.values import Decoder, Encoder
-from fcs.results.absent import Absent, options_of, with_supplied
+from fcs.io.atomic import as_path, replacing
+from fcs.io.placeholders import Placeholder, options_of, with_supplied
+from fcs.io.serialization import PLAIN_DTYPE, ArrayWriter, Decoder, Encoder
 from fcs.results.mids import Mids
 
 _MODELS = ("blocks", "method", "predictor_matrix", "visit_sequence", "formulas")
 _TABLE = ("kind", "schema", "dtypes", "enums")
+
+FORMAT, VERSION = "fcs", 1
+_MANIFEST, _ARRAYS = "manifest.json", "arrays.bin"
+_PIECE = 1 << 22
 
 
 @functools.cache
@@ -52,7 +61,7 @@ def software_of(record: Record) -> list[str]:
 
 def save(record: Record, path: Any, **extras: Any) -> None:
     """Write `record`, with `extras` as further entries of the manifest."""
-    archive.write(path, lambda shelf: {"fcs": release(), **extras, **_described(record, shelf)})
+    _write_archive(path, lambda writer: {"fcs": release(), **extras, **_described(record, writer)})
 
 
 def load(path: Any, **functions: Any) -> Mids:
@@ -73,7 +82,7 @@ def read(given: Any) -> tuple[Record, dict[str, Any]]:
     path = as_path(given)
     with path.open("rb") as file:
         try:
-            manifest, arrays = archive.read(file, path)
+            manifest, arrays = _read_archive(file, path)
             return _record(manifest, Decoder(arrays)), manifest
         except (FcsError, MemoryError):
             raise
@@ -100,7 +109,7 @@ def described_data(data: pd.DataFrame, encode: Encoder) -> Any:
 
 def _can_save(value: Any) -> bool:
     try:
-        Encoder(archive.Shelf(len))(value)
+        Encoder(ArrayWriter(len))(value)
     except TypeError:
         return False
     return True
@@ -113,19 +122,21 @@ def _or_nothing(value: Any, what: str, encode: Encoder) -> Any:
     return None
 
 
-def _described(record: Record, shelf: archive.Shelf) -> dict[str, Any]:
-    left_out: dict[int, Absent] = {}
+def _described(record: Record, writer: ArrayWriter) -> dict[str, Any]:
+    left_out: dict[int, Placeholder] = {}
 
     def stand_in(value: Any) -> Any:
         if hasattr(value, "__array__"):
             return np.asarray(value)
-        options = value.options if isinstance(value, Absent) else options_of(value)
-        return left_out.setdefault(id(value), Absent(len(left_out), method_name(value), options))
+        options = value.options if isinstance(value, Placeholder) else options_of(value)
+        return left_out.setdefault(
+            id(value), Placeholder(len(left_out), method_name(value), options)
+        )
 
     def cells(imputed: Mapping[Hashable, Imputed]) -> list[Any]:
         return [encode([key, one.rows, concatenated(one.values)]) for key, one in imputed.items()]
 
-    encode, leniently, defaults = Encoder(shelf), Encoder(shelf, stand_in), vars(Settings())
+    encode, leniently, defaults = Encoder(writer), Encoder(writer, stand_in), vars(Settings())
     settings = {k: v for k, v in vars(record.settings).items() if not (v is defaults[k] is None)}
     state = _or_nothing(record.memory, "what a method keeps between visits", encode)
     return {
@@ -204,3 +215,72 @@ def _cells(entries: list[Any], data: pd.DataFrame, m: int) -> dict[Hashable, Imp
             raise ValueError(f"the imputations of {label!r} do not fit the data")
         found[label] = Imputed.from_stacked(rows, values, m)
     return found
+
+
+def _write_archive(path: Any, describe: Callable[[ArrayWriter], dict[str, Any]]) -> None:
+    """Write the manifest that `describe` returns, and the arrays that it puts on the writer."""
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        with archive.open(_ARRAYS, "w", force_zip64=True) as member:
+            writer = ArrayWriter(member.write)
+            described = describe(writer)
+        manifest = {"format": FORMAT, "version": VERSION, **described, "arrays": writer.shapes}
+        text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
+
+
+def _read_archive(file: IO[bytes], path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
+    """Return the manifest and the arrays. No size is believed that the file does not have."""
+    if file.read(2) != b"PK":
+        raise _foreign(path)
+    size = file.seek(0, 2)
+    with zipfile.ZipFile(file) as archive:
+        if _MANIFEST not in archive.namelist():
+            raise _foreign(path)
+        _check_size(archive.getinfo(_MANIFEST), size)
+        manifest = json.loads(archive.read(_MANIFEST))
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise _foreign(path)
+        if manifest["version"] > VERSION:
+            raise FcsValueError(
+                f"{str(path)!r} has format {manifest['version']}, from fcs {manifest.get('fcs')}, "
+                f"but this fcs reads formats up to {VERSION}. Upgrade fcs."
+            )
+        member = archive.getinfo(_ARRAYS)
+        _check_size(member, size)
+        if sum(map(_size, manifest["arrays"])) != member.file_size:
+            raise ValueError("its arrays do not have the size that it claims")
+        if member.file_size > _PIECE and member.file_size > (free := free_bytes()):
+            raise FcsValueError(
+                f"{str(path)!r} needs {size / 2**30:.1f} GiB, but {free / 2**30:.1f} GiB are free."
+            )
+        with archive.open(member) as stream:  # Reaching its end checks the CRC.
+            return manifest, [_array(stream, **entry) for entry in manifest["arrays"]]
+
+
+def _foreign(path: Path) -> FcsValueError:
+    return FcsValueError(
+        f"{str(path)!r} was not written by Mids.save. For the long form, use fcs.as_mids."
+    )
+
+
+def _check_size(member: zipfile.ZipInfo, most: int) -> None:
+    if member.compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{member.filename} has been compressed")
+    if not member.file_size == member.compress_size <= most:
+        raise ValueError(f"{member.filename} does not have the size that it claims")
+
+
+def _size(entry: dict[str, Any]) -> int:
+    shape = entry["shape"]
+    is_sound = all(type(length) is int and length >= 0 for length in shape)
+    if not is_sound or not PLAIN_DTYPE.fullmatch(entry["dtype"]):
+        raise ValueError(f"it describes an impossible array, {entry!r:.80}")
+    return math.prod(shape) * np.dtype(entry["dtype"]).itemsize
+
+
+def _array(stream: Any, dtype: str, shape: list[int]) -> np.ndarray:
+    array = np.empty(shape, dtype)
+    raw = array.reshape(-1).view(np.uint8)
+    for start in range(0, len(raw), _PIECE):
+        raw[start : start + _PIECE] = np.frombuffer(stream.read(min(_PIECE, len(raw) - start)), "B")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

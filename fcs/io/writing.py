@@ -15,11 +15,11 @@ import pandas as pd
 from fcs.engine.record import Imputed
 from fcs.errors import FcsValueError, listed
 from fcs.io.atomic import replacing, writable
+from fcs.io.cells import FileColumn
 from fcs.io.delimited import lines
 from fcs.io.exchange import export
-from fcs.io.fields import Field
-from fcs.io.options import Reading, format_of
-from fcs.results.long_form import CONVENTIONS
+from fcs.io.options import ReadOptions, format_of
+from fcs.results.files import CONVENTIONS
 from fcs.results.mids import Mids, record_of
 
 STANDARD_OUTPUT = Path("-")
@@ -62,7 +62,7 @@ def check_long(path: Path, data: pd.DataFrame, m: int) -> None:
         )
 
 
-def write_long(imp: Mids, fields: Sequence[Field], path: Path, reading: Reading) -> None:
+def write_long(imp: Mids, fields: Sequence[FileColumn], path: Path, reading: ReadOptions) -> None:
     format = format_of(path)
     separator = "\t" if format == "tsv" else reading.sep or ","
     if path == STANDARD_OUTPUT:
@@ -80,7 +80,7 @@ def write_long(imp: Mids, fields: Sequence[Field], path: Path, reading: Reading)
         export(_restyled(imp, fields), path, books=books)
 
 
-def _encoding(reading: Reading) -> str:
+def _encoding(reading: ReadOptions) -> str:
     return (reading.format in ("csv", "tsv") and reading.encoding) or "utf-8"
 
 
@@ -88,16 +88,16 @@ def _tables(imp: Mids) -> Iterator[list[pd.Series]]:
     return ([series for _, series in imp.complete(k).items()] for k in range(imp.m + 1))
 
 
-def _write_text(imp: Mids, fields: Sequence[Field], file: TextIO, separator: str) -> None:
+def _write_text(imp: Mids, fields: Sequence[FileColumn], file: TextIO, separator: str) -> None:
     names = [*_KEYS, *(field.values.name for field in fields)]
     file.writelines(lines(([name] for name in names), separator))
     ids = list(map(str, range(1, len(fields[0].values) + 1)))
     for number, columns in enumerate(_tables(imp)):
-        cells = (text.tolist() for text in map(Field.spelled, fields, columns))
+        cells = (text.tolist() for text in map(FileColumn.spelled, fields, columns))
         file.writelines(lines([[str(number)] * len(ids), ids, *cells], separator))
 
 
-def _write_workbook(imp: Mids, fields: Sequence[Field], path: Path) -> None:
+def _write_workbook(imp: Mids, fields: Sequence[FileColumn], path: Path) -> None:
     import openpyxl
 
     names = [*_KEYS, *(field.values.name for field in fields)]
@@ -133,7 +133,7 @@ def _check_sheet_text(where: str, cells: Any) -> None:
             )
 
 
-def _sheet_values(field: Field, completed: pd.Series) -> list[Any]:
+def _sheet_values(field: FileColumn, completed: pd.Series) -> list[Any]:
     """What a worksheet has no type for, or would round, goes in as text."""
 
     def fitted(value: Any, text: str) -> Any:
@@ -151,7 +151,7 @@ def _sheet_values(field: Field, completed: pd.Series) -> list[Any]:
     return list(map(fitted, field.typed(completed).tolist(), field.spelled(completed)))
 
 
-def _restyled(imp: Mids, fields: Sequence[Field]) -> Mids:
+def _restyled(imp: Mids, fields: Sequence[FileColumn]) -> Mids:
     """Return the imputations with 007 as text."""
     record = record_of(imp)
     data, imputed = record.data.copy(deep=False), dict(record.imputed)

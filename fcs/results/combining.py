@@ -1,18 +1,19 @@
-"""Joining imputed data by columns, rows or chains, and keeping some of its rows."""
+"""Reshaping imputed data: joining columns, rows or chains, keeping rows, and deriving columns."""
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
+from scipy.linalg import block_diag
 
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
-from fcs.data.frames import array_of, concatenated, frame_of, private_copy, stacked
+from fcs.data.frames import array_of, concatenated, differs, frame_of, private_copy, stacked
 from fcs.engine.plan.arguments import (
     Labels,
     Settings,
@@ -25,11 +26,12 @@ from fcs.engine.plan.arguments import (
 )
 from fcs.engine.plan.choices import method_name
 from fcs.engine.plan.makers import make_where
+from fcs.engine.plan.rules import in_row_order
+from fcs.engine.plan.steps import Outline
 from fcs.engine.record import Imputed, Record
-from fcs.errors import FcsValueError, Problems, listed, warn
+from fcs.errors import FcsError, FcsValueError, Problems, error_context, listed, warn
 from fcs.expressions import parse_expression
 from fcs.expressions.expression import check_levels
-from fcs.results import outlines
 from fcs.results.imputing import check_mids, labelled
 from fcs.results.mids import Mids, record_of
 
@@ -41,29 +43,6 @@ _SORTS = {
     "datetimes": ("datetime", "datetime64"),
     "durations": ("timedelta", "timedelta64"),
 }
-
-
-def _unimputed(frame: pd.DataFrame, like: Record) -> Record:
-    """The record of plain data that is joined to `like`."""
-    outline = outlines.idle(list(check_frame(frame).columns))
-    return Record(frame, Settings(where="none"), outline, like.seed, like.memory)
-
-
-def _check_partners(first: Record, second: Record, taker: str) -> None:
-    if first.m != second.m:
-        raise FcsValueError(f"{taker} needs equal m, but got {first.m} and {second.m} imputations.")
-    # The parts that filter makes of one run have its seed, but no moments.
-    shared = first.seeds & second.seeds if first.moments and second.moments else None
-    if shared and not _gaps(first).isdisjoint(_gaps(second)):
-        warn(
-            f"{taker} got two runs with the seed {min(shared)} and with gaps in the same places. "
-            "They share their random numbers, which distorts correlations and standard errors. "
-            "Give each run its own seed."
-        )
-
-
-def _gaps(record: Record) -> set[bytes]:
-    return {cells.rows.tobytes() for cells in record.imputed.values()}
 
 
 def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
@@ -99,7 +78,7 @@ def _with_columns(left: Record, right: Record) -> Record:
     renamed: dict[Hashable, Hashable] = {}
     taken = set(left.data.columns)
     for label in right.data.columns:
-        renamed[label] = outlines.distinct(label, taken)
+        renamed[label] = _free_label(label, taken)
         taken.add(renamed[label])
     columns = label_index([*left.data.columns, *renamed.values()])
 
@@ -110,7 +89,7 @@ def _with_columns(left: Record, right: Record) -> Record:
     def merged(name: str) -> dict[Hashable, Any]:
         return {**getattr(left, name), **{renamed[k]: v for k, v in getattr(right, name).items()}}
 
-    outline = outlines.side_by_side(left.outline, right.outline, renamed)
+    outline = _join_outlines(left.outline, right.outline, renamed)
     ours, theirs = left.settings, right.settings
     changes: dict[str, Any] = {
         name: dict(items(getattr(ours, name), name) + items(getattr(theirs, name), name))
@@ -128,7 +107,7 @@ def _with_columns(left: Record, right: Record) -> Record:
     return dataclasses.replace(
         left,
         data=both(left.data, right.data),
-        settings=outlines.settings_for(outline, columns, dataclasses.replace(ours, **changes)),
+        settings=_explicit_settings(outline, columns, dataclasses.replace(ours, **changes)),
         outline=outline,
         imputed=merged("imputed"),
         hidden=merged("hidden"),
@@ -138,6 +117,73 @@ def _with_columns(left: Record, right: Record) -> Record:
         other_seeds=left.other_seeds | right.seeds,
         closed=closed,
     )
+
+
+def _join_outlines(left: Outline, right: Outline, renamed: Mapping[Hashable, Hashable]) -> Outline:
+    """Join two outlines whose columns do not predict each other; `right`'s may be `renamed`."""
+    names: dict[Hashable, Hashable] = {}
+    for name in right.blocks:
+        names[name] = _free_label(renamed.get(name, name), {*left.blocks, *names.values()})
+    blocks = {names[n]: [renamed.get(c, c) for c in held] for n, held in right.blocks.items()}
+    return Outline(
+        {**left.blocks, **blocks},
+        {**left.method, **{names[name]: method for name, method in right.method.items()}},
+        block_diag(left.predictor_matrix, right.predictor_matrix),
+        [*left.visit_sequence, *(names[name] for name in right.visit_sequence)],
+        {**left.formulas, **{names[name]: text for name, text in right.formulas.items()}},
+    )
+
+
+def _free_label(label: Hashable, taken: set[Hashable]) -> Hashable:
+    """`label`, or if it is taken the first free one of label.1, label.2, ..."""
+    number, free = 0, label
+    while free in taken:
+        number += 1
+        free = f"{label}.{number}"
+    return free
+
+
+def _explicit_settings(outline: Outline, columns: pd.Index, settings: Settings) -> Settings:
+    """Return `settings` with the models spelt out, so that no default reaches a new column."""
+    return dataclasses.replace(
+        settings,
+        blocks=dict(outline.blocks),
+        method=dict(outline.method),
+        predictor_matrix=pd.DataFrame(
+            outline.predictor_matrix, label_index(outline.blocks), columns
+        ),
+        visit_sequence=outline.visit_sequence,
+        formulas=dict(outline.formulas),
+    )
+
+
+def _unimputed(frame: pd.DataFrame, like: Record) -> Record:
+    """The record of plain data that is joined to `like`."""
+    outline = _unimputed_outline(list(check_frame(frame).columns))
+    return Record(frame, Settings(where="none"), outline, like.seed, like.memory)
+
+
+def _unimputed_outline(labels: Sequence[Hashable]) -> Outline:
+    """The outline of columns that are not imputed and predict nothing."""
+    matrix = np.zeros((len(labels), len(labels)), dtype=np.int64)
+    return Outline({label: [label] for label in labels}, dict.fromkeys(labels, ""), matrix, [])
+
+
+def _check_partners(first: Record, second: Record, taker: str) -> None:
+    if first.m != second.m:
+        raise FcsValueError(f"{taker} needs equal m, but got {first.m} and {second.m} imputations.")
+    # The parts that filter makes of one run have its seed, but no moments.
+    shared = first.seeds & second.seeds if first.moments and second.moments else None
+    if shared and not _gaps(first).isdisjoint(_gaps(second)):
+        warn(
+            f"{taker} got two runs with the seed {min(shared)} and with gaps in the same places. "
+            "They share their random numbers, which distorts correlations and standard errors. "
+            "Give each run its own seed."
+        )
+
+
+def _gaps(record: Record) -> set[bytes]:
+    return {cells.rows.tobytes() for cells in record.imputed.values()}
 
 
 def _run_wide(record: Record) -> list[Any]:
@@ -363,3 +409,65 @@ def _check_alike(first: Record, other: Record) -> None:
     )
     if not same_cells or models(first) != models(other):
         raise FcsValueError("ibind needs runs with the same methods, predictors and imputed cells.")
+
+
+def assign(imp: Mids, columns: Mapping[Hashable, Any]) -> Mids:
+    """See `Mids.assign`. A later column may use an earlier one."""
+    for label, given in columns.items():
+        with error_context(f"assign for column {label!r}"):
+            imp = _with_column(imp, label, _in_every_table(imp.to_pandas(), given))
+    return imp
+
+
+def _in_every_table(imp: Mids, given: Any) -> list[pd.Series]:
+    """Compute a column in the original, and then in each imputation."""
+    data = record_of(imp).data
+    compute: Callable[[int], Any]
+    if isinstance(given, str):
+        expression = parse_expression(given, data.columns)
+        used = list(expression.columns) or None
+        check_levels([expression], (imp.complete(k, columns=used) for k in range(imp.m + 1)))
+        compute = lambda k: expression.evaluate(imp.complete(k, columns=used))  # noqa: E731
+    elif callable(given):
+        compute = lambda k: in_row_order(given(imp.complete(k)), data.index)  # noqa: E731
+    else:
+        shared = aligned(given, data.index, "it") if isinstance(given, pd.Series) else given
+        return [pd.Series(shared, data.index)] * (imp.m + 1)
+    completed = [pd.Series(compute(number)) for number in range(1, imp.m + 1)]
+    try:
+        original = pd.Series(compute(0))
+    except (FcsError, TypeError, ValueError):
+        # The function cannot take gaps, so the original holds what no imputation changes.
+        first, *others = (array_of(series) for series in completed)
+        varies = np.any([differs(first, other) for other in (first, *others)], axis=0)
+        original = completed[0].mask(varies)
+    if completed[0].dtype == bool != original.dtype:
+        return [series.astype("boolean") for series in (original, *completed)]
+    return [original, *completed]
+
+
+def _with_column(imp: Mids, label: Hashable, versions: list[pd.Series]) -> Mids:
+    record, n_rows = record_of(imp), len(versions[0])
+    everything = array_of(stacked(versions))
+    original, *completed = (
+        everything[at : at + n_rows] for at in range(0, len(everything), n_rows)
+    )
+    varies = np.any([differs(original, values) for values in completed], axis=0)
+    data, where = private_copy(record.data), make_where(record.data, record.settings.where)
+    data[label] = pd.Series(original.copy(), data.index, dtype=original.dtype)
+    where[label] = varies
+    imputed = {key: cells for key, cells in record.imputed.items() if key != label}
+    if varies.any():
+        imputed[label] = Imputed(np.flatnonzero(varies), [values[varies] for values in completed])
+    outline = record.outline
+    if data.shape[1] > record.data.shape[1]:
+        outline = _join_outlines(outline, _unimputed_outline([label]), {})
+    changed = dataclasses.replace(
+        record,
+        data=data,
+        settings=dataclasses.replace(record.settings, where=where),
+        outline=outline,
+        imputed=imputed,
+        closed=f"column {label!r} was assigned, and would no longer follow the imputations",
+    )
+    return Mids(changed)

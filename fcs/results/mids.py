@@ -18,7 +18,7 @@ from fcs.engine.plan.makers import make_where
 from fcs.engine.plan.rules import is_passive
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Imputed, Record
-from fcs.results.absent import check_present
+from fcs.io.placeholders import check_present
 from fcs.results.lost_edits import copy_only, lost_edit, refuse_edit
 from fcs.results.running import resumed
 from fcs.results.stopping import check_maxit
@@ -276,7 +276,7 @@ class Mids:
 
         Each is an R expression, a function of the table, or values that all tables share.
         """
-        from fcs.results.assigning import assign
+        from fcs.results.combining import assign
 
         return assign(self, dict([*items(columns, "assign"), *named.items()]))
 

@@ -18,8 +18,8 @@ from fcs.engine.record import Imputed, Record
 from fcs.engine.sampler import Position
 from fcs.engine.starts import Known
 from fcs.errors import FcsValueError
+from fcs.io.placeholders import check_present
 from fcs.results import stopping
-from fcs.results.absent import check_present
 from fcs.results.warning import announce
 
 Save = Callable[[Record], None]

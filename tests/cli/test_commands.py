@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import fcs
-from fcs.io.fields import Field
+from fcs.io.cells import FileColumn
 
 FORMULA = "log(Ozone) ~ Solar.R + Wind"
 
@@ -133,8 +133,8 @@ def test_a_signal_while_writing_leaves_the_old_file(command, air, monkeypatch, n
             signal.raise_signal(number)
         return spelled(field, completed)
 
-    spelled = Field.spelled
-    monkeypatch.setattr(Field, "spelled", interrupted)
+    spelled = FileColumn.spelled
+    monkeypatch.setattr(FileColumn, "spelled", interrupted)
     Path("out.csv").write_text("old")
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:

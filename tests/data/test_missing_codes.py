@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fcs
-from fcs.data.missing_codes import missing_codes
+from fcs.data.columns import missing_codes
 
 
 def ages(code, n=500, dtype=float):

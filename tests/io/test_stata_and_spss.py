@@ -13,7 +13,7 @@ import pytest
 
 import fcs
 from fcs.io.exchange import read_long
-from fcs.io.times import as_times
+from fcs.io.labelled import as_times
 
 BOTH = pytest.mark.parametrize("suffix", ["dta", "sav"])
 

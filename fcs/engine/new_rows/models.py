@@ -16,7 +16,7 @@ from fcs.engine.record import Record
 from fcs.engine.replay import Replay
 from fcs.engine.trained import Trained
 from fcs.errors import FcsValueError
-from fcs.results.absent import check_present
+from fcs.io.placeholders import check_present
 from fcs.results.mids import Mids
 from fcs.results.running import known_cells
 from fcs.threads import single_threaded_blas

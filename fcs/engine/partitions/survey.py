@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from fcs.backends.cpu.draw_kernels import subkeys, uniforms
+from fcs.data.columns import MOST_LEVELS
 from fcs.data.frames import array_of, frame_of, stacked, with_plain_gaps
-from fcs.data.text import MOST_LEVELS
 from fcs.engine.plan.arguments import ignored_rows, requested_cells
 from fcs.errors import FcsValueError
 

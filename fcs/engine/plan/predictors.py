@@ -7,7 +7,7 @@ import numpy as np
 
 from fcs.backends.extremes import wild_positions
 from fcs.data.column import LevelColumn
-from fcs.data.missing_codes import codes_of_column
+from fcs.data.columns import codes_of_column
 from fcs.engine.plan.choices import suited
 from fcs.engine.plan.dependence import scattered_rows
 from fcs.engine.plan.fields import Fields

@@ -33,8 +33,8 @@ from fcs.inference.sensitivity.departures import (
     read_departure,
     read_grid,
 )
+from fcs.io.placeholders import check_present
 from fcs.kit import Method
-from fcs.results.absent import check_present
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
 from fcs.results.running import advanced

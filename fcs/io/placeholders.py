@@ -24,7 +24,7 @@ _LONGEST_OPTION = 300
 
 
 @dataclass(frozen=True, repr=False)
-class Absent:
+class Placeholder:
     """Stands for the object with this `number` among those that were left out of a file.
 
     `options` are those of `options_of`, or None if the file does not record them.
@@ -88,10 +88,10 @@ def _spelled(value: Any) -> str:
     return f"{text[:40]}... (digest {hashlib.sha256(text.encode()).hexdigest()[:16]})"
 
 
-def _check_options(absent: Absent, value: Any) -> None:
-    if absent.options is None:
+def _check_options(placeholder: Placeholder, value: Any) -> None:
+    if placeholder.options is None:
         return
-    saved, given = dict(absent.options), dict(options_of(value))
+    saved, given = dict(placeholder.options), dict(options_of(value))
     if names := [name for name in saved | given if saved.get(name) != given.get(name)]:
         before, now = (
             ", ".join(
@@ -100,7 +100,7 @@ def _check_options(absent: Absent, value: Any) -> None:
             for own in (saved, given)
         )
         raise FcsValueError(
-            f"The run's {absent.name} was saved with {before}, not {now}. fcs.load takes back "
+            f"The run's {placeholder.name} was saved with {before}, not {now}. fcs.load takes back "
             "functions and other objects, but changes no setting."
         )
 
@@ -123,16 +123,16 @@ def _entries(value: Any) -> Mapping[Any, Any]:
     return dict(enumerate(value)) if is_objects or isinstance(value, list | tuple) else {}
 
 
-def _absent_in(value: Any) -> Iterator[Absent]:
-    if isinstance(value, Absent):
+def _placeholders_in(value: Any) -> Iterator[Placeholder]:
+    if isinstance(value, Placeholder):
         yield value
     for part in _entries(value).values():
-        yield from _absent_in(part)
+        yield from _placeholders_in(part)
 
 
 def check_present(settings: Settings) -> None:
     """Raise unless every function that the run used is at hand."""
-    lacking = {name: list(_absent_in(value)) for name, value in _arguments(settings).items()}
+    lacking = {name: list(_placeholders_in(value)) for name, value in _arguments(settings).items()}
     if names := [name for name, found in lacking.items() if found]:
         functions = dict.fromkeys(one.name for name in names for one in lacking[name])
         raise FcsValueError(
@@ -143,34 +143,38 @@ def check_present(settings: Settings) -> None:
 
 def with_supplied(record: Record, given: Mapping[str, Any]) -> Record:
     """Put the objects in the arguments `given` where the saved arguments lack them."""
-    saved, found = _arguments(record.settings), dict[Absent, Any]()
+    saved, found = _arguments(record.settings), dict[Placeholder, Any]()
     for name, value in given.items():
         if name not in saved:
             raise unknown_keyword(name, saved, "load(), for this file,")
-        for absent, own in _matched(saved[name], value, name):
-            if method_name(own) == absent.name:
-                _check_options(absent, own)
-            found[absent] = own
-    for absent, value in found.items():
-        if method_name(value) != absent.name:
-            warn(f"The run was saved with {absent.name}, but is loaded with {method_name(value)}.")
+        for placeholder, own in _matched(saved[name], value, name):
+            if method_name(own) == placeholder.name:
+                _check_options(placeholder, own)
+            found[placeholder] = own
+    for placeholder, value in found.items():
+        if (name := method_name(value)) != placeholder.name:
+            warn(f"The run was saved with {placeholder.name}, but is loaded with {name}.")
     if not found:
         return record
-    settings = _replaced(vars(record.settings), lambda absent: found.get(absent, absent))
-    method = _replaced(record.outline.method, lambda absent: found.get(absent, absent))
+    settings = _replaced(
+        vars(record.settings), lambda placeholder: found.get(placeholder, placeholder)
+    )
+    method = _replaced(
+        record.outline.method, lambda placeholder: found.get(placeholder, placeholder)
+    )
     outline = dataclasses.replace(record.outline, method=method)
     return dataclasses.replace(record, settings=Settings(**settings), outline=outline)
 
 
-def _matched(saved: Any, given: Any, argument: str) -> Iterator[tuple[Absent, Any]]:
-    if isinstance(saved, Absent) and not isinstance(given, str | Passive | Mapping | None):
+def _matched(saved: Any, given: Any, argument: str) -> Iterator[tuple[Placeholder, Any]]:
+    if isinstance(saved, Placeholder) and not isinstance(given, str | Passive | Mapping | None):
         yield saved, given
         return
     ours, theirs = _entries(saved), _entries(given)
-    if isinstance(saved, Absent) and isinstance(given, Mapping):
+    if isinstance(saved, Placeholder) and isinstance(given, Mapping):
         ours = dict.fromkeys(given, saved)
     elif callable(given) and not isinstance(saved, Passive):
-        theirs = {key: given for key, part in ours.items() if isinstance(part, Absent)}
+        theirs = {key: given for key, part in ours.items() if isinstance(part, Placeholder)}
     if ours and theirs:
         for key, part in theirs.items():
             if key not in ours:
@@ -189,10 +193,10 @@ def _is_same(saved: Any, given: Any) -> bool:
     return repr(saved) == repr(given)
 
 
-def _replaced(value: Any, replace: Callable[[Absent], Any]) -> Any:
-    if isinstance(value, Absent):
+def _replaced(value: Any, replace: Callable[[Placeholder], Any]) -> Any:
+    if isinstance(value, Placeholder):
         return replace(value)
-    if not any(_absent_in(value)):
+    if not any(_placeholders_in(value)):
         return value
     parts = {key: _replaced(part, replace) for key, part in _entries(value).items()}
     if isinstance(value, Passive):
