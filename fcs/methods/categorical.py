@@ -75,7 +75,7 @@ class Polyreg(Method):
         if len(levels) == 1:
             return np.full((recipients.n_chains, recipients.n_rows), levels[0])
         family = self._family(levels, recipients.n_coefficients)
-        drawn = recipients.draw_categories(lambda b: family.chances(b, model["parameters"]))
+        drawn = recipients.draw_categories(lambda b: family.probabilities(b, model["parameters"]))
         return beside(levels, drawn)[drawn]
 
 

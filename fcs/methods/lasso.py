@@ -30,7 +30,7 @@ _CONVERGED = 0.01
 _CHEAP_CURVATURE = 200_000
 
 
-class Path(ABC):
+class LassoPath(ABC):
     """The lasso of `y` on (rows, predictors) `x`, which it standardises; `folds` count from 0.
 
     The fit to all rows and the fits without each fold advance together, from the largest penalty
@@ -70,11 +70,11 @@ class Path(ABC):
         """Return the estimate of least held-out deviance; the search ends once that only rises."""
         if len(self.folds) < 3:
             return self.estimate
-        pulls = self.design[1:] @ (self.weights * (self.y - self.mean)) / self.total
+        moments = self.design[1:] @ (self.weights * (self.y - self.mean)) / self.total
         is_wide = len(self.y) <= self.varies.sum()
         shares = _PENALTIES[_LEAST_IF_WIDE * is_wide <= _PENALTIES]
         least, chosen, waited = np.inf, self.estimate, 0
-        for penalty in shares * np.abs(pulls).max(initial=0.0) * (1 + 1e-6):
+        for penalty in shares * np.abs(moments).max(initial=0.0) * (1 + 1e-6):
             deviance = self.advance(penalty)
             waited += 1
             if deviance < least:
@@ -84,7 +84,7 @@ class Path(ABC):
         return chosen
 
 
-class LinearPath(Path):
+class LinearPath(LassoPath):
     """Squared error, from the folds' cross-products alone."""
 
     def _begin(self) -> None:
@@ -92,14 +92,14 @@ class LinearPath(Path):
         self._held_out = np.array([joint[:, fold] @ joint[:, fold].T for fold in self.folds])
         whole = self._held_out.sum(axis=0, keepdims=True)
         products = np.concatenate([whole - self._held_out, whole])
-        self._curvatures, self._pulls = products[:, :-1, :-1].copy(), products[:, -1, :-1]
+        self._curvatures, self._moments = products[:, :-1, :-1].copy(), products[:, -1, :-1]
         self._tolerance = _NEGLIGIBLE * self.weights @ (self.y - self.mean) ** 2
         self.coefficients[:, 0] = self.mean
 
     def advance(self, penalty: float) -> float:
         from fcs.methods.lasso_kernels import descend
 
-        gradients = self._pulls - np.einsum("kij,kj->ki", self._curvatures, self.coefficients)
+        gradients = self._moments - np.einsum("kij,kj->ki", self._curvatures, self.coefficients)
         self.coefficients = descend(
             self._curvatures, gradients, self.coefficients, penalty * self.totals, self._tolerance
         )
@@ -107,7 +107,7 @@ class LinearPath(Path):
         return np.einsum("ki,kij,kj->", contrasts, self._held_out, contrasts)
 
 
-class LogisticPath(Path):
+class LogisticPath(LassoPath):
     """Binomial deviance, by proximal Newton steps that reuse a curvature while it serves."""
 
     def _begin(self) -> None:
@@ -118,25 +118,25 @@ class LogisticPath(Path):
         self._signed = self.design * (1 - 2 * self.y)
         self.coefficients[:, 0] = np.log(self.mean / (1 - self.mean))
         self._curvatures = np.empty((*self.coefficients.shape, len(self.design)))
-        self._chances, self._losses = np.empty((2, *self._weights.shape))
+        self._probabilities, self._losses = np.empty((2, *self._weights.shape))
         # On a short table, the rows' outer products give all the curvatures in one product.
         is_cheap = self.design.size * len(self.design) < _CHEAP_CURVATURE
         self._outers = self.design[:, None] * self.design if is_cheap else None
         self._evaluate()
-        self._bend(np.arange(len(self.totals)))
+        self._update_curvatures(np.arange(len(self.totals)))
 
     def _evaluate(self) -> None:
-        """Find each row's loss and chance of the wrong class, and each fit's loss and gradient."""
-        odds = np.matmul(self.coefficients, self._signed, out=self._chances)
+        """Find each row's loss and probability of error, and each fit's loss and gradient."""
+        odds = np.matmul(self.coefficients, self._signed, out=self._probabilities)
         np.exp(np.minimum(odds, 700.0, out=odds), out=odds)
         odds /= np.add(odds, 1.0, out=self._losses)
         np.log(self._losses, out=self._losses)
         self._values = np.einsum("kn,kn->k", self._losses, self._weights)
-        self._gradients = -((self._chances * self._weights) @ self._signed.T)
+        self._gradients = -((self._probabilities * self._weights) @ self._signed.T)
 
-    def _bend(self, fits: np.ndarray) -> None:
-        chances = self._chances[fits]
-        variances = np.maximum(chances * (1 - chances), 1e-9) * self._weights[fits]
+    def _update_curvatures(self, fits: np.ndarray) -> None:
+        probabilities = self._probabilities[fits]
+        variances = np.maximum(probabilities * (1 - probabilities), 1e-9) * self._weights[fits]
         if self._outers is not None:
             flat = variances @ self._outers.reshape(-1, len(self.y)).T
             self._curvatures[fits] = flat.reshape(-1, *self._curvatures.shape[1:])
@@ -171,7 +171,7 @@ class LogisticPath(Path):
                 break
             self._step(steps, penalties)
             if attempt > 1 or self._outers is not None:
-                self._bend(np.flatnonzero(moving))
+                self._update_curvatures(np.flatnonzero(moving))
         pairs = zip(self._losses, self.folds, strict=False)
         return 2 * sum(losses[fold] @ self.weights[fold] for losses, fold in pairs)
 

@@ -353,18 +353,18 @@ def draw(
     x: np.ndarray,
     limits: np.ndarray,
     uniforms: np.ndarray,
-    takers: np.ndarray,
+    recipients: np.ndarray,
     rng: np.random.Generator,
     out: np.ndarray,
 ) -> None:
-    """For each of `takers`, write the value of a donor from its leaf, drawn by weight.
+    """For each of the `recipients`, write the value of a donor from its leaf, drawn by weight.
 
     A value outside the (2, rows) `limits` is drawn again, from ever larger nodes, and stays if even
     the root yields none. `cumulative` sums the weights of `donors`.
     """
     starts, stops = np.empty(len(splits) + 1, np.int64), np.empty(len(splits) + 1, np.int64)
     starts[0], stops[0] = 0, len(donors)
-    for i in takers:
+    for i in recipients:
         node, depth = 0 if len(splits) else LEAF, 0
         while node != LEAF:
             is_left = x[splits[node, PREDICTOR], i] <= thresholds[node]

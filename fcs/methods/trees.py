@@ -50,12 +50,17 @@ class TreeMethod(Method):
             training.log_scarcity(None, f"chance decides among its {n_predictors} predictors")
         weights = training.bootstrapped().weights
         assert weights is not None
-        robust_y, chances = robust_target(training), _chances(training.sampling_weights)
+        robust_y, inclusion = (
+            robust_target(training),
+            _inclusion_probabilities(training.sampling_weights),
+        )
 
         def forest(chain: int) -> Model:
             grower = Grower(training, robust_y, chain)
             own = (
-                weights[chain] if chances is None else _thinned(weights[chain], chances, grower.rng)
+                weights[chain]
+                if inclusion is None
+                else _thinned(weights[chain], inclusion, grower.rng)
             )
             trees = self._trees(grower, own, not training.column.n_levels)
             return {"orders": grower.orders, "trees": trees}
@@ -77,8 +82,8 @@ class TreeMethod(Method):
             x, own_limits = variables(recipients, chain, forest["orders"]), limits[:, chain].copy()
             for number, (splits, thresholds, donors, cumulative) in enumerate(forest["trees"]):
                 tree = splits, thresholds, donors, cumulative, model["values"]
-                takers = np.flatnonzero(choices == number)
-                draw(*tree, x, own_limits, uniforms, takers, recipients.rngs[chain], drawn[chain])
+                assigned = np.flatnonzero(choices == number)
+                draw(*tree, x, own_limits, uniforms, assigned, recipients.rngs[chain], drawn[chain])
         outside = (drawn < limits[0]) | (drawn > limits[1])
         if outside.any():
             nearest = recipients.match(model["pool"], drawn.copy(), _NEAREST_DONORS)
@@ -92,7 +97,7 @@ class Cart(TreeMethod):
 
     A leaf weighs at least `minbucket` rows, and a node that is split three times that. Branches
     that gain less than `cp` for each split are pruned. For categories the gain is a share of the
-    root's Gini index, so a split may change chances without changing the mode. For numbers it is
+    root's Gini index, so a split may change class shares but not the mode. For numbers it is
     the share of the node's own sum of squares, times the node's share of the rows: unlike in
     rpart, a long tail elsewhere cannot prune a node.
     """
@@ -167,18 +172,18 @@ class Rf(TreeMethod):
         return [grower.tree(sample(), *rules) for _ in range(self.ntree)]
 
 
-def _chances(sampling_weights: np.ndarray | None) -> np.ndarray | None:
-    """Each row's chance to stay: in proportion to its weight, and 1 for the heaviest tenth."""
+def _inclusion_probabilities(sampling_weights: np.ndarray | None) -> np.ndarray | None:
+    """Each row's probability of staying: proportional to its weight; 1 for the heaviest tenth."""
     if sampling_weights is None:
         return None
     heavy = np.quantile(sampling_weights[sampling_weights > 0], 0.9)
     return np.minimum(sampling_weights / heavy, 1.0)
 
 
-def _thinned(weights: np.ndarray, chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _thinned(weights: np.ndarray, inclusion: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Drop light rows at random. Weights alone do too little: they cancel within a small leaf."""
-    stays = rng.random(len(weights)) < chances
-    kept = np.divide(weights, chances, out=np.zeros(len(weights)), where=stays)
+    stays = rng.random(len(weights)) < inclusion
+    kept = np.divide(weights, inclusion, out=np.zeros(len(weights)), where=stays)
     return kept / kept[stays].mean()
 
 

@@ -15,7 +15,7 @@ from fcs.errors import FcsTypeError, FcsValueError
 from fcs.missingness.inputs import is_mids, label_order, original_frame, read_measurements
 from fcs.missingness.patterns import md_pattern
 from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
-from fcs.models.normal_em import Sample, expected_residuals, fit_normal
+from fcs.models.normal_em import PatternSample, expected_residuals, fit_normal
 from fcs.signatures import names_keywords
 
 
@@ -56,7 +56,7 @@ def little_test(data: Any) -> LittleTest:
             "There is nothing to test: no column is observed in two patterns of missingness."
         )
     roots = np.sqrt(patterns.counts)
-    means = Sample(
+    means = PatternSample(
         np.ascontiguousarray(patterns.missing),
         patterns.counts,
         np.arange(len(roots) + 1),

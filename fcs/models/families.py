@@ -44,7 +44,7 @@ class Multinomial:
         return parameters
 
     def _softmax(self, block: Any, parameters: np.ndarray) -> Sums:
-        """Return the scores, the chances of classes 1, 2, ..., and the log of their denominator."""
+        """Return the scores, the probabilities of classes 1, 2, ..., and their log denominator."""
         scores = block.scores(parameters.reshape(len(parameters), -1, self.n_coefficients))
         shift: Any = 0.0
         if scores.max() > _SAFE_SCORE:
@@ -54,13 +54,13 @@ class Multinomial:
         odds /= denominator
         return scores, odds, np.log(denominator) + shift
 
-    def chances(self, block: Any, parameters: np.ndarray) -> np.ndarray:
-        """The chance of each class, (chains, classes, rows)."""
+    def probabilities(self, block: Any, parameters: np.ndarray) -> np.ndarray:
+        """The probability of each class, (chains, classes, rows)."""
         later = self._softmax(block, parameters)[1]
         return np.concatenate([1 - _over_sets(later), later], axis=1)
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
-        scores, chances, normaliser = self._softmax(block, parameters)
+        scores, probabilities, normaliser = self._softmax(block, parameters)
         weights, n_chains = block.weights, len(parameters)
         seen = beside(self.classes == np.arange(1, self.n_classes)[:, None], scores).take(
             block.y, 1
@@ -68,15 +68,15 @@ class Multinomial:
         scores *= seen
         by_row = weighted(_over_sets(scores) - normaliser, weights)
         value = on_host(by_row[:, 0].sum(axis=1))
-        gradient = block.project(weighted(seen - chances, weights)).reshape(n_chains, -1)
+        gradient = block.project(weighted(seen - probabilities, weights)).reshape(n_chains, -1)
         if not curved:
             return value, gradient
         n_sets, q = self.n_classes - 1, self.n_coefficients
         information = np.empty((n_chains, n_sets, q, n_sets, q))
         for a in range(n_sets):
-            covariances = -chances[:, a:]
+            covariances = -probabilities[:, a:]
             covariances[:, 0] += 1
-            covariances *= chances[:, a : a + 1]
+            covariances *= probabilities[:, a : a + 1]
             products = block.crossproducts(weighted(covariances, weights))
             information[:, a:, :, a] = products
             information[:, a, :, a:] = products.transpose(0, 2, 1, 3)
@@ -109,15 +109,15 @@ class Ordinal:
         cuts[:, 0], cuts[:, 1:-1], cuts[:, -1] = -np.inf, parameters[:, n_slopes:], np.inf
         return block.scores(coefficients), cuts
 
-    def chances(self, block: Any, parameters: np.ndarray) -> np.ndarray:
-        """The chance of each class, (chains, classes, rows)."""
+    def probabilities(self, block: Any, parameters: np.ndarray) -> np.ndarray:
+        """The probability of each class, (chains, classes, rows)."""
         scores, cuts = self._parts(block, parameters)
         with np.errstate(over="ignore"):
             under = 1 / (1 + np.exp(scores - beside(cuts, scores)[:, :, None]))
         return under[:, 1:] - under[:, :-1]
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
-        # A row's chance is P(under its upper cut) × P(over its lower cut) × (1 − e^−gap).
+        # A row's probability is P(under its upper cut) × P(over its lower cut) × (1 − e^−gap).
         scores, cuts = self._parts(block, parameters)
         y, weights = beside(self.classes, scores)[block.y], block.weights
         placed = beside(cuts, scores)[:, None]
@@ -150,9 +150,9 @@ class Ordinal:
 
 
 def _in_lower_tail(lower: np.ndarray, upper: np.ndarray) -> Sums:
-    """Mirror standard normal intervals so that their chances are computed without cancellation.
+    """Mirror standard normal intervals so that their probabilities suffer no cancellation.
 
-    Returns the sign applied, and the log chances below each end.
+    Returns the sign applied, and the log probabilities below each end.
     """
     mirrored = lower > -upper
     low, high = np.where(mirrored, -upper, lower), np.where(mirrored, -lower, upper)

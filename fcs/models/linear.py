@@ -16,7 +16,7 @@ from fcs.models.matrix_kernels import (
     factorise,
     factorise_into,
     solve_upper,
-    withstands,
+    tolerates_rounding,
 )
 
 _LEAST_DF = 3
@@ -84,8 +84,12 @@ def least_squares(
     rounding of up to 0.03 standard errors for speed.
     """
     n, q = training.n_rows, training.n_coefficients
-    if products is None and for_draw and np.count_nonzero(rough := rough_chains(training)):
-        products, factors, pivots = _rough_where_safe(training, rough)
+    if (
+        products is None
+        and for_draw
+        and np.count_nonzero(single_precision := single_precision_chains(training))
+    ):
+        products, factors, pivots = _single_precision_where_safe(training, single_precision)
     else:
         given = training.joint_crossproducts() if products is None else products
         products, factors, pivots = _factorised(training, given)
@@ -118,7 +122,7 @@ def _factorised(training: Training, products: np.ndarray) -> _Factorised:
     return _Factorised(products, factors, pivots)
 
 
-def rough_chains(training: Training) -> np.ndarray:
+def single_precision_chains(training: Training) -> np.ndarray:
     """Mark the chains that should sum cross-products in single precision, in half the time.
 
     Such sums serve only draws, and only where rounding is far below the sampling error. A chain
@@ -129,17 +133,19 @@ def rough_chains(training: Training) -> np.ndarray:
     return np.array(["is_exact" not in memory for memory in training.memory])
 
 
-def stay_exact(training: Training, chains: np.ndarray) -> None:
+def keep_double_precision(training: Training, chains: np.ndarray) -> None:
     for chain in np.flatnonzero(chains):
         training.memory[chain]["is_exact"] = True
 
 
-def _rough_where_safe(training: Training, rough: np.ndarray) -> _Factorised:
+def _single_precision_where_safe(training: Training, single_precision: np.ndarray) -> _Factorised:
     with np.errstate(invalid="ignore"):
         found = _factorised(training, training.joint_crossproducts(rough=True))
-    exact = ~(rough & withstands(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
+    exact = ~(
+        single_precision & tolerates_rounding(*found, _MOST_ROUNDING / math.sqrt(training.n_rows))
+    )
     if np.count_nonzero(exact):
-        stay_exact(training, exact)
+        keep_double_precision(training, exact)
         again = _factorised(training, training.joint_crossproducts())
         for own, better in zip(found, again, strict=True):
             own[exact] = better[exact]

@@ -20,7 +20,7 @@ _REDUNDANT = 1e-10
 _BATCH_PATTERNS = 64
 
 ROUNDING = 6e-8
-"""The error of a rough cross-product, as a share of its columns' sums of squares."""
+"""The error of a single-precision cross-product, as a share of its columns' sums of squares."""
 
 
 def factorise(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +121,7 @@ def solve_upper(factors: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return out
 
 
-def withstands(
+def tolerates_rounding(
     matrices: np.ndarray, factors: np.ndarray, pivots: np.ndarray, tolerance: float
 ) -> np.ndarray:
     """Whether rounding changes the inverse of each factorised matrix by less than `tolerance`.

@@ -10,7 +10,7 @@ import pandas as pd
 
 from fcs.backends.rows import Sums
 from fcs.errors import FcsValueError, listed
-from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper, withstands
+from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper, tolerates_rounding
 
 _MOST_STEPS = 200
 # Below this many multiplications, a Hessian costs less than the steps it saves.
@@ -66,13 +66,13 @@ def diagonal_matrices(vectors: np.ndarray) -> np.ndarray:
     return matrices
 
 
-class Ascent:
-    """Each chain's way from `start`, (chains, parameters), up its log-likelihood plus log prior.
+class NewtonSolver:
+    """Maximises each chain's log-likelihood plus log prior, from `start`, (chains, parameters).
 
     A chain stops when its error, in squared standard errors, is under `tolerance`. Its
-    `information` is reused for as long as the steps shrink quickly. A step that loses ground is
-    halved, and an impossible `start` retreats towards `fallback`. The chains that `rough` marks
-    sum their information in single precision, and are unmarked if that proves too little.
+    `information` is reused for as long as the steps shrink quickly. A step that lowers the value is
+    halved, and an impossible `start` retreats towards `fallback`. The chains that
+    `single_precision` marks sum their information so, and are unmarked if that rounds too much.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Ascent:
         tolerance: float = 1e-2,
         information: np.ndarray | None = None,
         fallback: np.ndarray | None = None,
-        rough: np.ndarray | None = None,
+        single_precision: np.ndarray | None = None,
     ) -> None:
         self.rows, self.family, self.prior, self._tolerance = rows, family, prior, tolerance
         n_chains, size = start.shape
@@ -94,15 +94,17 @@ class Ascent:
         shape = n_chains, size, size
         self.information = np.empty(shape) if information is None else information.copy()
         self._trial, self._accepted = start.copy(), (start if fallback is None else fallback).copy()
-        self._best, self._promised = np.full(n_chains, -np.inf), np.full(n_chains, np.inf)
+        self._best, self._last_error = np.full(n_chains, -np.inf), np.full(n_chains, np.inf)
         self.converged = np.zeros(n_chains, dtype=bool)
-        self.rough = np.zeros(n_chains, dtype=bool) if rough is None else rough.copy()
+        self.single_precision = (
+            np.zeros(n_chains, dtype=bool) if single_precision is None else single_precision.copy()
+        )
 
     @property
     def parameters(self) -> np.ndarray:
         return np.where(self.converged[:, None], self._trial, self._accepted)
 
-    def climb(self) -> Self:
+    def solve(self) -> Self:
         """Step until every chain has stopped."""
         active = np.arange(len(self._trial))
         for _ in range(_MOST_STEPS):
@@ -118,8 +120,8 @@ class Ascent:
         gained = np.isfinite(value) & (value >= self._best[active] - 1e-10 * np.abs(value))
         half = solve_lower(factors, pivots, gradient)
         error = (half * half).sum(axis=1)
-        slow = error > _SLOW * self._promised[active]
-        is_done = np.where(slow, error < self._tolerance, self._is_mendable(error, half))
+        slow = error > _SLOW * self._last_error[active]
+        is_done = np.where(slow, error < self._tolerance, self._is_one_step_away(error, half))
         self.converged[active] = gained & is_done
         # From further off, the next error is large: it is near this one's square over n.
         is_near = error < min(math.sqrt(n_rows / 2), 0.02 * n_rows)
@@ -128,21 +130,21 @@ class Ascent:
         self._stale[active] = self._is_cheap | ~gained | slow | ~is_near
         moved = active[gained]
         self._accepted[moved], self._best[moved] = at[gained], value[gained]
-        self._promised[moved] = error[gained]
+        self._last_error[moved] = error[gained]
 
-    def _is_mendable(self, error: np.ndarray, half: np.ndarray) -> np.ndarray:
-        """A last step mends most of an error, unless one badly curved direction holds it."""
-        is_diffuse = (half * half).max(axis=1) < 5 * self._tolerance
-        return error < np.where(is_diffuse, 50, 10) * self._tolerance
+    def _is_one_step_away(self, error: np.ndarray, half: np.ndarray) -> np.ndarray:
+        """A last step removes most of an error, unless one badly curved direction holds it."""
+        is_spread = (half * half).max(axis=1) < 5 * self._tolerance
+        return error < np.where(is_spread, 50, 10) * self._tolerance
 
     def _evaluate(self, active: np.ndarray) -> Sums:
         """Return the value, the gradient and the factorised curvature at the trial points."""
         at, fresh = self._trial[active], self._stale[active]
-        rough = fresh & self.rough[active]
+        single_precision = fresh & self.single_precision[active]
         value, gradient, curvature = self.prior.terms(at, active)
-        for curved, is_rough in set(zip(fresh.tolist(), rough.tolist(), strict=True)):
-            part = ((fresh == curved) & (rough == is_rough)).nonzero()[0]
-            sums = _sums(self.rows, self.family, at[part], active[part], curved, is_rough)
+        for curved, is_single in set(zip(fresh.tolist(), single_precision.tolist(), strict=True)):
+            part = ((fresh == curved) & (single_precision == is_single)).nonzero()[0]
+            sums = _sums(self.rows, self.family, at[part], active[part], curved, is_single)
             value[part] += sums[0]
             gradient[part] += sums[1]
             if curved:
@@ -150,10 +152,12 @@ class Ascent:
         is_all = len(active) == len(self.information)
         hessians = (self.information if is_all else self.information[active]) + curvature
         factors, pivots = factorise(hessians)
-        if rough.any():
-            unsafe = active[rough & ~withstands(hessians, factors, pivots, _MOST_ROUNDING)]
+        if single_precision.any():
+            unsafe = active[
+                single_precision & ~tolerates_rounding(hessians, factors, pivots, _MOST_ROUNDING)
+            ]
             if len(unsafe):
-                self.rough[unsafe] = False
+                self.single_precision[unsafe] = False
                 return self._evaluate(active)
         return value, gradient, factors, pivots
 
@@ -164,12 +168,14 @@ def _sums(
     parameters: np.ndarray,
     active: np.ndarray,
     curved: bool,
-    rough: bool,
+    single_precision: bool,
 ) -> Sums:
     def of_block(block: Any) -> Sums:
         # A wild trial point overflows; it is then refused for its value.
         with np.errstate(all="ignore"):
-            return family.sums(block.made_rough(True) if rough else block, parameters, curved)
+            return family.sums(
+                block.made_rough(True) if single_precision else block, parameters, curved
+            )
 
     with np.errstate(all="ignore"):
         return rows.total(of_block, active)
@@ -230,7 +236,7 @@ class DenseRows:
 
 
 @dataclass(frozen=True)
-class Summit:
+class Optimum:
     """Where the search ended; `root` times its transpose is the inverse of the information."""
 
     parameters: np.ndarray
@@ -260,7 +266,9 @@ def check_size(parameters: int, model: object) -> None:
         )
 
 
-def climb(rows: DenseRows, family: Family, start: np.ndarray, spans: np.ndarray) -> Summit:
+def maximise_likelihood(
+    rows: DenseRows, family: Family, start: np.ndarray, spans: np.ndarray
+) -> Optimum:
     """Maximise a concave likelihood; a unit of a parameter moves a score by at most its span.
 
     Under separation the likelihood stops rising while Newton's step stays long.
@@ -268,7 +276,7 @@ def climb(rows: DenseRows, family: Family, start: np.ndarray, spans: np.ndarray)
     parameters, converged = start, True
     if len(start):
         flat = Cauchy(np.full(len(start), np.inf))
-        found = Ascent(rows, family, flat, start[None], tolerance=_SQUARED_ERROR).climb()
+        found = NewtonSolver(rows, family, flat, start[None], tolerance=_SQUARED_ERROR).solve()
         parameters, converged = found.parameters[0], bool(found.converged[0])
     loglik, gradient, information = rows.sums(family, parameters, curved=True)
     if not (np.isfinite(loglik) and np.isfinite(information).all()):
@@ -279,4 +287,4 @@ def climb(rows: DenseRows, family: Family, start: np.ndarray, spans: np.ndarray)
     step = root @ (gradient @ root)
     diverges = bool((curvatures < floor).any() or (np.abs(step) * spans > 0.01).any())
     converged = converged and not diverges
-    return Summit(parameters + converged * step, root, float(loglik), converged, diverges)
+    return Optimum(parameters + converged * step, root, float(loglik), converged, diverges)

@@ -30,7 +30,7 @@ class NormalFit(NamedTuple):
     converged: bool
 
 
-class Sample(NamedTuple):
+class PatternSample(NamedTuple):
     """Rows in order of pattern. A row's residual is ``rows[i] - weights[i] * mean``."""
 
     missing: np.ndarray  # (patterns, columns)
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
 
 
 def patterns_by_size(missing: np.ndarray) -> Patterns:
-    """Group rows, the patterns with fewest gaps first: loops of one length in a row run faster."""
+    """Group rows, the patterns with fewest missing first: runs of equal loops are faster."""
     found = group_patterns(missing)
     sizes = found.missing.sum(axis=1, dtype=np.uint16)
     order = np.argsort(sizes, kind="stable")
@@ -49,7 +49,7 @@ def patterns_by_size(missing: np.ndarray) -> Patterns:
     return Patterns(np.ascontiguousarray(found.missing[order]), found.counts[order], rows)
 
 
-def condense(scores: np.ndarray, missing: np.ndarray) -> Sample:
+def condense(scores: np.ndarray, missing: np.ndarray) -> PatternSample:
     """Replace each large pattern by the few rows, from a QR, that have its sums and products."""
     patterns = patterns_by_size(missing)
     width = scores.shape[1] + 1
@@ -60,7 +60,7 @@ def condense(scores: np.ndarray, missing: np.ndarray) -> Sample:
         table[start : start + width] = np.linalg.qr(table[start:stop], mode="r")
         keep[start + width : stop], sizes[g] = False, width
     table = table[keep]
-    return Sample(
+    return PatternSample(
         patterns.missing,
         patterns.counts,
         np.append(0, np.cumsum(sizes)),
@@ -70,7 +70,7 @@ def condense(scores: np.ndarray, missing: np.ndarray) -> Sample:
 
 
 def expected_residuals(
-    sample: Sample, mean: np.ndarray, precision: np.ndarray
+    sample: PatternSample, mean: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """The E step: the filled residuals, and `condition`'s two sums."""
     residuals = np.empty(sample.rows.shape)
@@ -84,7 +84,7 @@ def expected_residuals(
 
 
 def em_step(
-    sample: Sample, mean: np.ndarray, precision: np.ndarray
+    sample: PatternSample, mean: np.ndarray, precision: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, float]:
     """Return the change of mean, the next covariance, and the deviance less n·log|covariance|."""
     residuals, uncertainty, log_determinants = expected_residuals(sample, mean, precision)
@@ -94,7 +94,7 @@ def em_step(
     return shift, (updated + updated.T) / 2, log_determinants + float(np.vdot(precision, products))
 
 
-def _start(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+def _start(sample: PatternSample) -> tuple[np.ndarray, np.ndarray]:
     """Solve a monotone pattern by Anderson's (1957) chain of regressions; else guess."""
     p = sample.missing.shape[1]
     mean, covariance = np.zeros(p), np.eye(p)
@@ -118,7 +118,7 @@ def _start(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     return mean[back], covariance[np.ix_(back, back)]
 
 
-class _Visit(NamedTuple):
+class _Iterate(NamedTuple):
     """A `point` and its `image` under EM, each a mean above a covariance: (1 + p, p)."""
 
     point: np.ndarray
@@ -131,15 +131,15 @@ class _Visit(NamedTuple):
         return np.append(change[0] @ self.root, self.root.T @ change[1:] @ self.root)
 
 
-def _visit(sample: Sample, point: np.ndarray, labels: Sequence[Hashable]) -> _Visit:
+def _iterate(sample: PatternSample, point: np.ndarray, labels: Sequence[Hashable]) -> _Iterate:
     mean, covariance = point[0], point[1:]
     root = whitener(covariance, labels)
     shift, updated, deviance = em_step(sample, mean, root @ root.T)
     deviance += sample.counts.sum() * np.linalg.slogdet(covariance)[1]
-    return _Visit(point, np.vstack([mean + shift, updated]), root, deviance)
+    return _Iterate(point, np.vstack([mean + shift, updated]), root, deviance)
 
 
-def _extrapolated(history: Sequence[_Visit]) -> np.ndarray | None:
+def _extrapolated(history: Sequence[_Iterate]) -> np.ndarray | None:
     """Mix the last images so that their steps cancel (Anderson 1965), if that leads not far."""
     last = history[-1]
     steps = np.array([last.whitened(one.image - one.point) for one in history])
@@ -151,10 +151,13 @@ def _extrapolated(history: Sequence[_Visit]) -> np.ndarray | None:
 
 
 def maximise(
-    sample: Sample, labels: Sequence[Hashable], max_iterations: int = 5000, tolerance: float = 1e-10
+    sample: PatternSample,
+    labels: Sequence[Hashable],
+    max_iterations: int = 5000,
+    tolerance: float = 1e-10,
 ) -> NormalFit:
     """Run EM in the sample's own units. The log-likelihood lacks its constant."""
-    history = deque([_visit(sample, np.vstack(_start(sample)), labels)], _MEMORY)
+    history = deque([_iterate(sample, np.vstack(_start(sample)), labels)], _MEMORY)
     rounding = 1e-13 * sample.counts.sum() * len(labels)
     iterations = 0
     while True:
@@ -163,12 +166,12 @@ def maximise(
         converged = change < tolerance + 1e-14 * np.square(last.root).sum()
         if converged or iterations == max_iterations:
             break
-        leap = _extrapolated(history) if len(history) > 1 else None
-        visit = _visit(sample, last.image if leap is None else leap, labels)
-        if leap is not None and visit.deviance > last.deviance + rounding:
+        jump = _extrapolated(history) if len(history) > 1 else None
+        following = _iterate(sample, last.image if jump is None else jump, labels)
+        if jump is not None and following.deviance > last.deviance + rounding:
             history.clear()  # EM's own step never lowers the likelihood.
-            visit = _visit(sample, last.image, labels)
-        history.append(visit)
+            following = _iterate(sample, last.image, labels)
+        history.append(following)
         iterations += 1
     return NormalFit(last.point[0], last.point[1:], -last.deviance / 2, iterations, bool(converged))
 
@@ -181,7 +184,7 @@ class Scaled(NamedTuple):
     centre: np.ndarray
     scale: np.ndarray
 
-    def sample(self) -> Sample:
+    def sample(self) -> PatternSample:
         """Condense the rows. Wholly missing ones hold no information and are skipped."""
         seen = ~self.missing.all(axis=1)
         rows = slice(None) if seen.all() else seen

@@ -10,21 +10,21 @@ from fcs.backends.rows import Sums, summed
 from fcs.backends.table import Field
 from fcs.backends.visit import Training
 from fcs.models.families import Multinomial, Ordinal
-from fcs.models.linear import rough_chains, stay_exact, warn_of_shrinkage
+from fcs.models.linear import keep_double_precision, single_precision_chains, warn_of_shrinkage
 from fcs.models.matrix_kernels import factorise, solve_upper
-from fcs.models.newton import Ascent, Cauchy, Family, diagonal_matrices
+from fcs.models.newton import Cauchy, Family, NewtonSolver, diagonal_matrices
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
 
 LOGIT_PRIOR_SCALE = 2.5
 """The scale of the Cauchy prior on log odds per standard deviation of a predictor."""
 
-_TETHER = 0.25
+_DISTANCE_PENALTY = 0.25
 _BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True)
-class _Quadratic:
+class _QuadraticPrior:
     centre: np.ndarray
     slope: np.ndarray
     curvature: np.ndarray
@@ -36,7 +36,9 @@ class _Quadratic:
         return ((slope - pull / 2) * away).sum(axis=1), slope - pull, curvature
 
 
-def draw_posterior(mode: Ascent, prior: Cauchy, rngs: list[np.random.Generator]) -> np.ndarray:
+def draw_posterior(
+    mode: NewtonSolver, prior: Cauchy, rngs: list[np.random.Generator]
+) -> np.ndarray:
     """Draw each chain's parameters around `mode`, by maximising the posterior under a random tilt.
 
     Where the likelihood is quadratic this is the usual draw from N(mode, H⁻¹). Where it is not, as
@@ -50,19 +52,19 @@ def draw_posterior(mode: Ascent, prior: Cauchy, rngs: list[np.random.Generator])
     hessians = mode.information + own
     factors, pivots = factorise(hessians)
     noise = np.array([rng.standard_normal(centre.shape[1]) for rng in rngs]) * (pivots > 0)
-    tilt = (1 + _TETHER) * (factors @ noise[:, :, None])[:, :, 0]
-    tilted = _Quadratic(centre, tilt - precisions * centre, own + _TETHER * hessians)
+    tilt = (1 + _DISTANCE_PENALTY) * (factors @ noise[:, :, None])[:, :, 0]
+    tilted = _QuadraticPrior(centre, tilt - precisions * centre, own + _DISTANCE_PENALTY * hessians)
     start = centre + solve_upper(factors, noise)
-    ascent = Ascent(
+    ascent = NewtonSolver(
         mode.rows,
         mode.family,
         tilted,
         start,
         information=mode.information,
         fallback=centre,
-        rough=mode.rough,
+        single_precision=mode.single_precision,
     )
-    return ascent.climb().parameters
+    return ascent.solve().parameters
 
 
 def likelihood_parameters(
@@ -89,9 +91,14 @@ def likelihood_parameters(
     if training.n_rows <= training.n_coefficients > 1:
         warn_of_shrinkage(training, None)
     training.expect_many_passes()
-    prior, rough = Cauchy(scales), rough_chains(training) & (uncertainty == "posterior")
-    mode = Ascent(training, family, prior, warm, fallback=start, rough=rough).climb()
-    stay_exact(training, rough & ~mode.rough)
+    prior, single_precision = (
+        Cauchy(scales),
+        single_precision_chains(training) & (uncertainty == "posterior"),
+    )
+    mode = NewtonSolver(
+        training, family, prior, warm, fallback=start, single_precision=single_precision
+    ).solve()
+    keep_double_precision(training, single_precision & ~mode.single_precision)
     for chain, (memory, found) in enumerate(zip(training.memory, mode.parameters, strict=True)):
         memory["mode"] = found
         if not mode.converged[chain]:
@@ -130,7 +137,9 @@ def _centre_unseen(training: Training, chain: int, slopes: np.ndarray, is_seen: 
             own[:, ~seen] += training.rngs[chain].choice(effects, np.count_nonzero(~seen), axis=1)
 
 
-def _undetermined(mode: Ascent, scales: np.ndarray, rngs: list[np.random.Generator]) -> np.ndarray:
+def _undetermined(
+    mode: NewtonSolver, scales: np.ndarray, rngs: list[np.random.Generator]
+) -> np.ndarray:
     """Draw from the prior whatever no row informs, and so no bootstrap moves."""
     factors, pivots = factorise(mode.information)
     noise = np.array([rng.standard_normal(len(scales)) for rng in rngs])
@@ -202,7 +211,7 @@ class RepeatedLogit:
         self._standardise(self._design[:, -1])
         start = np.tile(self._family.start(self._counts), (len(last), 1))
         warm = start if self._modes is None else self._modes
-        mode = Ascent(self, self._family, self._prior, warm, fallback=start).climb()
+        mode = NewtonSolver(self, self._family, self._prior, warm, fallback=start).solve()
         self._modes = mode.parameters
         drawn = draw_posterior(mode, self._prior, rngs)
         return (drawn[:, None] @ self._design)[:, 0], mode.converged

@@ -131,7 +131,7 @@ def test_quick_draws_are_near_those_of_exact_and_converged_fits(events, monkeypa
     quick = np.array(list(draws()))
     training.memory[0] = {"is_exact": True}
     monkeypatch.setattr(newton, "_CHEAP_HESSIAN", np.inf)
-    monkeypatch.setitem(newton.Ascent.__init__.__kwdefaults__, "tolerance", 1e-9)
+    monkeypatch.setitem(newton.NewtonSolver.__init__.__kwdefaults__, "tolerance", 1e-9)
     converged = np.array(list(draws()))
     errors = ((quick - converged) ** 2).mean(axis=0) ** 0.5 / converged.std(axis=0)
     assert errors[:-1].max() < 0.03

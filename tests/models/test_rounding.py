@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fcs
 from fcs import kit
-from fcs.models.matrix_kernels import factorise, withstands
+from fcs.models.matrix_kernels import factorise, tolerates_rounding
 
 N, P = 12_000, 16
 
@@ -65,7 +65,7 @@ def test_a_dependence_that_no_pivot_shows_is_found():
     matrices = np.array([low @ low.T, np.eye(6)])
     factors, pivots = factorise(matrices)
     assert (pivots / matrices.diagonal(0, 1, 2)).min() > 0.009
-    assert withstands(matrices, factors, pivots, 1e-3).tolist() == [False, True]
+    assert tolerates_rounding(matrices, factors, pivots, 1e-3).tolist() == [False, True]
 
 
 def test_a_predictor_whose_spread_lies_among_the_recipients_keeps_its_slope():

@@ -19,7 +19,7 @@ from fcs.engine.plan.substantive import Substantive
 from fcs.errors import FcsValueError, listed
 from fcs.methods.substantive import Compatible, outcomes
 from fcs.methods.substantive.visits import Follower, Sample
-from fcs.models.analysis.cox import _risk_sets, coxph
+from fcs.models.analysis.cox import coxph, risk_sets
 
 _LEFT_OF_START = 0.1
 _FEW_COMPLETE = 0.03
@@ -145,7 +145,7 @@ class Compatibility:
         dividers = model.positions(label for one in model.formula.strata for label in one.columns)
         if not self._inside.isdisjoint(dividers):
             raise self._bad_outcome("strata that are not imputed")
-        hazards = outcomes.Hazards(_risk_sets(frame)[0], model.model.ties == "efron", len(data))
+        hazards = outcomes.Hazards(risk_sets(frame)[0], model.model.ties == "efron", len(data))
         # The Nelson-Aalen estimate stands for time among predictors (White and Royston 2009).
         marginal = hazards.baseline(np.ones(len(hazards.rows)), np.ones(hazards.n_events))
         self._of_outcome(Column("hazard", pd.Series(marginal), marginal))

@@ -12,9 +12,9 @@ from fcs.expressions import Term
 from fcs.methods.categorical import Logreg, Polr, Polyreg
 from fcs.methods.normal import Norm
 from fcs.models.analysis.base import Analysis
-from fcs.models.analysis.cox import Cox
-from fcs.models.analysis.generalized import Generalized
-from fcs.models.analysis.regression import Linear
+from fcs.models.analysis.cox import CoxModel
+from fcs.models.analysis.generalized import GeneralizedLinearModel
+from fcs.models.analysis.regression import LinearModel
 
 _BY_KIND = {"numeric": "norm", "binary": "logreg", "unordered": "polyreg", "ordered": "polr"}
 _FAMILIES = {("gaussian", "identity"): "linear", ("binomial", "logit"): "logistic"}
@@ -27,18 +27,18 @@ def _refusal(what: str, cure: str) -> FcsValueError:
 
 
 def _kind(model: Any) -> str:
-    if isinstance(model, Generalized):
+    if isinstance(model, GeneralizedLinearModel):
         if (model.family, model.link) not in _FAMILIES:
             what = f"the {model.family} family with the {model.link} link"
             raise _refusal(what, "It takes linear, logistic and Cox models")
         return _FAMILIES[model.family, model.link]
-    if not isinstance(model, Linear | Cox):
+    if not isinstance(model, LinearModel | CoxModel):
         given = model.name if isinstance(model, Analysis) else type(model).__name__
         raise FcsTypeError(
             "substantive must be fcs.lm(...), fcs.glm(..., family='binomial') or fcs.coxph(...), "
             f"not {given}."
         )
-    return "linear" if isinstance(model, Linear) else "cox"
+    return "linear" if isinstance(model, LinearModel) else "cox"
 
 
 class Substantive:

@@ -18,7 +18,7 @@ from fcs.methods.censoring import CensoredNormal, is_exact
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
 from fcs.models.analysis.least_squares import Whitened, with_aliased
-from fcs.models.newton import DenseRows, Summit, check_size, climb
+from fcs.models.newton import DenseRows, Optimum, check_size, maximise_likelihood
 from fcs.signatures import names_keywords
 
 
@@ -120,31 +120,31 @@ class CensoredRegression(Analysis):
             raise FcsValueError("Every value is censored on one side, so nothing can be estimated.")
         is_normal = self.dist != "exponential"
         offset = np.zeros(len(lower)) if frame.offset is None else frame.offset
-        summit = (_normal if is_normal else _exponential)(design, frame.y, offset)
+        optimum = (_normal if is_normal else _exponential)(design, frame.y, offset)
         names = pd.Index([*frame.names, *["Log(scale)"] * is_normal], name="term")
         kept = np.append(design.kept, np.ones(int(is_normal), bool))
-        reach = np.linalg.norm(summit.root[: design.rank], axis=1) * design.spans
+        reach = np.linalg.norm(optimum.root[: design.rank], axis=1) * design.spans
         if is_normal:
-            sigma = np.exp(summit.parameters[-1])
-            reach = np.append(reach / sigma, np.linalg.norm(summit.root[-1]))
+            sigma = np.exp(optimum.parameters[-1])
+            reach = np.append(reach / sigma, np.linalg.norm(optimum.root[-1]))
         extras = {
             **({"sigma": float(sigma)} if is_normal else {}),
             "n_censored": int(np.count_nonzero(lower < upper)),
-            "converged": summit.converged,
+            "converged": optimum.converged,
         }
         return Fit.from_arrays(
             self,
             names,
-            *with_aliased(kept, summit.parameters, summit.root),
+            *with_aliased(kept, optimum.parameters, optimum.root),
             df_resid=len(lower) - int(kept.sum()),
             nobs=len(lower),
-            loglik=summit.loglik,
+            loglik=optimum.loglik,
             extras=extras,
-            notes=(*design.notes, *summit.notes(names[kept], reach)),
+            notes=(*design.notes, *optimum.notes(names[kept], reach)),
         )
 
 
-def _normal(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Summit:
+def _normal(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Optimum:
     """Fit β and log σ to what a rough least-squares fit leaves, so that units do not matter."""
     ends, x = ends - offset[:, None], design.x
     rough = _stand_ins(ends) @ x / len(x)
@@ -157,34 +157,34 @@ def _normal(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Summit:
     ends /= scale
     rows, start = DenseRows(x, ends, None, None), np.append(np.zeros(design.rank), 1.0)
     spans = np.append(np.abs(x).max(axis=0), 1.0)
-    summit = climb(rows, CensoredNormal(lambda block: block.y.T), start, spans)
-    slopes, h = summit.parameters[:-1], summit.parameters[-1]
+    optimum = maximise_likelihood(rows, CensoredNormal(lambda block: block.y.T), start, spans)
+    slopes, h = optimum.parameters[:-1], optimum.parameters[-1]
     jacobian = -np.eye(len(start)) / h
     jacobian[:-1] = design.back @ np.column_stack([np.eye(design.rank), -slopes / h]) * scale / h
     return dataclasses.replace(
-        summit,
+        optimum,
         parameters=np.append(design.back @ (rough + slopes * scale / h), np.log(scale / h)),
-        root=jacobian @ summit.root,
-        loglik=summit.loglik - np.count_nonzero(is_exact(*ends.T)) * np.log(scale),
+        root=jacobian @ optimum.root,
+        loglik=optimum.loglik - np.count_nonzero(is_exact(*ends.T)) * np.log(scale),
     )
 
 
-def _exponential(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Summit:
+def _exponential(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Optimum:
     ends, x = np.maximum(ends, 0), design.x
     if not (scale := _stand_ins(ends).mean()):
         raise FcsValueError("Every value is 0, so no mean can be estimated.")
     ends, offset = ends / scale, offset - np.log(scale)
-    summit = climb(
+    optimum = maximise_likelihood(
         DenseRows(x, ends, None, offset),
         _Exponential(),
         -offset @ x / len(x),
         np.abs(x).max(axis=0),
     )
     return dataclasses.replace(
-        summit,
-        parameters=design.back @ summit.parameters,
-        root=design.back @ summit.root,
-        loglik=summit.loglik - np.count_nonzero(is_exact(*ends.T)) * np.log(scale),
+        optimum,
+        parameters=design.back @ optimum.parameters,
+        root=design.back @ optimum.root,
+        loglik=optimum.loglik - np.count_nonzero(is_exact(*ends.T)) * np.log(scale),
     )
 
 

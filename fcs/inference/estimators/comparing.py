@@ -21,7 +21,7 @@ from fcs.inference.pooling.display import Table
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import with_
 from fcs.models.analysis.base import Analysis, Fit
-from fcs.models.analysis.regression import Linear
+from fcs.models.analysis.regression import LinearModel
 from fcs.results.imputing import check_mids, mice, resolve_seed
 from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
@@ -134,7 +134,7 @@ class _Study:
 
     def _check_plain_linear(self) -> None:
         model = self.model
-        if not isinstance(model, Linear):
+        if not isinstance(model, LinearModel):
             raise FcsValueError(f"It is for fcs.lm, not fcs.{model.name}.")
         given = [name for name, one in vars(model.arguments).items() if one is not None]
         given += ["robust"] * bool(model.robust)

@@ -13,18 +13,18 @@ from fcs.expressions import Formula, parse_formula
 from fcs.inference.likelihood.variables import has_two_values
 from fcs.missingness.inputs import missing_cells
 from fcs.models.analysis.base import Analysis, Fit
-from fcs.models.analysis.families import FAMILIES, LINKS, Outcome, Scoring
+from fcs.models.analysis.families import FAMILIES, LINKS, FisherScoring, GlmOutcome
 from fcs.models.analysis.frame import ModelFrame
-from fcs.models.analysis.generalized import Generalized
+from fcs.models.analysis.generalized import GeneralizedLinearModel
 from fcs.models.analysis.least_squares import (
-    Predictors,
+    CentredDesign,
     Solution,
-    _row_scores,
     inverse_factor,
+    row_scores,
     scaled_rows,
     triangular_factor,
 )
-from fcs.models.analysis.regression import Linear, lm
+from fcs.models.analysis.regression import LinearModel, lm
 from fcs.models.newton import check_size
 from fcs.signatures import names_keywords
 
@@ -49,10 +49,12 @@ class _Response:
         self.is_complete, self.chances, self.basis = is_complete, np.ones(len(z)), z[:, :0]
         if is_complete.all():
             return
-        predictors = Predictors(z, names, None)
-        outcome = Outcome(is_complete.astype(float), np.ones(len(z)))
+        predictors = CentredDesign(z, names, None)
+        outcome = GlmOutcome(is_complete.astype(float), np.ones(len(z)))
         with np.errstate(all="ignore"):
-            scored = Scoring(predictors, outcome, None, FAMILIES["binomial"], LINKS["logit"]).run()
+            scored = FisherScoring(
+                predictors, outcome, None, FAMILIES["binomial"], LINKS["logit"]
+            ).run()
         self.chances = scored.point.mu
         # In this basis the model's information is the identity.
         self.basis = predictors.x @ inverse_factor(scored.solution.factor)
@@ -121,15 +123,15 @@ def _response_design(response: str | None, table: pd.DataFrame) -> tuple[np.ndar
     return z, design.names
 
 
-class Weighted(Generalized):
+class Weighted(GeneralizedLinearModel):
     """The model that `ipw` fits."""
 
     name = "ipw"
 
     def __init__(self, model: Analysis, response: str | None) -> None:
-        if not isinstance(model, Linear | Generalized):
+        if not isinstance(model, LinearModel | GeneralizedLinearModel):
             raise FcsTypeError(f"Weighting is for fcs.lm and fcs.glm, not fcs.{model.name}.")
-        family = model.family if isinstance(model, Generalized) else "gaussian"
+        family = model.family if isinstance(model, GeneralizedLinearModel) else "gaussian"
         kind = model.robust if isinstance(model.robust, str) else "HC3"
         super().__init__(model.formula, family, model.link, kind, **vars(model.arguments))
         self.response = response
@@ -177,7 +179,7 @@ class Weighted(Generalized):
         bread = inverse_factor(solution.factor)
         q = scaled_rows(predictors.x, solution.weights) @ bread
         residuals = scaled_rows(solution.residuals[:, None], solution.weights)[:, 0]
-        influence = frame.response.influence(_row_scores(q, residuals, str(self.robust)))
+        influence = frame.response.influence(row_scores(q, residuals, str(self.robust)))
         root = bread @ triangular_factor(influence).T
         terms = fit.coefficients.index
         return dataclasses.replace(

@@ -35,7 +35,7 @@ from fcs.models.analysis.frame import ModelFrame
 from fcs.models.incomplete import standardise, whitener
 from fcs.models.normal_em import (
     NormalFit,
-    Sample,
+    PatternSample,
     em_step,
     expected_residuals,
     maximise,
@@ -60,7 +60,7 @@ class Curvature:
     of A with the diagonal divided by √2.
     """
 
-    def __init__(self, sample: Sample, fit: NormalFit, names: Sequence[Hashable]) -> None:
+    def __init__(self, sample: PatternSample, fit: NormalFit, names: Sequence[Hashable]) -> None:
         self.sample, self.fit, self.names = sample, fit, names
         self.root = whitener(fit.covariance, names)
         self.loadings = np.linalg.inv(self.root).T
@@ -196,7 +196,11 @@ class Joint(NamedTuple):
 
 
 def converged(
-    sample: Sample, names: Sequence[Hashable], maxit: int, cure: str, tolerance: float = 1e-10
+    sample: PatternSample,
+    names: Sequence[Hashable],
+    maxit: int,
+    cure: str,
+    tolerance: float = 1e-10,
 ) -> Curvature:
     try:
         fit = maximise(sample, names, maxit, tolerance)

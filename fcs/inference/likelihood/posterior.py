@@ -21,7 +21,7 @@ from fcs.errors import FcsValueError, listed, suggestion
 from fcs.inference.pooling.display import Displayed, Table
 from fcs.missingness.inputs import label_order
 from fcs.models.mixing import effective_size, rhat
-from fcs.models.normal_em import Sample
+from fcs.models.normal_em import PatternSample
 from fcs.signatures import names_keywords
 
 _JOINT_PRIORS = ({"ridge"}, {"mean", "count", "df", "scale"})
@@ -133,16 +133,16 @@ def _positive(given: Any, name: str) -> float:
 
 
 class JointPrior(NamedTuple):
-    """A normal-inverse-Wishart prior as made-up `rows` of a `Sample`; Jeffreys' has none."""
+    """A normal-inverse-Wishart prior as made-up `rows` of a `PatternSample`; Jeffreys' has none."""
 
     df: float
     rows: np.ndarray
     weights: np.ndarray
 
-    def added_to(self, sample: Sample) -> Sample:
+    def added_to(self, sample: PatternSample) -> PatternSample:
         if not len(self.rows):
             return sample
-        return Sample(
+        return PatternSample(
             np.vstack([sample.missing, np.zeros_like(sample.missing[:1])]),
             np.append(sample.counts, self.df),
             np.append(sample.bounds, sample.bounds[-1] + len(self.rows)),

@@ -36,7 +36,7 @@ _LEAST_ROUNDS, _MOST_ROUNDS = 8, 64
 
 
 @dataclass(frozen=True)
-class Mixed(Method):
+class MixedMethod(Method):
     """A model with a random intercept, and random slopes on the predictors of code 2 or 4.
 
     Its `Model` has the sorted training `clusters`, the fixed `coefficients` and a dict for each of
@@ -117,7 +117,7 @@ def resumes(memory: dict[str, Any], grouping: Grouping, r: int) -> bool:
 
 
 @dataclass(frozen=True)
-class MixedNorm(Mixed):
+class MixedNorm(MixedMethod):
     """The linear mixed model with one residual variance, drawn from its posterior.
 
     The Gibbs sampler is parameter-expanded (Gelman, van Dyk, Huang and Boscardin 2008), and works
@@ -310,7 +310,7 @@ class MixedPmm(MixedNorm):
 
 
 @dataclass(frozen=True)
-class MixedLogreg(Mixed):
+class MixedLogreg(MixedMethod):
     """The logistic mixed model, drawn from its posterior.
 
     Given Pólya–Gamma weights (Polson, Scott and Windle 2013) it is a weighted linear mixed model.

@@ -304,13 +304,13 @@ def _residual_squares(
 
 
 @kernel
-def _log_density(law: np.ndarray, squares: np.ndarray, sizes: np.ndarray, of_df: bool) -> float:
-    """The posterior of `law` = (log s², log ν), with each σ² ~ νs²/χ²(ν) integrated out.
+def _log_density(hyper: np.ndarray, squares: np.ndarray, sizes: np.ndarray, of_df: bool) -> float:
+    """The posterior of `hyper` = (log s², log ν), with each σ² ~ νs²/χ²(ν) integrated out.
 
     s is half-normal and 1/ν uniform. Terms free of s² are left out unless `of_df`.
     """
-    scale, df = math.exp(law[0]), math.exp(law[1])
-    total = (law[0] - scale) / 2.0 - law[1] + len(sizes) * df / 2.0 * (law[0] + law[1])
+    scale, df = math.exp(hyper[0]), math.exp(hyper[1])
+    total = (hyper[0] - scale) / 2.0 - hyper[1] + len(sizes) * df / 2.0 * (hyper[0] + hyper[1])
     for pool in range(len(sizes)):
         shape = (df + sizes[pool]) / 2.0
         total -= shape * math.log(df * scale + max(squares[pool], 0.0))
@@ -320,19 +320,19 @@ def _log_density(law: np.ndarray, squares: np.ndarray, sizes: np.ndarray, of_df:
 
 
 @kernel
-def _draw_law(
-    law: np.ndarray, squares: np.ndarray, sizes: np.ndarray, rng: np.random.Generator
+def _draw_hyperparameters(
+    hyper: np.ndarray, squares: np.ndarray, sizes: np.ndarray, rng: np.random.Generator
 ) -> None:
-    """Slice-sample `law` in place (Neal 2003). One pool says nothing of ν, which then stays."""
+    """Slice-sample `hyper` in place (Neal 2003). One pool says nothing of ν, which then stays."""
     for at in range(min(len(sizes), 2)):
         lower, upper = _LOG_DF_RANGE if at else _LOG_SCALE_RANGE
-        old = law[at]
-        level = _log_density(law, squares, sizes, at > 0) + math.log(1.0 - rng.random())
+        old = hyper[at]
+        level = _log_density(hyper, squares, sizes, at > 0) + math.log(1.0 - rng.random())
         for _ in range(100):
-            law[at] = lower + (upper - lower) * rng.random()
-            if _log_density(law, squares, sizes, at > 0) >= level:
+            hyper[at] = lower + (upper - lower) * rng.random()
+            if _log_density(hyper, squares, sizes, at > 0) >= level:
                 break
-            lower, upper = (law[at], upper) if law[at] < old else (lower, law[at])
+            lower, upper = (hyper[at], upper) if hyper[at] < old else (lower, hyper[at])
 
 
 @kernel
@@ -343,11 +343,11 @@ def linear_sweeps(
     prior: np.ndarray,
     root: np.ndarray,
     variances: np.ndarray,
-    law: np.ndarray,
+    hyper: np.ndarray,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Run `count` sweeps, updating `variances` and `law` in place. Return (−β, 1), b and Λ.
+    """Run `count` sweeps, updating `variances` and `hyper` in place. Return (−β, 1), b and Λ.
 
     The first column of W must be the intercept.
     """
@@ -355,8 +355,8 @@ def linear_sweeps(
     while True:
         contrast, b, root, ze = sweep(ww, zz, zw, prior, root, variances, rng)
         squares = _residual_squares(ww, zz, ze, contrast, b)
-        _draw_law(law, squares, sizes, rng)
-        df, prior_squares = math.exp(law[1]), math.exp(law[0] + law[1])
+        _draw_hyperparameters(hyper, squares, sizes, rng)
+        df, prior_squares = math.exp(hyper[1]), math.exp(hyper[0] + hyper[1])
         for pool in range(len(sizes)):
             chi_square = 2.0 * rng.standard_gamma((df + sizes[pool]) / 2.0)
             variances[pool] = max((prior_squares + squares[pool]) / chi_square, _LEAST_VARIANCE)

@@ -37,8 +37,8 @@ from fcs.methods.distant_donors import if_sparse
 
 _MOST_KAPPA = 100.0
 _BLOCK_CELLS = 1 << 17
-# Relative chances are kept above e to this power, clear of slow subnormal numbers.
-_LEAST_LOG_CHANCE = -60.0
+# Relative probabilities are kept above e to this power, clear of slow subnormal numbers.
+_LEAST_LOG_PROBABILITY = -60.0
 # In standard deviations of the target; a tied group must not lie beyond itself by rounding.
 _ROUNDING = 1e-9
 
@@ -47,7 +47,7 @@ def is_beyond(donor_scores: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return (scores < donor_scores.min() - _ROUNDING) | (scores > donor_scores.max() + _ROUNDING)
 
 
-def moved(targets: np.ndarray, chosen: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+def shifted_donors(targets: np.ndarray, chosen: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Return the donors whose `targets` are nearest to those of the `chosen` ones plus `gaps`."""
     order = np.argsort(targets, kind="stable")
     halfway = targets[order[:-1]] + np.diff(targets[order]) / 2
@@ -56,7 +56,7 @@ def moved(targets: np.ndarray, chosen: np.ndarray, gaps: np.ndarray) -> np.ndarr
 
 @dataclass(frozen=True)
 class Midastouch(Method):
-    """Copy donor i with a chance in proportion to ωᵢ/dᵢ^κ (Gaffert, Meinfelder and Bosch 2016).
+    """Copy donor i with probability proportional to ωᵢ/dᵢ^κ (Gaffert, Meinfelder and Bosch 2016).
 
     ω are bootstrap counts, and d the distance in prediction: with `outout`, under the fit without
     that donor. κ is `midas_kappa`, or else grows with R². Unlike in mice, distances count relative
@@ -130,7 +130,7 @@ class Midastouch(Method):
             if values is None and self.extrapolate and not recipients.column.n_levels:
                 beyond = is_beyond(pool["scores"], scores)
                 gaps = recipients.scale * (scores - pool["scores"][chosen])[beyond]
-                chosen[beyond] = moved(pool["values"], chosen[beyond], gaps)
+                chosen[beyond] = shifted_donors(pool["values"], chosen[beyond], gaps)
             drawn.append(pool["values"][chosen] if values is None else values)
         return np.array(drawn)
 
@@ -158,8 +158,8 @@ def influences(
     whiten[:, kept] = linalg.solve_triangular(factor, np.eye(len(kept)), lower=True)
     whitened = x @ whiten.T
     left = 1 - weights * np.einsum("ij,ij->i", whitened, whitened)
-    pulls = weights * residuals / np.where(left > 1e-6, left, np.inf)
-    return (whitened * pulls[:, None]) @ whiten
+    adjusted = weights * residuals / np.where(left > 1e-6, left, np.inf)
+    return (whitened * adjusted[:, None]) @ whiten
 
 
 def draw_donors(pool: Model, x: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
@@ -168,12 +168,12 @@ def draw_donors(pool: Model, x: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
 
     kappa, n_donors = pool["kappa"], len(pool["weights"])
     size = min(max(_BLOCK_CELLS // n_donors, 8), len(x))
-    differences, chances = np.empty((size, n_donors)), np.empty((size, n_donors), np.float32)
-    least = math.exp(_LEAST_LOG_CHANCE / max(kappa, 1.0))
+    differences, probabilities = np.empty((size, n_donors)), np.empty((size, n_donors), np.float32)
+    least = math.exp(_LEAST_LOG_PROBABILITY / max(kappa, 1.0))
     chosen = np.empty(len(x), np.int64)
     for first in range(0, len(x), size):
         span = slice(first, first + size)
-        own = chances[: len(x[span])]
+        own = probabilities[: len(x[span])]
         np.matmul(x[span], pool["contrasts"], out=differences[: len(own)])
         kernels.closeness(differences, least, own)
         np.log(own, out=own)
@@ -220,7 +220,7 @@ class Mpmm(Method):
             is_tied = model["pool"]["has_tied_end"][k]
             beyond = is_beyond(model["predictions"][k], fitted if is_tied else scores[k])
             gaps = scores[k, beyond] - model["predictions"][k, chosen[k, beyond]]
-            chosen[k, beyond] = moved(model["variates"][k], chosen[k, beyond], gaps)
+            chosen[k, beyond] = shifted_donors(model["variates"][k], chosen[k, beyond], gaps)
         return model["block"][:, chosen].transpose(1, 0, 2)
 
 

@@ -35,11 +35,11 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 @summing_kernel
-def choose(chances: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """Draw a donor for each recipient, in proportion to `chances` × `weights`."""
-    out = np.empty(len(chances), np.int64)
-    for j in range(len(chances)):
-        row, at = chances[j], 0
+def choose(probabilities: np.ndarray, weights: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """Draw a donor for each recipient, in proportion to `probabilities` × `weights`."""
+    out = np.empty(len(probabilities), np.int64)
+    for j in range(len(probabilities)):
+        row, at = probabilities[j], 0
         left = uniforms[j] * _dot(row, weights)
         while at + _RUN < len(row):
             run = _dot(row[at : at + _RUN], weights[at : at + _RUN])

@@ -201,10 +201,10 @@ class RandomIndicator(Method):
         response = RepeatedLogit(responded, design, np.append(responded[:n], is_missing))
         for _ in range(self.ri_maxit):
             log_odds, converged = response.draw(completed, rngs)
-            for k, chances in enumerate(expit(log_odds)):
+            for k, probabilities in enumerate(expit(log_odds)):
                 if not converged[k]:  # The standing caution is warning enough.
                     recipients.log(chains[k], "has a response model that did not converge")
-                indicator = rngs[k].random(len(chances)) < chances
+                indicator = rngs[k].random(len(probabilities)) < probabilities
                 values, delta = outcomes[k].draw(indicator[:n])
                 completed[k, n:] = values + delta * (indicator[n:] - 1.0 * is_missing)
         return completed[:, n:]

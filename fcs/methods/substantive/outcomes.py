@@ -31,7 +31,7 @@ from fcs.methods.substantive.visits import (
 )
 from fcs.models.analysis.cox import PartialLikelihood, RiskSets
 from fcs.models.matrix_kernels import factorise
-from fcs.models.newton import Ascent, Cauchy
+from fcs.models.newton import Cauchy, NewtonSolver
 from fcs.models.posterior import LOGIT_PRIOR_SCALE, draw_posterior
 
 Density = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -214,8 +214,8 @@ class Hazards(PartialLikelihood):
     def baseline(self, risks: np.ndarray, events: np.ndarray) -> np.ndarray:
         """Each table row's cumulative baseline hazard, where the events weigh `events`."""
         ones, hazards = np.ones(len(risks)), np.zeros(self._n_rows)
-        steps = events[:, None] / self._at_risk(risks, ones[:, None])
-        hazards[self.rows] = self._borne(ones, steps)[:, 0]
+        steps = events[:, None] / self.sum_at_risk(risks, ones[:, None])
+        hazards[self.rows] = self.sum_over_events(ones, steps)[:, 0]
         return hazards
 
 
@@ -254,7 +254,7 @@ class Cox(Outcome):
         zeros = np.zeros((design.n_chains, design.n_coefficients - 1))
         prior = Cauchy(np.full(zeros.shape[1], LOGIT_PRIOR_SCALE))
         start = np.array([memory.get("mode", zeros[0]) for memory in visit.memory])
-        mode = Ascent(chains, chains, prior, start, fallback=zeros).climb()
+        mode = NewtonSolver(chains, chains, prior, start, fallback=zeros).solve()
         for chain, memory in enumerate(visit.memory):
             memory["mode"] = mode.parameters[chain]
             if not mode.converged[chain]:

@@ -21,11 +21,11 @@ from fcs.models.analysis.least_squares import (
     with_aliased,
 )
 from fcs.models.families import Multinomial, Ordinal
-from fcs.models.newton import DenseRows, Summit, check_size, climb
+from fcs.models.newton import DenseRows, Optimum, check_size, maximise_likelihood
 from fcs.signatures import names_keywords
 
 
-class _Layout(NamedTuple):
+class _Parameterisation(NamedTuple):
     """How the searched parameters, with their `start` and `spans`, become the reported ones."""
 
     start: np.ndarray
@@ -56,15 +56,15 @@ class _Categorical(Analysis):
     def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
         """Return each row's unweighted part in the gradient, (rows, parameters)."""
 
-    def _sandwich(self, rows: DenseRows, family: Any, summit: Summit) -> np.ndarray:
+    def _sandwich(self, rows: DenseRows, family: Any, optimum: Optimum) -> np.ndarray:
         """Return a root of the robust covariance, with the factor n/(n − 1) of a survey's."""
         factors = []
         for block in rows.blocks:
-            scores = self._row_scores(block, family, summit.parameters)
+            scores = self._row_scores(block, family, optimum.parameters)
             factors.append(
                 triangular_factor(scores if block.weights is None else scores * block.weights.T)
             )
-        root = summit.root @ (triangular_factor(np.vstack(factors)) @ summit.root).T
+        root = optimum.root @ (triangular_factor(np.vstack(factors)) @ optimum.root).T
         return root * np.sqrt(rows.n_rows / (rows.n_rows - 1))
 
     @abstractmethod
@@ -72,7 +72,9 @@ class _Categorical(Analysis):
         """Label the coefficients, refusing an outcome that the model cannot take."""
 
     @abstractmethod
-    def _layout(self, design: Whitened, family: Any, counts: np.ndarray, offset: float) -> _Layout:
+    def _parameterisation(
+        self, design: Whitened, family: Any, counts: np.ndarray, offset: float
+    ) -> _Parameterisation:
         """Arrange the parameters; the search runs with the mean `offset` taken off."""
 
     def _notes(self, frame: ModelFrame) -> list[str]:
@@ -101,15 +103,18 @@ class _Categorical(Analysis):
         centre = 0.0 if frame.offset is None else float(frame.offset.mean())
         offset = None if frame.offset is None else frame.offset - centre
         rows = DenseRows(design.x, y, weights, offset)
-        layout = self._layout(design, family, counts, centre)
-        summit = climb(rows, family, layout.start, layout.spans)
-        estimates, root = layout.back @ summit.parameters + layout.shift, layout.back @ summit.root
+        layout = self._parameterisation(design, family, counts, centre)
+        optimum = maximise_likelihood(rows, family, layout.start, layout.spans)
+        estimates, root = (
+            layout.back @ optimum.parameters + layout.shift,
+            layout.back @ optimum.root,
+        )
         reach = np.linalg.norm(root, axis=1) * layout.reported_spans
-        loglik, size = summit.loglik * unit, len(estimates)
+        loglik, size = optimum.loglik * unit, len(estimates)
         robust = not are_whole(frame.weights) if self.robust is None else self.robust
         notes = self._notes(frame)
         if robust:
-            cases, root = float(len(y)), layout.back @ self._sandwich(rows, family, summit)
+            cases, root = float(len(y)), layout.back @ self._sandwich(rows, family, optimum)
         else:
             cases, root = len(y) * unit, root / np.sqrt(unit)
             notes += count_notes(frame.weights) if self.robust is None else []
@@ -120,13 +125,13 @@ class _Categorical(Analysis):
             df_resid=max(cases - size, 1),
             nobs=len(y),
             loglik=loglik,
-            notes=(*notes, *design.notes, *summit.notes(names[layout.kept], reach)),
+            notes=(*notes, *design.notes, *optimum.notes(names[layout.kept], reach)),
             extras={
                 "levels": levels,
                 "deviance": -2 * loglik,
                 "robust": robust,
                 **information_criteria(loglik, size, len(y) * unit),
-                "converged": summit.converged,
+                "converged": optimum.converged,
             },
         )
 
@@ -164,13 +169,15 @@ class MultinomialLogit(_Categorical):
         return pd.MultiIndex.from_product([levels[1:], frame.names], names=["y.level", "term"])
 
     def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
-        chances = family.chances(block, parameters[None])[0].T
-        residuals = ((block.y[:, None] == family.classes) - chances)[:, 1:]
+        probabilities = family.probabilities(block, parameters[None])[0].T
+        residuals = ((block.y[:, None] == family.classes) - probabilities)[:, 1:]
         return (residuals[:, :, None] * block.x[:, None]).reshape(len(block.y), -1)
 
-    def _layout(self, design: Whitened, family: Any, counts: np.ndarray, offset: float) -> _Layout:
+    def _parameterisation(
+        self, design: Whitened, family: Any, counts: np.ndarray, offset: float
+    ) -> _Parameterisation:
         sets, has_intercept = len(counts) - 1, self.builder.design.intercept
-        return _Layout(
+        return _Parameterisation(
             family.start(counts) * has_intercept,
             np.tile(np.abs(design.x).max(axis=0), sets),
             np.tile(design.kept, sets),
@@ -218,11 +225,13 @@ class ProportionalOdds(_Categorical):
         upper, lower = (above + widening[y])[:, None], (below + widening[y])[:, None]
         return np.hstack([x * (below - above)[:, None], upper * seen[:, :-1] - lower * seen[:, 1:]])
 
-    def _layout(self, design: Whitened, family: Any, counts: np.ndarray, offset: float) -> _Layout:
+    def _parameterisation(
+        self, design: Whitened, family: Any, counts: np.ndarray, offset: float
+    ) -> _Parameterisation:
         cuts, slopes = np.ones(len(counts) - 1), design.rank - 1
         back = linalg.block_diag(design.back[1:, 1:], np.diag(cuts))
         back[slopes:, :slopes] = -design.back[0, 1:]  # The thresholds absorb the centring.
-        return _Layout(
+        return _Parameterisation(
             family.start(counts),
             np.append(np.abs(design.x[:, 1:]).max(axis=0), cuts),
             np.append(design.kept[1:], cuts > 0),

@@ -21,7 +21,7 @@ from fcs.models.analysis.least_squares import (
 )
 from fcs.models.analysis.regression import linear_predictor
 from fcs.models.analysis.risk_kernels import over_rows, over_times
-from fcs.models.newton import DenseRows, check_size, climb
+from fcs.models.newton import DenseRows, check_size, maximise_likelihood
 from fcs.signatures import names_keywords
 
 _TIES = ("efron", "breslow")
@@ -101,7 +101,7 @@ class PartialLikelihood:
     def _tied_mean(self, values: np.ndarray) -> np.ndarray:
         return (self._by_time(values).T / self._counts).T[self._time]
 
-    def _at_risk(self, risks: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def sum_at_risk(self, risks: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Sum risks times (rows, columns) `values` over the rivals of each event."""
         sums = over_rows(risks, np.ascontiguousarray(values), *self._spans).take(self._time, 0)
         if self._gone is not None:
@@ -109,8 +109,8 @@ class PartialLikelihood:
             sums -= self._gone * tied.take(self._time, 0)
         return sums
 
-    def _borne(self, risks: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The transpose of `_at_risk`: (events, columns) to (rows, columns)."""
+    def sum_over_events(self, risks: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The transpose of `sum_at_risk`: (events, columns) to (rows, columns)."""
         sums = over_times(np.ascontiguousarray(self._by_time(values)), *self._spans)
         if self._gone is not None:
             sums[self._events] -= self._by_time(self._gone * values).take(self._time, 0)
@@ -121,8 +121,13 @@ class PartialLikelihood:
         scores = block.scores(parameters)[0]
         scores -= max(scores.max() - 300, 0)
         risks = self._weights * np.exp(scores)
-        totals = self._at_risk(risks, np.ones((len(risks), 1)))
-        return scores, risks, self._borne(risks, self._share[:, None] / totals)[:, 0], totals
+        totals = self.sum_at_risk(risks, np.ones((len(risks), 1)))
+        return (
+            scores,
+            risks,
+            self.sum_over_events(risks, self._share[:, None] / totals)[:, 0],
+            totals,
+        )
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
         scores, risks, expected, totals = self._expectations(block, parameters)
@@ -133,7 +138,7 @@ class PartialLikelihood:
             value = -np.inf
         if not curved:
             return np.array([value]), gradient[None]
-        means = self._at_risk(risks, x) * (np.sqrt(self._share)[:, None] / totals)
+        means = self.sum_at_risk(risks, x) * (np.sqrt(self._share)[:, None] / totals)
         spread = x * np.sqrt(np.maximum(expected, 0))[:, None]
         return np.array([value]), gradient[None], (spread.T @ spread - means.T @ means)[None]
 
@@ -141,8 +146,8 @@ class PartialLikelihood:
         """Return each row's weighted part in the gradient, (rows, p) (Lin and Wei 1989)."""
         _, risks, expected, totals = self._expectations(block, parameters[None])
         events, x = self._events, block.x
-        means = self._at_risk(risks, x) / totals
-        residuals = self._borne(risks, means * (self._share[:, None] / totals))
+        means = self.sum_at_risk(risks, x) / totals
+        residuals = self.sum_over_events(risks, means * (self._share[:, None] / totals))
         residuals -= expected[:, None] * x
         residuals[events] += self._weights[events, None] * (x[events] - self._tied_mean(means))
         return residuals
@@ -165,7 +170,7 @@ def _check_labels(response: Expression, table: pd.DataFrame) -> None:
             check_status(parse_expression(node.text, table.columns).value(table), node.text)
 
 
-def _risk_sets(frame: ModelFrame) -> tuple[RiskSets, int]:
+def risk_sets(frame: ModelFrame) -> tuple[RiskSets, int]:
     """Return the risk sets, and the number of rows that do not stop after they start."""
     ranks = time_ranks(frame.y[:, :-1])
     stop = ranks[:, -1]
@@ -197,7 +202,7 @@ def _term_df(frame: ModelFrame, sets: RiskSets, x: np.ndarray) -> SandwichDf | N
     return SandwichDf(df_without_intercept(x[: sets.n_events], frame.cluster[events], weights))
 
 
-class Cox(Analysis):
+class CoxModel(Analysis):
     """The model that `coxph` returns."""
 
     name = "coxph"
@@ -253,7 +258,7 @@ class Cox(Analysis):
 
     def fit_frame(self, frame: ModelFrame) -> Fit:
         check_size(len(frame.names), self)
-        (sets, empty), robust = _risk_sets(frame), self._is_robust(frame)
+        (sets, empty), robust = risk_sets(frame), self._is_robust(frame)
         weights, unit = relative_weights(
             None if frame.weights is None else frame.weights[sets.rows]
         )
@@ -261,21 +266,23 @@ class Cox(Analysis):
         design, term_df = Whitened(x, frame.names, weights), _term_df(frame, sets, x)
         rows = _one_block(sets, design.x, frame.offset)
         family = PartialLikelihood(sets, weights, self.ties == "efron")
-        summit = climb(rows, family, np.zeros(design.rank), np.abs(design.x).max(axis=0))
-        root = summit.root / np.sqrt(unit)
+        optimum = maximise_likelihood(
+            rows, family, np.zeros(design.rank), np.abs(design.x).max(axis=0)
+        )
+        root = optimum.root / np.sqrt(unit)
         if robust and design.rank:
-            residuals = family.score_residuals(rows.blocks[0], summit.parameters)
+            residuals = family.score_residuals(rows.blocks[0], optimum.parameters)
             cluster = None if frame.cluster is None else frame.cluster[sets.rows]
-            root = _sandwich(summit.root, residuals, cluster)
+            root = _sandwich(optimum.root, residuals, cluster)
         events = sets.n_events if weights is None else weights[: sets.n_events].sum()
-        loglik = float(unit * (summit.loglik - events * np.log(unit)))
+        loglik = float(unit * (optimum.loglik - events * np.log(unit)))
         names = pd.Index(frame.names, name="term", dtype=object)
-        reach = np.linalg.norm(design.back @ summit.root, axis=1) * design.spans
-        trouble = summit.notes(names[design.kept], reach)
+        reach = np.linalg.norm(design.back @ optimum.root, axis=1) * design.spans
+        trouble = optimum.notes(names[design.kept], reach)
         return Fit.from_arrays(
             self,
             frame.names,
-            *with_aliased(design.kept, design.back @ summit.parameters, design.back @ root),
+            *with_aliased(design.kept, design.back @ optimum.parameters, design.back @ root),
             df_resid=max(sets.n_events - design.rank, 1),
             nobs=len(frame.y) - empty,
             loglik=loglik,
@@ -285,7 +292,7 @@ class Cox(Analysis):
                 "n_events": sets.n_events,
                 "robust": robust,
                 **information_criteria(loglik, design.rank, sets.n_events),
-                "converged": summit.converged,
+                "converged": optimum.converged,
             },
         )
 
@@ -296,7 +303,7 @@ class Cox(Analysis):
             raise FcsValueError(
                 f"A likelihood ratio ignores the robust errors of {self!r}. Use D1."
             )
-        sets, _ = _risk_sets(frame)
+        sets, _ = risk_sets(frame)
         weights = None if frame.weights is None else frame.weights[sets.rows]
         family = PartialLikelihood(sets, weights, self.ties == "efron")
         rows = _one_block(
@@ -315,7 +322,7 @@ def coxph(
     ties: str = "efron",
     robust: bool | None = None,
     cluster: RowArgument = None,
-) -> Cox:
+) -> CoxModel:
     """Specify a Cox regression, for `fcs.with_` or to call on one DataFrame.
 
     Parameters
@@ -340,4 +347,4 @@ def coxph(
     and ``converged``. Unlike in mice, `fcs.D3` takes them, and compares their partial likelihoods.
     """
     arguments = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
-    return Cox(formula, ties, robust, **arguments)
+    return CoxModel(formula, ties, robust, **arguments)

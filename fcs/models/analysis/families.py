@@ -13,7 +13,7 @@ from scipy import special
 from fcs.errors import FcsTypeError, FcsValueError, suggestion
 from fcs.expressions.syntax import parse
 from fcs.models.analysis.least_squares import (
-    Predictors,
+    CentredDesign,
     Solution,
     scaled_rows,
     solve_normal,
@@ -28,7 +28,7 @@ _SQUARED_STEP = 1e-15  # In standard errors: the last step is below 1e-7 of one.
 
 
 @dataclass(frozen=True)
-class Link:
+class GlmLink:
     """η = `forward`(μ), μ = `inverse`(η), and dμ/dη = `slope`(η, μ).
 
     `unitless` says that η does not carry the outcome's units.
@@ -40,8 +40,8 @@ class Link:
     unitless: bool = True
 
 
-def _probability_link(forward: Map, inverse: Map, density: Map) -> Link:
-    return Link(
+def _probability_link(forward: Map, inverse: Map, density: Map) -> GlmLink:
+    return GlmLink(
         forward,
         lambda eta: np.clip(inverse(eta), EPS, 1 - EPS),
         lambda eta, mu: np.maximum(density(eta), EPS),
@@ -49,7 +49,7 @@ def _probability_link(forward: Map, inverse: Map, density: Map) -> Link:
 
 
 LINKS = {
-    "logit": Link(
+    "logit": GlmLink(
         special.logit,
         lambda eta: 1 / (1 + np.exp(-np.clip(eta, -36, 36))),
         lambda eta, mu: mu * (1 - mu),
@@ -62,23 +62,25 @@ LINKS = {
         lambda eta: -np.expm1(-np.exp(eta)),
         lambda eta: np.exp(eta - np.exp(eta)),
     ),
-    "cauchit": Link(
+    "cauchit": GlmLink(
         lambda mu: np.tan(np.pi * (mu - 0.5)),
         lambda eta: np.clip(np.arctan2(1, -eta) / np.pi, EPS, 1 - EPS),
         lambda eta, mu: 1 / (np.pi * (1 + eta**2)),
     ),
-    "log": Link(np.log, lambda eta: np.exp(np.maximum(eta, -300)), lambda eta, mu: mu),
-    "identity": Link(np.positive, np.positive, lambda eta, mu: np.ones_like(eta), False),
-    "inverse": Link(np.reciprocal, np.reciprocal, lambda eta, mu: -(mu**2), False),
-    "sqrt": Link(
+    "log": GlmLink(np.log, lambda eta: np.exp(np.maximum(eta, -300)), lambda eta, mu: mu),
+    "identity": GlmLink(np.positive, np.positive, lambda eta, mu: np.ones_like(eta), False),
+    "inverse": GlmLink(np.reciprocal, np.reciprocal, lambda eta, mu: -(mu**2), False),
+    "sqrt": GlmLink(
         np.sqrt, lambda eta: np.where(eta > 0, eta**2, np.nan), lambda eta, mu: 2 * eta, False
     ),
-    "1/mu^2": Link(lambda mu: mu**-2, lambda eta: eta**-0.5, lambda eta, mu: -(mu**3) / 2, False),
+    "1/mu^2": GlmLink(
+        lambda mu: mu**-2, lambda eta: eta**-0.5, lambda eta, mu: -(mu**3) / 2, False
+    ),
 }
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GlmOutcome:
     """(n,) arrays: `y`, a proportion if binomial; prior `weights`, which include the `trials`."""
 
     y: np.ndarray
@@ -94,11 +96,11 @@ def normal_loglik(rss: float, variance: float, rows: int, weights: np.ndarray | 
     return float(jacobian - rows * np.log(2 * np.pi * variance) - rss / variance) / 2
 
 
-def _gaussian_loglik(data: Outcome, mu: np.ndarray, dispersion: float) -> float:
+def _gaussian_loglik(data: GlmOutcome, mu: np.ndarray, dispersion: float) -> float:
     return normal_loglik(data.weights @ (data.y - mu) ** 2, dispersion, len(mu), data.weights)
 
 
-def _binomial_loglik(data: Outcome, mu: np.ndarray, dispersion: float) -> float:
+def _binomial_loglik(data: GlmOutcome, mu: np.ndarray, dispersion: float) -> float:
     y, weights = data.y, data.weights
     kernel = weights @ (y * np.log(mu) + (1 - y) * np.log1p(-mu))
     mixed = (y > 0) & (y < 1)
@@ -107,11 +109,11 @@ def _binomial_loglik(data: Outcome, mu: np.ndarray, dispersion: float) -> float:
     return kernel + (weights[mixed] / n) @ ways
 
 
-def _poisson_loglik(data: Outcome, mu: np.ndarray, dispersion: float) -> float:
+def _poisson_loglik(data: GlmOutcome, mu: np.ndarray, dispersion: float) -> float:
     return data.weights @ (data.y * np.log(mu) - mu - special.gammaln(data.y + 1))
 
 
-def _gamma_loglik(data: Outcome, mu: np.ndarray, dispersion: float) -> float:
+def _gamma_loglik(data: GlmOutcome, mu: np.ndarray, dispersion: float) -> float:
     shape = np.divide(1, dispersion)
     ratio = shape * data.y / mu
     return data.weights @ (shape * np.log(ratio) - ratio - np.log(data.y) - special.gammaln(shape))
@@ -121,7 +123,7 @@ def _inverse_gaussian_deviance(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
     return (y - mu) ** 2 / (y * mu**2)
 
 
-def _inverse_gaussian_loglik(data: Outcome, mu: np.ndarray, dispersion: float) -> float:
+def _inverse_gaussian_loglik(data: GlmOutcome, mu: np.ndarray, dispersion: float) -> float:
     misfit = _inverse_gaussian_deviance(data.y, mu) / dispersion
     return -data.weights @ (np.log(2 * np.pi * dispersion * data.y**3) + misfit) / 2
 
@@ -132,7 +134,7 @@ def _y_log_ratio(y: np.ndarray, mu: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Family:
+class GlmFamily:
     """A family: μ lies strictly within `bounds`, and if `discrete` y may lie on them.
 
     `start` gives first means; `loglik` takes the dispersion, and is None for quasi-families.
@@ -142,13 +144,13 @@ class Family:
     bounds: tuple[float, float]
     variance: Map
     unit_deviance: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    loglik: Callable[[Outcome, np.ndarray, float], float] | None
-    start: Callable[[Outcome], np.ndarray] = lambda data: data.y
+    loglik: Callable[[GlmOutcome, np.ndarray, float], float] | None
+    start: Callable[[GlmOutcome], np.ndarray] = lambda data: data.y
     discrete: bool = False
     estimates_dispersion: bool = True
 
 
-_BINOMIAL = Family(
+_BINOMIAL = GlmFamily(
     "logit",
     (0, 1),
     lambda mu: mu * (1 - mu),
@@ -158,7 +160,7 @@ _BINOMIAL = Family(
     discrete=True,
     estimates_dispersion=False,
 )
-_POISSON = Family(
+_POISSON = GlmFamily(
     "log",
     (0, np.inf),
     np.positive,
@@ -169,19 +171,19 @@ _POISSON = Family(
     estimates_dispersion=False,
 )
 FAMILIES = {
-    "gaussian": Family(
+    "gaussian": GlmFamily(
         "identity", (-np.inf, np.inf), np.ones_like, lambda y, mu: (y - mu) ** 2, _gaussian_loglik
     ),
     "binomial": _BINOMIAL,
     "poisson": _POISSON,
-    "Gamma": Family(
+    "Gamma": GlmFamily(
         "inverse",
         (0, np.inf),
         np.square,
         lambda y, mu: 2 * ((y - mu) / mu - np.log(y / mu)),
         _gamma_loglik,
     ),
-    "inverse.gaussian": Family(
+    "inverse.gaussian": GlmFamily(
         "1/mu^2",
         (0, np.inf),
         lambda mu: mu * mu * mu,
@@ -231,25 +233,25 @@ class Point(NamedTuple):
     deviance: float
 
 
-class Scored(NamedTuple):
-    """Where scoring stopped. `escape` is the direction in which estimates diverge, if they do."""
+class ScoringResult(NamedTuple):
+    """Where scoring stopped. `divergence` is the direction in which estimates run off, if any."""
 
     point: Point
     solution: Solution
     converged: bool
-    escape: np.ndarray | None
+    divergence: np.ndarray | None
 
 
-class Scoring:
+class FisherScoring:
     """Fisher scoring with step halving. Call `run` with floating-point warnings off."""
 
     def __init__(
         self,
-        predictors: Predictors,
-        data: Outcome,
+        predictors: CentredDesign,
+        data: GlmOutcome,
         offset: np.ndarray | None,
-        family: Family,
-        link: Link,
+        family: GlmFamily,
+        link: GlmLink,
     ) -> None:
         self.predictors, self.data, self.family, self.link = predictors, data, family, link
         self.offset = 0.0 if offset is None else offset
@@ -296,21 +298,21 @@ class Scoring:
                 return trial
         return None
 
-    def _is_adrift(self, step: np.ndarray, gain: float) -> bool:
+    def _is_diverging(self, step: np.ndarray, gain: float) -> bool:
         """Say whether `step` moves the linear predictor for next to no `gain` in deviance."""
         if not (self.family.discrete and self.link.unitless and gain < 1e-4):
             return False
         reach = np.abs(self.predictors.x @ step).max()
         return bool(reach > 0.01 and gain < 1e-8 * max(reach, 1) ** 2)
 
-    def run(self) -> Scored:
+    def run(self) -> ScoringResult:
         """Iterate until the step is negligible beside the standard errors.
 
         Under separation the likelihood stops rising while the linear predictor keeps moving;
         three such steps in a row end the search.
         """
         x, point = self.predictors.x, self._start()
-        mean_weight, adrift = self.data.weights.mean(), 0
+        mean_weight, diverging = self.data.weights.mean(), 0
         for _ in range(_MAX_ITERATIONS):
             weights, residuals, factor = self._working(point.eta, point.mu)
             score = (weights * residuals) @ x
@@ -318,11 +320,13 @@ class Scoring:
             gain, pearson = step @ score, weights @ residuals**2
             size = weights @ (point.eta**2 + self.link.unitless)
             converged = bool(gain <= _SQUARED_STEP * pearson / len(x) + 1e-28 * size)
-            adrift = adrift + 1 if self._is_adrift(step, gain / mean_weight) else 0
+            diverging = diverging + 1 if self._is_diverging(step, gain / mean_weight) else 0
             moved = self._descend(point, step, 1e-12 * point.deviance + 1e-14 * size)
             point = moved or point
-            if (converged and not adrift) or adrift == 3 or moved is None:
+            if (converged and not diverging) or diverging == 3 or moved is None:
                 break
         residuals = (self.data.y - point.mu) / self.link.slope(point.eta, point.mu)
         solution = Solution(self.predictors, point.beta, factor, weights, residuals)
-        return Scored(point, solution, converged and not adrift, step if adrift else None)
+        return ScoringResult(
+            point, solution, converged and not diverging, step if diverging else None
+        )

@@ -8,7 +8,14 @@ import numpy as np
 
 from fcs.errors import FcsValueError, listed
 from fcs.models.analysis.base import Fit, information_criteria
-from fcs.models.analysis.families import FAMILIES, LINKS, Outcome, Scored, Scoring, family_and_link
+from fcs.models.analysis.families import (
+    FAMILIES,
+    LINKS,
+    FisherScoring,
+    GlmOutcome,
+    ScoringResult,
+    family_and_link,
+)
 from fcs.models.analysis.frame import (
     ModelFrame,
     RowArgument,
@@ -16,7 +23,7 @@ from fcs.models.analysis.frame import (
     count_notes,
     means_no_event,
 )
-from fcs.models.analysis.least_squares import Predictors
+from fcs.models.analysis.least_squares import CentredDesign
 from fcs.models.analysis.regression import Regression, linear_predictor, numeric_outcome
 from fcs.signatures import names_keywords
 
@@ -35,19 +42,21 @@ def _without_empty_trials(frame: ModelFrame) -> ModelFrame:
     return dataclasses.replace(frame, **kept)
 
 
-def _binomial_outcome(frame: ModelFrame, weights: np.ndarray) -> Outcome:
+def _binomial_outcome(frame: ModelFrame, weights: np.ndarray) -> GlmOutcome:
     if frame.response_kind == "cbind":
         trials = frame.y.sum(axis=1)
-        return Outcome(frame.y[:, 0] / trials, weights * trials, trials)
+        return GlmOutcome(frame.y[:, 0] / trials, weights * trials, trials)
     if frame.levels is not None and len(frame.levels) < 2:
         raise FcsValueError(f"The outcome {frame.outcome!r} is always {listed(frame.levels)}.")
-    return Outcome(frame.y if frame.levels is None else np.minimum(frame.y, 1), weights)
+    return GlmOutcome(frame.y if frame.levels is None else np.minimum(frame.y, 1), weights)
 
 
-def _search_notes(scored: Scored) -> list[str]:
+def _search_notes(scored: ScoringResult) -> list[str]:
     predictors = scored.solution.predictors
-    if scored.escape is not None:
-        reach = np.abs(predictors.uncentring() @ scored.escape) * np.abs(predictors.x).max(axis=0)
+    if scored.divergence is not None:
+        reach = np.abs(predictors.uncentring() @ scored.divergence) * np.abs(predictors.x).max(
+            axis=0
+        )
         names = np.array(predictors.names)[predictors.kept][reach > 1e-3 * reach.max()]
         return [
             f"The outcome is predicted perfectly in some rows (separation), so the estimates of "
@@ -62,7 +71,7 @@ def _search_notes(scored: Scored) -> list[str]:
     return []
 
 
-class Generalized(Regression):
+class GeneralizedLinearModel(Regression):
     """The model that `glm` returns."""
 
     name = "glm"
@@ -96,7 +105,7 @@ class Generalized(Regression):
         # A Poisson rate may be weighted by its exposure.
         return self.family == "binomial" or not are_whole(frame.y * frame.weights)
 
-    def _outcome(self, frame: ModelFrame) -> tuple[ModelFrame, Outcome]:
+    def _outcome(self, frame: ModelFrame) -> tuple[ModelFrame, GlmOutcome]:
         family, binomial = FAMILIES[self.family], self.family.endswith("binomial")
         if binomial and frame.response_kind == "cbind":
             frame = _without_empty_trials(frame)
@@ -105,7 +114,7 @@ class Generalized(Regression):
         if binomial:
             data = _binomial_outcome(frame, weights)
         else:
-            data = Outcome(numeric_outcome(frame), weights)
+            data = GlmOutcome(numeric_outcome(frame), weights)
         (low, high), least, most = family.bounds, data.y.min(), data.y.max()
         if least < low or most > high or (least == low and not family.discrete):
             need = "be 0 or more" if family.discrete else "be positive"
@@ -117,7 +126,7 @@ class Generalized(Regression):
             )
         return frame, data
 
-    def _outcome_notes(self, frame: ModelFrame, data: Outcome) -> list[str]:
+    def _outcome_notes(self, frame: ModelFrame, data: GlmOutcome) -> list[str]:
         notes = []
         if frame.levels is not None and len(frame.levels) > 2:
             notes.append(
@@ -143,10 +152,13 @@ class Generalized(Regression):
 
     def fit_frame(self, frame: ModelFrame) -> Fit:
         frame, data = self._outcome(frame)
-        family, predictors = FAMILIES[self.family], Predictors(frame.x, frame.names, data.weights)
+        family, predictors = (
+            FAMILIES[self.family],
+            CentredDesign(frame.x, frame.names, data.weights),
+        )
         rows, dispersion, loglik, nuisance = len(data.y), None, np.nan, {}
         with np.errstate(all="ignore"):
-            scored = Scoring(predictors, data, frame.offset, family, LINKS[self.link]).run()
+            scored = FisherScoring(predictors, data, frame.offset, family, LINKS[self.link]).run()
             mu, deviance = scored.point.mu, max(scored.point.deviance, 0.0)
             if family.estimates_dispersion:
                 pearson = data.weights @ ((data.y - mu) ** 2 / family.variance(mu))
@@ -197,7 +209,7 @@ def glm(
     subset: RowArgument = None,
     robust: str | bool | None = None,
     cluster: RowArgument = None,
-) -> Generalized:
+) -> GeneralizedLinearModel:
     """Specify a generalised linear model, for `fcs.with_` or to call on one DataFrame.
 
     It is fitted by Fisher scoring to full convergence; R by default stops some digits earlier.
@@ -223,4 +235,4 @@ def glm(
     ``bic``, ``rank`` and ``converged``.
     """
     arguments = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
-    return Generalized(formula, family, link, robust, **arguments)
+    return GeneralizedLinearModel(formula, family, link, robust, **arguments)

@@ -64,7 +64,7 @@ def inverse_factor(factor: np.ndarray) -> np.ndarray:
     return linalg.lapack.dtrtri(factor)[0] if len(factor) else factor
 
 
-class Predictors:
+class CentredDesign:
     """A design, centred if it has an intercept, without its aliased columns.
 
     As in R, the later of dependent columns is the aliased one. Unlike R, a column is judged
@@ -134,7 +134,7 @@ class Solution:
     `weights` and `residuals` are the working ones, and `factor` is R with RᵀR = xᵀWx.
     """
 
-    predictors: Predictors
+    predictors: CentredDesign
     beta: np.ndarray
     factor: np.ndarray
     weights: np.ndarray | None
@@ -166,7 +166,7 @@ class Whitened:
     """
 
     def __init__(self, x: np.ndarray, names: Sequence[str], weights: np.ndarray | None) -> None:
-        predictors = Predictors(x, names, weights)
+        predictors = CentredDesign(x, names, weights)
         turn = inverse_factor(predictors.factor) * np.sqrt(len(x))
         turn *= np.sign(np.diag(turn))
         self.x = predictors.x @ turn
@@ -195,7 +195,7 @@ def _inflation(leverage: np.ndarray, kind: str) -> np.ndarray:
     return (1 - leverage) ** -_LEVERAGE_POWER[kind]
 
 
-def _row_scores(q: np.ndarray, residuals: np.ndarray, kind: str) -> np.ndarray:
+def row_scores(q: np.ndarray, residuals: np.ndarray, kind: str) -> np.ndarray:
     rows, rank = q.shape
     if kind in _LEVERAGE_POWER:
         residuals = residuals * _inflation(np.einsum("ij,ij->i", q, q), kind)
@@ -239,7 +239,7 @@ def sandwich_root(
     weights; `bread_root` times its transpose is (xᵀx)⁻¹; `cluster` holds codes from 0.
     """
     if cluster is None:
-        scores = _row_scores(x @ bread_root, residuals, kind)
+        scores = row_scores(x @ bread_root, residuals, kind)
     else:
         scores = _cluster_scores((bread_root.T @ x.T).T, residuals, kind, cluster)
     return bread_root @ triangular_factor(scores).T

@@ -40,7 +40,7 @@ _CLOSE = 1e-8  # In deviance; the step that is then taken squares the error.
 _CLOSE_ENOUGH = 1e-4  # Where rounding hides any further gain.
 
 
-class Grouping(NamedTuple):
+class RandomDesign(NamedTuple):
     """The (n, r) design `z` of some random effects, and the (n,) `codes` of their groups."""
 
     z: np.ndarray
@@ -58,13 +58,13 @@ class Grouping(NamedTuple):
         starts = np.arange(rows + 1) * width
         return sparse.csr_array((self.z.ravel(), columns, starts), shape=(rows, self.size))
 
-    def lies_within(self, other: "Grouping") -> bool:
+    def lies_within(self, other: "RandomDesign") -> bool:
         parent = np.empty(self.n_groups, other.codes.dtype)
         parent[self.codes] = other.codes
         return bool((parent[self.codes] == other.codes).all())
 
 
-def _split(gram: Any, grouping: Grouping) -> tuple[np.ndarray, Any, Any]:
+def _split(gram: Any, grouping: RandomDesign) -> tuple[np.ndarray, Any, Any]:
     """Return the leading grouping's (groups, r, r) blocks, its links to the rest, and the rest."""
     size, width = grouping.size, grouping.z.shape[1]
     blocks = gram[:size, :size] @ np.tile(np.eye(width), (grouping.n_groups, 1))
@@ -90,7 +90,7 @@ class Marginal:
     that remain are eliminated together, as one dense matrix.
     """
 
-    def __init__(self, groupings: Sequence[Grouping], columns: np.ndarray) -> None:
+    def __init__(self, groupings: Sequence[RandomDesign], columns: np.ndarray) -> None:
         self._order = sorted(range(len(groupings)), key=lambda k: -groupings[k].n_groups)
         self._groupings = ordered = [groupings[k] for k in self._order]
         self._nested = int(len(ordered) == 1 or sum(one.size for one in ordered) > _SMALL)
@@ -237,7 +237,9 @@ def _labels(random: Sequence[RandomEffects]) -> list[str]:
     return labels
 
 
-def _grouping(one: RandomEffects, weights: np.ndarray | None) -> tuple[Grouping, np.ndarray]:
+def _random_design(
+    one: RandomEffects, weights: np.ndarray | None
+) -> tuple[RandomDesign, np.ndarray]:
     """Return a term's whitened design, and the matrix that takes its effects back."""
     (rows, width), groups = one.z.shape, int(one.codes.max()) + 1
     if groups < 2:
@@ -253,7 +255,7 @@ def _grouping(one: RandomEffects, weights: np.ndarray | None) -> tuple[Grouping,
             f"The random effect of {listed(itertools.compress(one.names, ~design.kept))} within "
             f"{one.group!r} is constant or a combination of the others. Drop it."
         )
-    return Grouping(scaled_rows(design.x, weights), one.codes, groups), design.back
+    return RandomDesign(scaled_rows(design.x, weights), one.codes, groups), design.back
 
 
 class _Profile:
@@ -267,7 +269,7 @@ class _Profile:
         weights, self.unit = relative_weights(frame.weights)
         self.design = Whitened(frame.x, frame.names, weights)
         self.groupings, self.backs = zip(
-            *(_grouping(r, weights) for r in frame.random), strict=True
+            *(_random_design(r, weights) for r in frame.random), strict=True
         )
         x = scaled_rows(self.design.x, weights)
         y = scaled_rows((y if frame.offset is None else y - frame.offset)[:, None], weights)[:, 0]
@@ -383,7 +385,7 @@ def _search_notes(found: Minimum, singular: Sequence[str]) -> list[str]:
     return []
 
 
-class Mixed(Analysis):
+class LinearMixedModel(Analysis):
     """The model that `lmer` returns."""
 
     name = "lmer"
@@ -450,7 +452,7 @@ class Mixed(Analysis):
         weights, unit = relative_weights(frame.weights)
         variance, groupings, roots = nuisance["sigma2"] / unit, [], []
         for one, label in zip(frame.random, labels, strict=True):
-            grouping, back = _grouping(one, weights)
+            grouping, back = _random_design(one, weights)
             forth = inverse_factor(back)
             values, axes = np.linalg.eigh(forth @ nuisance[label] @ forth.T / variance)
             groupings.append(grouping)
@@ -470,7 +472,7 @@ def lmer(
     weights: RowArgument = None,
     offset: RowArgument = None,
     subset: RowArgument = None,
-) -> Mixed:
+) -> LinearMixedModel:
     """Specify a linear mixed model, for `fcs.with_` or to call on one DataFrame.
 
     Parameters
@@ -489,4 +491,4 @@ def lmer(
     freedom, as in lmerTest. Its fits also have ``variance_components``, ``sigma``,
     ``n_groups``, ``reml``, ``aic``, ``bic``, ``singular`` and ``converged``.
     """
-    return Mixed(formula, reml, weights=weights, offset=offset, subset=subset)
+    return LinearMixedModel(formula, reml, weights=weights, offset=offset, subset=subset)

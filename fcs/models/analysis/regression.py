@@ -14,7 +14,7 @@ from fcs.models.analysis.families import LINKS, normal_loglik
 from fcs.models.analysis.frame import ModelFrame, RowArgument
 from fcs.models.analysis.least_squares import (
     ROBUST_TYPES,
-    Predictors,
+    CentredDesign,
     Solution,
     inverse_factor,
     sandwich_root,
@@ -158,7 +158,7 @@ def _sum_of_squares(values: np.ndarray, weights: np.ndarray | None) -> float:
     return float(values @ _weighted(values, weights))
 
 
-class Linear(Regression):
+class LinearModel(Regression):
     """The model that `lm` returns."""
 
     name = "lm"
@@ -170,7 +170,7 @@ class Linear(Regression):
 
     def fit_frame(self, frame: ModelFrame) -> Fit:
         y, weights = numeric_outcome(frame), frame.weights
-        predictors = Predictors(frame.x, frame.names, weights)
+        predictors = CentredDesign(frame.x, frame.names, weights)
         x, beta = predictors.x, np.zeros(predictors.rank)
         residuals = y if frame.offset is None else y - frame.offset
         if predictors.intercept:
@@ -217,7 +217,7 @@ def lm(
     subset: RowArgument = None,
     robust: str | bool | None = None,
     cluster: RowArgument = None,
-) -> Linear:
+) -> LinearModel:
     """Specify a linear regression, for `fcs.with_` or to call on one DataFrame.
 
     Parameters
@@ -239,4 +239,6 @@ def lm(
     The model. Its fits also have ``sigma``, ``r_squared``, ``adj_r_squared``, ``deviance``,
     ``aic``, ``bic`` and ``rank``.
     """
-    return Linear(formula, robust, weights=weights, offset=offset, subset=subset, cluster=cluster)
+    return LinearModel(
+        formula, robust, weights=weights, offset=offset, subset=subset, cluster=cluster
+    )
