@@ -1,8 +1,8 @@
 from . import datasets as datasets
 from . import kit as kit
 from . import testing as testing
-from .backends.visit import Recipients as Recipients
-from .backends.visit import Training as Training
+from .backends.interface import Recipients as Recipients
+from .backends.interface import Training as Training
 from .diagnostics.chains import convergence as convergence
 from .diagnostics.overimputation import overimpute as overimpute
 from .diagnostics.plots.checks import traceplot as traceplot

@@ -12,10 +12,11 @@ from weakref import WeakSet
 
 import numpy as np
 
-from fcs.backends.arrays import visit_arrays
+from fcs.backends.donors import DonorPool
+from fcs.backends.interface import Recipients, Submodel, Training
 from fcs.backends.placement import beside, on_host
 from fcs.backends.rows import Block
-from fcs.backends.visit import Recipients, Training
+from fcs.backends.visit import visit_arrays
 from fcs.data.checks import check_count, check_share
 from fcs.data.column import CATEGORICAL, KINDS, Kind
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
@@ -45,6 +46,7 @@ __all__ = [
     "KINDS",
     "LOGIT_PRIOR_SCALE",
     "Block",
+    "DonorPool",
     "Expression",
     "Family",
     "FcsTypeError",
@@ -56,6 +58,7 @@ __all__ = [
     "Ordinal",
     "Recipients",
     "RepeatedLogit",
+    "Submodel",
     "Training",
     "TruncatedNormal",
     "Uncertainty",

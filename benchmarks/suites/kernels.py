@@ -12,7 +12,7 @@ from benchmarks.simulated import Design, simulate
 from benchmarks.suites.scale import ceilings
 from benchmarks.suites.tables import DESIGNS
 from fcs.backends.chains import Chains
-from fcs.backends.protocol import Matching
+from fcs.backends.donors import Matching
 from fcs.backends.rows import Rows
 from fcs.backends.table import Field, Selection, Table
 from fcs.backends.visit import donor_pool
@@ -50,7 +50,7 @@ def _kernels(design: Design) -> dict[str, Kernel]:
         "Gather the recipients": (lambda: list(rows_of(gaps).each(id)), whole + part, 0),
         "Their cross-products": (recipients.crossproducts, part, M * r * p * p),
         "The same in single precision": (
-            lambda: recipients.crossproducts(rough=True),
+            lambda: recipients.crossproducts(single_precision=True),
             part,
             M * r * p * p / 2,
         ),

@@ -15,7 +15,7 @@ from fcs.backends.rows import Block, Rows, Sums
 from fcs.backends.table import Piece, Selection, Table
 
 # Subtraction loses as many digits as a sum of squares shrinks, so this share of it must remain.
-_LEAST_REMAINDER, _LEAST_ROUGH_REMAINDER = 1e-4, 0.2
+_LEAST_REMAINDER, _LEAST_SINGLE_REMAINDER = 1e-4, 0.2
 
 
 class Chains:
@@ -23,8 +23,8 @@ class Chains:
 
     `start` is their number, or (chains, cells) values for `cells`. Cross-products of the fields
     `tracked` are computed on first use and kept current by `write` (Perini and Nikolic, SIGMOD
-    2024). `spread` shares a step's work among `n_threads`; those that would wait for another do
-    `chores`, which only spare work later.
+    2024). `spread` shares a step's work among `n_threads`; those that would wait for another
+    take jobs from `prefetch_queue`, which only spare work later.
     """
 
     def __init__(
@@ -40,14 +40,14 @@ class Chains:
         self.cells = table.backend.blank_cells(len(self.everyone), table.cell_starts[-1])
         if not isinstance(start, int):
             self.cells[:] = table.backend.put(start)
-        self.chores: deque[Callable[[], Any]] = deque()
+        self.prefetch_queue: deque[Callable[[], Any]] = deque()
         self._design = table.design(tracked)
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]
         self._products: np.ndarray | None = None
         self._least_remainders = {
             False: _LEAST_REMAINDER * ~table.is_categorical,  # Exact counts lose nothing.
-            True: np.full(len(table.widths), _LEAST_ROUGH_REMAINDER),
+            True: np.full(len(table.widths), _LEAST_SINGLE_REMAINDER),
         }
         self._taken: WeakKeyDictionary[Piece, np.ndarray] = WeakKeyDictionary()
 
@@ -63,25 +63,25 @@ class Chains:
         return panel, picks, cells
 
     def share(self, function: Callable[[Any], Any], items: list[Any]) -> None:
-        """Apply `function` to a few long `items`, and do chores in the threads left over."""
+        """Apply `function` to a few long `items`, and prefetch in the threads left over."""
         unfinished = list(items)
 
         def work(item: Any) -> None:
             if item is None:
-                while unfinished and (chore := self._next_chore()):
-                    chore()
+                while unfinished and (job := self._next_job()):
+                    job()
                 return
             try:
                 function(item)
             finally:
                 unfinished.remove(item)
 
-        idlers = [None] * (self.n_threads - 1) if self.chores else []
+        idlers = [None] * (self.n_threads - 1) if self.prefetch_queue else []
         list(self.spread(work, [*items, *idlers]))
 
-    def _next_chore(self) -> Callable[[], Any] | None:
+    def _next_job(self) -> Callable[[], Any] | None:
         try:
-            return self.chores.popleft()
+            return self.prefetch_queue.popleft()
         except IndexError:
             return None
 
@@ -110,12 +110,14 @@ class Chains:
         table = self.table
         return table.select("all", lambda: table.backend.xp.arange(table.n_rows), self.tracked)
 
-    def products_without(self, left_out: Rows, rough: bool) -> tuple[np.ndarray, np.ndarray]:
+    def products_without(
+        self, left_out: Rows, single_precision: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
         if self._products is None:
             self._products = Rows(self, self._all_rows(), self._design).crossproducts()
-        products = left_out.crossproducts(rough=rough)
-        least = self._least_remainders[rough]
+        products = left_out.crossproducts(single_precision=single_precision)
+        least = self._least_remainders[single_precision]
         trusted = downdate(self._products, self._offset, left_out.design.columns, least, products)
         return products, trusted
 

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fcs.backends.design import Design
+from fcs.backends.donors import DonorPool, Matching
 
 Spread = Callable[[Callable[[Any], Any], Any], Iterator[Any]]
 """Like `map`, and free to use threads."""
 
 ByChains = Callable[[Callable[[slice], Any], float], None]
 """Applies a function to slices that cover the chains, given one chain's cost."""
-
-OUTER_DONORS = 512
 
 
 class Source(NamedTuple):
@@ -26,22 +25,6 @@ class Source(NamedTuple):
     design: Design
     cells: np.ndarray
     members: np.ndarray
-
-
-class Matching(NamedTuple):
-    """How recipients draw donors; see `Recipients.match`.
-
-    `rows` and `keys` determine the noise. `limits` is (2, chains, rows), and `outwards` is true,
-    false or a (chains, rows) mask. `scale` turns a difference of scores into one of values.
-    """
-
-    size: int
-    bootstrap: bool
-    rows: np.ndarray
-    keys: np.ndarray
-    limits: np.ndarray | None
-    outwards: Any
-    scale: float
 
 
 class Backend(ABC):
@@ -102,7 +85,7 @@ class Backend(ABC):
     def crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
         """XᵀWX: (chains, sets, rows), or none for one set of ones, to (chains, sets, q, q)."""
 
-    def rough_crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
+    def single_crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
         """The same, right to seven digits, where that is quicker."""
         return self.crossproducts(source, weights)
 
@@ -126,7 +109,7 @@ class Backend(ABC):
 
     @abstractmethod
     def match(
-        self, pool: dict[str, Any], scores: np.ndarray, how: Matching, by_chains: ByChains
+        self, pool: DonorPool, scores: np.ndarray, how: Matching, by_chains: ByChains
     ) -> np.ndarray:
         """Return each recipient's donor, or −1 where the limits admit none."""
 

@@ -31,7 +31,7 @@ class Block:
     weights for each chain.
     """
 
-    _is_rough = False
+    _is_single = False
 
     def __init__(self, owner: "Rows", piece: Piece, active: np.ndarray | slice) -> None:
         self._owner, self._active, self._backend = owner, active, owner.backend
@@ -44,6 +44,11 @@ class Block:
     def y(self) -> np.ndarray:
         """The target, (rows,): standardised, or codes."""
         return self._owner.standard_y[self.span]
+
+    @property
+    def values(self) -> np.ndarray:
+        """The target in the user's units, (rows,)."""
+        return self._owner.y[self.span]
 
     @property
     def weights(self) -> np.ndarray | None:
@@ -68,19 +73,23 @@ class Block:
 
     def crossproducts(self, weights: np.ndarray | None) -> np.ndarray:
         """XᵀWX: (chains, sets, rows) to (chains, sets, columns, columns)."""
-        if self._is_rough:
-            return self._backend.rough_crossproducts(self.source, weights)
+        if self._is_single:
+            return self._backend.single_crossproducts(self.source, weights)
         return self._backend.crossproducts(self.source, weights)
 
-    def made_rough(self, is_rough: bool) -> "Block":
+    def in_single_precision(self, is_single: bool) -> "Block":
         """Allow this block's cross-products to be right to seven digits only."""
-        self._is_rough = is_rough
+        self._is_single = is_single
         return self
 
 
 class Rows:
-    """The rows `selection` of `design`, as the chains `members` of a batch complete them."""
+    """The rows `selection` of `design`, as the chains `members` of a batch complete them.
 
+    `interface.VisitedRows` documents the methods.
+    """
+
+    y: np.ndarray
     standard_y: np.ndarray
     standard_limits: np.ndarray
 
@@ -99,13 +108,11 @@ class Rows:
         self.n_coefficients = design.width
 
     def expect_many_passes(self) -> None:
-        """Copy the rows together, so that no later pass reads the ones between them."""
         self.selection = self.selection.packed()
 
     def each(
         self, function: Callable[[Block], Any], active: np.ndarray | slice = slice(None)
     ) -> Iterator[Any]:
-        """Apply `function` to every block, for the chains `active`, and yield results in order."""
         return self._over(self.selection.pieces, function, active)
 
     def _over(
@@ -115,8 +122,6 @@ class Rows:
         return spread(lambda piece: function(Block(self, piece, active)), pieces)
 
     def by_chains(self, function: Callable[[slice], Any], cost: float) -> None:
-        """Apply `function` to slices that cover the chains: one for each thread, if a chain's
-        `cost`, in multiplications, repays that."""
         if cost <= _SHARED_COST or self.chains.n_threads == 1:
             function(slice(None))
             return
@@ -126,11 +131,9 @@ class Rows:
     def total(
         self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)
     ) -> Sums:
-        """Sum the arrays that `function` returns over the blocks, in a fixed order."""
         return summed(self.each(function, active))
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
-        """Xβ: (chains, columns) to (chains, rows)."""
         out = self.backend.xp.empty((self.n_chains, 1, self.n_rows))
         sets = np.ascontiguousarray(coefficients[:, None], dtype=float)
 
@@ -141,20 +144,16 @@ class Rows:
         return out[:, 0]
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
-        """Xᵀv: (chains, sets, rows) to (chains, sets, columns)."""
         return self.total(lambda block: (block.project(vectors[:, :, block.span]),))[0]
 
-    def crossproducts(self, *, rough: bool = False) -> np.ndarray:
-        """XᵀWX under the rows' own weights, (chains, columns, columns)."""
-
+    def crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
         def products(block: Block) -> Sums:
             weights = None if block.weights is None else block.weights[:, None]
-            return (block.made_rough(rough).crossproducts(weights)[:, 0],)
+            return (block.in_single_precision(single_precision).crossproducts(weights)[:, 0],)
 
         return self.total(products)[0]
 
     def dense(self, chain: int) -> np.ndarray:
-        """One chain's design without its intercept, (rows, columns − 1), in Fortran order."""
         out = np.zeros((self.n_coefficients - 1, self.n_rows))
         list(self.each(lambda b: COMPILED.dense(b.source, out, b.span.start), np.array([chain])))
         return out.T

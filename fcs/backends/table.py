@@ -138,7 +138,8 @@ class Selection:
 class Table:
     """Fields side by side, by slot, and the numbering of their imputed cells.
 
-    A slot without a field is never touched, so it takes no memory.
+    A slot without a field is never touched, so it takes no memory. `identities` are numbers that
+    key the rows' noise in place of their positions. A partition holds only some of a table's rows.
     """
 
     def __init__(
@@ -147,7 +148,11 @@ class Table:
         n_rows: int,
         spread: Spread = map,
         backend: Backend = COMPILED,
+        *,
+        identities: np.ndarray | None = None,
+        is_partition: bool = False,
     ) -> None:
+        self.identities, self.is_partition = identities, is_partition
         self.fields, self.n_rows, self.backend = fields, n_rows, backend
         slots = np.array(sorted(fields), dtype=np.int64)
         n_slots = max(fields, default=0) + 1

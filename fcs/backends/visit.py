@@ -1,28 +1,30 @@
-"""What a method sees when its column is visited: `Training` rows, then `Recipients`."""
+"""`Training` and `Recipients` for the rows of one table; `interface` documents their members."""
 
 import functools
 import itertools
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fcs.backends.chains import Chains
-from fcs.backends.cpu import draw_kernels
+from fcs.backends.cpu.draw_kernels import subkeys, uniforms
+from fcs.backends.donors import DonorPool, Matching, index_mask
 from fcs.backends.extremes import is_scarce
 from fcs.backends.generators import generators
+from fcs.backends.interface import Recipients, Submodel, Training
 from fcs.backends.placement import beside, on_host
-from fcs.backends.protocol import Matching
 from fcs.backends.rows import Block, Rows
-from fcs.backends.table import Selection
-from fcs.data.column import Column
+from fcs.backends.table import Field, Selection, Table
+from fcs.data.column import Column, LevelColumn
 from fcs.errors import FcsValueError
 
 _FIT, _BOOTSTRAP, _IMPUTE, _NOISE, _FIRST_PARAMETERS = range(5)
-_NO_WEIGHTS = np.empty(0)
-_OUTWARDS = np.array([-1.0, 1.0])
-_NO_LIMITS = np.inf * _OUTWARDS[:, None, None]
+_NO_LIMITS = np.array([-np.inf, np.inf])[:, None, None]
+_TYPICAL_VALUES = 65_536
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,10 @@ class Regression:
 
 @dataclass(frozen=True, eq=False)
 class Visit:
-    """One step of the chains `members`, each with its random key and its memory."""
+    """One step of the chains `members`, each with its random key and its memory.
+
+    The target is what the `submodels`, one after another, make of the column.
+    """
 
     chains: Chains
     members: np.ndarray
@@ -65,99 +70,129 @@ class Visit:
     keys: np.ndarray
     memory: list[dict[str, Any]]
     record: Callable[[int, str, bool], None]
+    submodels: tuple[Submodel, ...] = ()
+
+    def alone(self, chain: int) -> "Visit":
+        """The same for one of the chains."""
+        own = slice(chain, chain + 1)
+        return replace(
+            self, members=self.members[own], keys=self.keys[own], memory=self.memory[own]
+        )
+
+    def within(self, submodel: Submodel) -> "Visit":
+        """The visit of a submodel."""
+        regression, submodels = self.regression, (*self.submodels, submodel)
+        if submodel.target:
+            old = regression.column
+            column = _plain_column(old.label, old.series, old.values, submodel.n_levels)
+            regression = replace(regression, column=column, limits=None)
+        keys = subkeys(self.keys, -1 - zlib.crc32(submodel.name.encode()))
+        return replace(self, regression=regression, keys=keys, submodels=submodels)
+
+    @property
+    def is_transformed(self) -> bool:
+        return bool(self.submodels) and any(one.target for one in self.submodels)
+
+    def targets(self, values: np.ndarray) -> np.ndarray:
+        """Pass observed values of the column through the submodels, which may drop some."""
+        for one in self.submodels:
+            values = values[one.rows(values)] if one.rows else values
+            values = one.target(values).astype(float) if one.target else values
+        return values
+
+    def centre_and_scale(self) -> tuple[float, float]:
+        """Those of the target, which are the same for any rows."""
+        own = self.chains.table.fields[self.regression.slot]
+        if self.is_transformed:
+            typical = own.typical[:: 1 + len(own.typical) // _TYPICAL_VALUES]
+            with np.errstate(all="ignore"):
+                typical = self.targets(typical[~np.isnan(typical)])
+            n_levels = self.regression.column.n_levels
+            own = Field((), typical, own.rows, typical[np.isfinite(typical)], n_levels)
+        return own.centre_and_scale
 
 
-class _Visited(Rows):
-    """What training rows and recipients share. `positions` are the rows' places in the data."""
+def _plain_column(label: Any, series: pd.Series, values: np.ndarray, n_levels: int) -> Column:
+    if n_levels:
+        return LevelColumn(label, series, values, levels=np.arange(n_levels))
+    return Column(label, series, values)
 
+
+class _TableRows(Rows):
     _stream: int
 
     def __init__(self, visit: Visit, selection: Selection) -> None:
         table, regression = visit.chains.table, visit.regression
-        super().__init__(
-            visit.chains, selection, table.design(regression.predictors), visit.members
-        )
-        self._visit, self._regression = visit, regression
+        design = table.design(regression.predictors)
+        super().__init__(visit.chains, selection, design, visit.members)
+        self.visit, self._regression, self._table = visit, regression, table
         self.positions = selection.rows
         self.column = regression.column
         self.columns = [regression.column, *regression.companions.values()]
-        self.centre, self.scale = table.centres[regression.slot], table.scales[regression.slot]
+        self.centre, self.scale = visit.centre_and_scale()
         self.is_bounded = regression.limits is not None
 
     @functools.cached_property
     def rngs(self) -> list[np.random.Generator]:
-        """A generator for each chain, fresh for this visit."""
-        return generators(draw_kernels.subkeys(self._visit.keys, self._stream))
+        return generators(subkeys(self.visit.keys, self._stream))
 
     def log(self, chain: int | np.integer | None, message: str, *, warn: bool = False) -> None:
-        """Add to `logged_events`, for one chain or with None for all.
-
-        With `warn`, the user also gets one warning for each message.
-        """
         for member in self.members if chain is None else [self.members[chain]]:
-            self._visit.record(int(member), message, warn)
+            self.visit.record(int(member), message, warn)
 
     @property
     def is_scarce(self) -> bool:
-        """Whether the user has already been warned that the column has hardly any values."""
         return is_scarce(len(self.column.values) - self.column.n_missing, self.column)
+
+    @property
+    def _fields(self) -> list[Field]:
+        return [self._table.fields[slot] for slot in self.design.slots]
 
     @functools.cached_property
     def predictor_names(self) -> list[str]:
-        """The names of the design's columns, without the intercept."""
-        return [name for slot in self.design.slots for name in self.chains.table.fields[slot].names]
+        return [name for one in self._fields for name in one.names]
 
     @property
     def predictor_labels(self) -> list[str]:
-        """For each design column, without the intercept, the column or term that it comes from."""
-        fields = [self.chains.table.fields[slot] for slot in self.design.slots]
-        return [field.label for field in fields for _ in field.names]
+        return [one.label for one in self._fields for _ in one.names]
 
     @property
     def predictor_levels(self) -> list[int]:
-        """The number of levels of each predictor, before dummies are made; 0 for numbers."""
-        return [self.chains.table.fields[slot].n_levels for slot in self.design.slots]
+        return [one.n_levels for one in self._fields]
 
     def predictor(self, number: int, chain: int) -> np.ndarray:
-        """One chain's values of one of those predictors, in the user's units or as codes."""
         return self.chains.current(self.design.slots[number], self.members[chain], self.positions)
 
     def map_chains(self, function: Callable[[int], Any]) -> list[Any]:
-        """Call `function` for each chain, in threads where the run has some to spare."""
         return list(self.chains.spread(function, range(self.n_chains)))
 
     def _by_column(self, by_predictor: np.ndarray) -> np.ndarray:
-        return np.repeat(by_predictor, self.chains.table.widths[self.design.slots])
+        return np.repeat(by_predictor, self._table.widths[self.design.slots])
 
     @property
     def is_dummy(self) -> np.ndarray:
-        """Which design columns, without the intercept, are 0/1 dummies of a category."""
-        return self._by_column(self.chains.table.is_categorical[self.design.slots])
+        return self._by_column(self._table.is_categorical[self.design.slots])
 
     def in_user_units(self, x: np.ndarray) -> np.ndarray:
-        """Undo the centring and scaling of what `dense` returned."""
         return x / self._by_column(self.design.factors) + self._by_column(self.design.centres)
 
     @property
     def roles(self) -> np.ndarray:
-        """The predictor-matrix code of each design column, without the intercept."""
         return self._by_column(self._regression.roles)
 
     @property
     def clusters(self) -> np.ndarray | None:
-        """Each row's cluster, numbered from 0 over the whole table, if a predictor has code −2."""
         clusters = self._regression.clusters
         return None if clusters is None else clusters[self.positions]
 
     @functools.cached_property
     def limits(self) -> np.ndarray:
-        """The target's lower and upper limits in the user's units, (2, chains, rows)."""
         limits = np.empty((2, self.n_chains, self.n_rows))
         for side, limit in zip(limits, self._regression.limits or (-np.inf, np.inf), strict=True):
             if isinstance(limit, int):
                 rows = self.positions
                 side[:] = [self.chains.current(limit, chain, rows) for chain in self.members]
-                side += self.chains.table.fields[limit].origin - self.column.origin
+                side += self._table.fields[limit].origin - self.column.origin
             else:
                 side[:] = limit
         return self._widened(limits, limits[1], limits[0])
@@ -172,7 +207,6 @@ class _Visited(Rows):
 
     @property
     def continuous_limits(self) -> np.ndarray:
-        """The limits of a draw that is still to be rounded to the column's type."""
         return self.column.before_rounding(self.limits)
 
     @functools.cached_property
@@ -180,31 +214,30 @@ class _Visited(Rows):
         return (self.continuous_limits - self.centre) / self.scale
 
 
-class Training(_Visited):
-    """The rows whose target is observed, from which a method draws its parameters.
+class TableTraining(_TableRows):
+    """`rest` is given when it holds all other rows of the table, and is worth subtracting."""
 
-    Numeric predictors, and `standard_y`, are centred and scaled; the target in the user's units is
-    `centre + scale × standard_y`. `memory[chain]` is a dict of arrays, numbers and strings that
-    lasts from one visit to the next.
-    """
-
-    _stream = _FIT
+    _stream, _is_resampled = _FIT, False
 
     def __init__(self, visit: Visit, selection: Selection, rest: Selection | None = None) -> None:
-        """`rest` is given when it holds all other rows of the table and is worth subtracting."""
         super().__init__(visit, selection)
         self._rest, self._streams = rest, itertools.count(_FIRST_PARAMETERS)
         self.memory = visit.memory
         self.sampling_weights: np.ndarray | None = None
-        if self._regression.weights is not None:
+        if self._regression.weights is not None and self.n_rows:
             weights = self._regression.weights[selection.rows]
             self.sampling_weights = weights / weights.mean()
             self.weights = np.broadcast_to(self.sampling_weights, (self.n_chains, self.n_rows))
 
     @functools.cached_property
-    def y(self) -> np.ndarray:
-        """The target in the user's units, or its codes, (rows,)."""
-        return self.chains.table.panel.values[self._regression.slot].take(self.positions)
+    def y(self) -> np.ndarray:  # type: ignore[override]
+        values = self._table.panel.values[self._regression.slot].take(self.positions)
+        if not self.visit.is_transformed:
+            return values
+        with np.errstate(all="ignore"):
+            targets = self.visit.targets(values)
+        _check_targets(targets, values, self.visit.submodels[-1], self.column.n_levels)
+        return targets
 
     @functools.cached_property
     def standard_y(self) -> np.ndarray:  # type: ignore[override]
@@ -214,11 +247,9 @@ class Training(_Visited):
 
     @property
     def ys(self) -> np.ndarray:
-        """Like `y`, for each of the `columns` of a multivariate method: (columns, rows)."""
-        return np.array([column.values[self.positions] for column in self.columns])
+        return np.array([self.y, *(one.values[self.positions] for one in self.columns[1:])])
 
     def log_scarcity(self, chain: int | np.integer | None, remedy: str) -> None:
-        """Log what was done for want of rows. However many remedies, the user gets one warning."""
         count = f"has only {self.n_rows} observed value{'s' * (self.n_rows > 1)}"
         self.log(chain, f"{count}, so {remedy}")
         if not self.is_scarce:
@@ -229,85 +260,108 @@ class Training(_Visited):
             self.log(chain, message, warn=True)
 
     def uniforms(self, count: int) -> np.ndarray:
-        """(chains, count) uniform numbers, new at each call, and far cheaper than `rngs`."""
-        keys = draw_kernels.subkeys(self._visit.keys, next(self._streams))
-        return draw_kernels.uniforms(keys, np.arange(count))
+        return uniforms(subkeys(self.visit.keys, next(self._streams)), np.arange(count))
 
     def level_counts(self) -> np.ndarray:
-        """How often each level of a categorical target occurs."""
         return on_host(np.bincount(self.standard_y, minlength=self.column.n_levels))
 
-    def without(self, values: np.ndarray) -> "Training":
-        """The same, less the rows whose `y` is among `values`."""
-        kept = self.positions[~np.isin(self.y, beside(values, self.y))]
-        if len(kept) == self.n_rows:
-            return self
-        if not len(kept):
-            raise FcsValueError(
-                f"No observed value of column {self.column.label!r} is left to learn from; "
-                "exclude fewer."
-            )
-        return Training(self._visit, Selection(self.chains.table, kept, self._regression.slots))
+    def derive(self, submodel: Submodel) -> "TableTraining":
+        memory = [own.setdefault(f"submodel {submodel.name}", {}) for own in self.memory]
+        visit = replace(self.visit.within(submodel), memory=memory)
+        return self._subset(visit, submodel.rows(self.y) if submodel.rows else None)
 
-    def bootstrapped(self) -> "Training":
-        """The same rows under each chain's Bayesian bootstrap weights (Rubin 1981), of mean one."""
-        keys = draw_kernels.subkeys(self._visit.keys, _BOOTSTRAP)
+    def without(self, values: np.ndarray) -> "TableTraining":
+        kept = ~np.isin(self.y, beside(values, self.y))
+        return self if kept.all() else self._subset(self.visit, kept)
+
+    def _subset(self, visit: Visit, kept: np.ndarray | None) -> "TableTraining":
+        """The rows that the mask `kept` marks, or else all."""
+        selection = self.selection
+        if kept is not None:
+            selection = Selection(self._table, self.positions[kept], self._regression.slots)
+        subset = TableTraining(visit, selection)
+        if not self._table.is_partition:
+            check_any_left(subset)
+        return subset.bootstrapped() if self._is_resampled else subset
+
+    def bootstrapped(self) -> "TableTraining":
+        keys = subkeys(self.visit.keys, _BOOTSTRAP)
         weights = -np.log(self.backend.uniforms(keys, self.positions))
         if self.sampling_weights is not None:
             weights *= self.sampling_weights
-        resampled = Training(self._visit, self.selection)
-        resampled.weights = weights / beside(
-            self.backend.totals(weights)[:, None] / self.n_rows, weights
-        )
+        resampled = TableTraining(self.visit, self.selection)
+        means = self.backend.totals(weights)[:, None] / self.n_rows
+        resampled.weights = weights / beside(means, weights)
         resampled.rngs, resampled._streams = self.rngs, self._streams
+        resampled._is_resampled = True
         return resampled
 
-    def joint_crossproducts(self, *, rough: bool = False) -> np.ndarray:
-        """ZᵀWZ for Z = (intercept, predictors, standardised target or its dummies), by chain.
-
-        `rough` ones are right to about seven digits, or else NaN.
-        """
-        design = self.chains.table.design(self._regression.slots)
+    def joint_crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+        if self.visit.is_transformed:
+            return self._bordered(self.crossproducts())
+        design = self._table.design(self._regression.slots)
         if self._rest is None or self.weights is not None:
             rows = Rows(self.chains, self.selection, design, self.members, self.weights)
-            return rows.crossproducts(rough=rough)
-        products, trusted = self.chains.products_without(
-            Rows(self.chains, self._rest, design), rough
-        )
+            return rows.crossproducts(single_precision=single_precision)
+        rest = Rows(self.chains, self._rest, design)
+        products, trusted = self.chains.products_without(rest, single_precision)
         if not trusted.all():
             doubtful = Rows(self.chains, self.selection, design, self.members[~trusted])
-            products[~trusted] = np.nan if rough else doubtful.crossproducts()
+            products[~trusted] = np.nan if single_precision else doubtful.crossproducts()
         return products
 
-    def donors(self, scores: np.ndarray) -> dict[str, Any]:
-        """Rank these rows by their (chains, rows) `scores`, which are overwritten, for matching."""
-        mask = (1 << (self.chains.table.n_rows - 1).bit_length()) - 1
-        weights = _NO_WEIGHTS if self.sampling_weights is None else self.sampling_weights
-        if self.chains.chores:
-            self.chains.chores.appendleft(lambda: self.y)
-        return donor_pool(self.backend.rank(scores, mask, self.by_chains), mask, self.y, weights)
+    def _bordered(self, products: np.ndarray) -> np.ndarray:
+        """Add to XᵀWX the rows and columns of a target that is no field of the table."""
+        targets, xp = self.standard_y[None], self.backend.xp
+        if n_levels := self.column.n_levels:
+            targets = (targets == xp.arange(1, n_levels)[:, None]).astype(float)
+        weights = xp.ones((self.n_chains, self.n_rows)) if self.weights is None else self.weights
+        weighted = weights[:, None] * targets
+        mixed = self.project(weighted)
+        # A level's dummy meets only itself.
+        squares = mixed[:, :, 0] if n_levels else self.backend.totals(weighted[:, 0] * targets)
+        corner = squares.reshape(self.n_chains, -1, 1) * np.eye(len(targets))
+        return np.block([[products, mixed.swapaxes(1, 2)], [mixed, corner]])
+
+    def donors(
+        self, scores: np.ndarray, *, sought_by: np.ndarray | None = None, size: int = 1
+    ) -> DonorPool:
+        mask = index_mask(self._table.n_rows)
+        if self.chains.prefetch_queue:
+            self.chains.prefetch_queue.appendleft(lambda: self.y)
+        ranked = self.backend.rank(scores, mask, self.by_chains)
+        return DonorPool.from_ranked(ranked, mask, self.y, self.sampling_weights)
 
 
-def donor_pool(
-    ranked: np.ndarray, mask: int, values: np.ndarray, weights: np.ndarray = _NO_WEIGHTS
-) -> dict[str, Any]:
-    """What matching needs of donors whose `ranked` scores index `values` in the bits `mask`."""
-    edges = on_host(np.concatenate([ranked[:, :2], ranked[:, -2:]], axis=1))
-    ends, blurred = edges[:, :: edges.shape[1] - 1], edges.view(np.int64) & ~mask
-    # The index blurs a score, so the range is widened to hold the true ones.
-    ends = ends + (abs(ends) * (mask * 2.0**-52) + 1e-280) * _OUTWARDS
-    pool = {"ranked": ranked, "mask": mask, "values": values, "weights": weights, "ends": ends}
-    is_tied = blurred[:, ::2] == blurred[:, 1::2]
-    return pool | {"has_tied_end": is_tied[:, 0] | is_tied[:, -1]}
+def check_any_left(training: Training) -> None:
+    if not training.n_rows:
+        raise FcsValueError(
+            f"No observed value of column {training.column.label!r} is left to learn from; "
+            "exclude fewer."
+        )
 
 
-class Recipients(_Visited):
-    """The rows to impute. Every draw returns (chains, rows), in the user's units or as codes."""
+def _check_targets(targets: np.ndarray, values: np.ndarray, of: Submodel, n_levels: int) -> None:
+    is_valid = np.isfinite(targets)
+    if n_levels:
+        is_valid &= (targets >= 0) & (targets < n_levels) & (targets == np.rint(targets))
+    if not is_valid.all():
+        wanted = f"a code below {n_levels}" if n_levels else "finite"
+        raise FcsValueError(
+            f"The target of submodel {of.name!r} is not {wanted} where the column holds "
+            f"{on_host(values[~is_valid])[0]:g}. Leave such values out with its argument rows."
+        )
+
+
+class TableRecipients(_TableRows):
+    """A cell's noise follows from its row's place in the table, or from its identity if any."""
 
     _stream = _IMPUTE
 
     def __init__(self, visit: Visit, selection: Selection) -> None:
         super().__init__(visit, selection)
+        identities = self._table.identities
+        self._numbers = self.positions if identities is None else identities[self.positions]
         if self.is_bounded and (crossed := np.greater(*self.continuous_limits)).any():
             raise FcsValueError(
                 f"The bounds of column {self.column.label!r} leave no value in row "
@@ -320,28 +374,34 @@ class Recipients(_Visited):
 
     @functools.cached_property
     def _keys(self) -> np.ndarray:
-        return draw_kernels.subkeys(self._visit.keys, _NOISE)
+        return subkeys(self.visit.keys, _NOISE)
+
+    @functools.cached_property
+    def rngs(self) -> list[np.random.Generator]:
+        if self._table.identities is None:
+            return super().rngs
+        # Otherwise every call on new rows would repeat the same numbers.
+        return generators(subkeys(self._keys, int(self._numbers.sum())))
 
     def uniform_noise(self) -> np.ndarray:
-        """One uniform number a cell; the same at every call in a visit."""
-        return self.backend.uniforms(self._keys, self.positions)
+        return self.backend.uniforms(self._keys, self._numbers)
 
     def normal_noise(self) -> np.ndarray:
-        """One standard normal number a cell; the same at every call in a visit."""
-        return self.backend.normals(self._keys, self.positions)
+        return self.backend.normals(self._keys, self._numbers)
 
-    def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
-        """Draw a class from what `chances` gives for a block: (chains, classes, rows)."""
-
+    def draw_categories(self, probabilities: Callable[[Block], np.ndarray]) -> np.ndarray:
         def draw(block: Block) -> np.ndarray:
-            given = chances(block)
-            return self.backend.categories(self._keys, block.rows, given)
+            given = probabilities(block)
+            return self.backend.categories(self._keys, self._numbers[block.span], given)
 
         return np.concatenate(list(self.each(draw)), axis=1)
 
+    def derive(self, submodel: Submodel) -> "TableRecipients":
+        return TableRecipients(self.visit.within(submodel), self.selection)
+
     def match(
         self,
-        donors: dict[str, Any],
+        donors: DonorPool,
         scores: np.ndarray,
         size: int,
         *,
@@ -349,23 +409,12 @@ class Recipients(_Visited):
         outwards: bool | np.ndarray = False,
         unbounded: bool | np.ndarray = False,
     ) -> np.ndarray:
-        """Draw one of the `size` donors nearest to `scores`, which are overwritten.
-
-        Returns positions among the training rows, so `donors["values"][positions]` imputes. Bounds
-        and sampling weights are honoured. Donors with equal scores are one group, from which each
-        recipient draws anew. With `bootstrap`, donors have random weights, renewed at each visit.
-
-        `outwards`, which may be a (chains, rows) mask, is for scores that predict the standardised
-        target. Beyond the last donor, the drawn value then moves by the gap between the recipient's
-        score and the mean one of its `size` donors, and the outer donor nearest in value is taken.
-        Bounds do not hold where `unbounded`, a mask that broadcasts to (chains, rows), is true.
-        """
-        size, limits = min(size, len(donors["values"])), None
+        size, limits = min(size, len(donors.values)), None
         if self.is_bounded:
             limits = np.where(unbounded, _NO_LIMITS, self.limits)
-            limits = self._widened(limits, donors["values"].max(), donors["values"].min())
-        how = Matching(size, bootstrap, self.positions, self._keys, limits, outwards, self.scale)
-        chosen = self.backend.match(donors, scores, how, self.by_chains)
+            limits = self._widened(limits, donors.values.max(), donors.values.min())
+        how = Matching(size, bootstrap, self._numbers, self._keys, limits, outwards, self.scale)
+        chosen = self.backend.match(donors.with_room_for(self.n_rows), scores, how, self.by_chains)
         if self.is_bounded and chosen.min() < 0:
             raise FcsValueError(
                 f"No observed value of column {self.column.label!r} lies within its bounds in row "
@@ -373,3 +422,41 @@ class Recipients(_Visited):
                 "needs no donor, such as 'norm'."
             )
         return chosen
+
+
+def visit_arrays(
+    y: np.ndarray,
+    x: np.ndarray,
+    x_new: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    n_levels: int = 0,
+    names: list[str] | None = None,
+    memory: dict | None = None,
+    log: Callable[[str, bool], None] = lambda message, warn: None,
+) -> tuple[Training, Recipients]:
+    """Return one chain's training rows (`y`, `x`) and recipients (`x_new`), seeded from `rng`.
+
+    `x` and `x_new` are (rows, predictors), without an intercept. `y` holds numbers, or codes below
+    `n_levels`. `log` gets each event's message, and whether it deserves a warning.
+    """
+    n, p = x.shape
+    n_rows = n + len(x_new)
+    values = np.append(y, np.full(len(x_new), np.nan))
+    series, rows = pd.Series(values, copy=False), np.arange(n_rows)
+    column = _plain_column("y", series, values, n_levels)
+    fields = {p: Field(("y",), values, rows[n:], values, n_levels)}
+    for j, own in enumerate(np.concatenate([x.T, x_new.T], axis=1, dtype=float)):
+        fields[j] = Field((names[j] if names else f"x{j + 1}",), own, rows[:0], own[:n])
+    table, slots = Table(fields, n_rows), np.arange(p + 1)
+    chains = Chains(table, 1, slots[:0])
+    visit = Visit(
+        chains,
+        chains.everyone,
+        Regression(column, p, slots[:p], np.ones(p, dtype=np.int64)),
+        rng.integers(2**64, size=1, dtype=np.uint64),
+        [{} if memory is None else memory],
+        lambda chain, message, warn: log(message, warn),
+    )
+    known, wanted = (Selection(table, part, slots) for part in (rows[:n], rows[n:]))
+    return TableTraining(visit, known), TableRecipients(visit, wanted)

@@ -10,7 +10,7 @@ from fcs.backends.chains import Chains
 from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.placement import beside
 from fcs.backends.table import Selection
-from fcs.backends.visit import Recipients, Training, Visit
+from fcs.backends.visit import TableRecipients, TableTraining, Visit
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.user_code import UserCode, checked
 from fcs.errors import FcsValueError, error_context
@@ -89,13 +89,15 @@ class Batch:
 
     def look_ahead(self, step: Step) -> None:
         """Have idle threads find and gather the rows of a later step, which no chain affects."""
-        regression, chores = step.regression, self.chains.chores
+        regression, prefetch_queue = step.regression, self.chains.prefetch_queue
         cells = self._cells(step.stream, regression.slot, regression.slots, early=True)
-        chores.clear()
+        prefetch_queue.clear()
         is_whole = len(cells.rows) and not step.groups and not step.gate
         if is_whole and cells.is_copied and cells.keeps_copies:
-            chores.append(functools.partial(self._training, step, early=True))
-            chores.extend(functools.partial(cells.gathered, piece) for piece in cells.pieces)
+            prefetch_queue.append(functools.partial(self._training, step, early=True))
+            prefetch_queue.extend(
+                functools.partial(cells.gathered, piece) for piece in cells.pieces
+            )
 
     def _cells(self, key: Hashable, slot: int, slots: np.ndarray, early: bool = False) -> Selection:
         """Select the rows of a field's cells, with all that a write or a model reads.
@@ -195,8 +197,8 @@ class Batch:
 
     def _draw(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> list[np.ndarray]:
         method, visit = step.choice.method, self._visit(step, part, keys, iteration)
-        training = Training(visit, part.training, part.rest)
-        recipients = Recipients(visit, part.recipients)
+        training = TableTraining(visit, part.training, part.rest)
+        recipients = TableRecipients(visit, part.recipients)
         n_columns = [len(step.slots)] * ("multivariate" in method.abilities)
         with error_context(step.title):
             returned = method.impute(method.fit(training), recipients)

@@ -7,12 +7,12 @@ import numpy as np
 
 from fcs.backends.chains import Chains
 from fcs.backends.table import Selection, Table
+from fcs.backends.visit import TableRecipients
 from fcs.engine.batch import Batch, _Part
 from fcs.engine.capacity import check_capacity
 from fcs.engine.plan.rebasing import ChainTable
 from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.engine.starts import chain_keys
-from fcs.engine.strangers import Strangers
 from fcs.engine.trained import Trained
 from fcs.engine.user_code import UserCode, checked
 from fcs.errors import error_context
@@ -40,12 +40,12 @@ class Replay(Batch):
     def __init__(self, plan: Plan, trained: Trained, seed: int, identities: np.ndarray) -> None:
         m = len(trained.keys)
         check_capacity(plan, m)
-        table = Table(plan.fields, len(plan.data))
+        table = Table(plan.fields, len(plan.data), identities=identities)
         chains = Chains(table, m, np.arange(0))
         memory: list[Any] = [{} for _ in range(m)]
         super().__init__(plan, chains, 0, chain_keys(seed, range(m), _IMPUTING), memory, [])
         self._user_code = _ByChain(plan, chains)
-        self._trained, self._identities, self._skipped = trained, identities, 0
+        self._trained, self._skipped = trained, 0
         self._used: set[tuple[int, int, int]] = set()
         for slot, field in plan.fields.items():
             if slot < len(plan.columns) and len(field.rows):
@@ -114,7 +114,7 @@ class Replay(Batch):
             self._used.add(key)
             self.events += events
         visit = self._visit(step, part, keys, iteration)
-        recipients = Strangers(visit, part.recipients, self._identities)
+        recipients = TableRecipients(visit, part.recipients)
         with error_context(step.title):
             returned = method.impute(model, recipients)
             shape = recipients.n_chains, len(step.slots), recipients.n_rows

@@ -159,7 +159,7 @@ class Run:
             self.moments[:, sweep, own] = moments
             if sweep + 1 < self.n_sweeps:
                 yield
-        chains.chores.clear()
+        chains.prefetch_queue.clear()
         self.keep(cells, own)
 
     def outcome(self) -> Outcome:

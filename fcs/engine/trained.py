@@ -9,7 +9,7 @@ import numpy as np
 from fcs.backends.chains import Chains
 from fcs.backends.cpu import draw_kernels
 from fcs.backends.table import Selection, Table
-from fcs.backends.visit import Training
+from fcs.backends.visit import TableTraining
 from fcs.engine.batch import Batch, _Part
 from fcs.engine.plan.steps import Event, Plan, Step
 from fcs.engine.starts import Known, chain_keys, random_values
@@ -94,7 +94,7 @@ class Trained(Batch):
         self.events, self.memory = [], [{} for _ in keys]
         visit = self._visit(step, _Part(group, members, selection, selection), keys, 1)
         with error_context(step.title):
-            model = step.choice.method.fit(Training(visit, selection))
+            model = step.choice.method.fit(TableTraining(visit, selection))
         # The run itself has given the warnings of the columns that it imputed.
         is_news = not regression.column.n_missing
         return Fit(model, tuple(e._replace(it=0, warn=e.warn and is_news) for e in self.events))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fcs.kit import Model, Recipients, beside, on_host
+from fcs.kit import DonorPool, Recipients, beside, on_host
 
 _FETCHING = 20  # What one random read costs, in multiplications.
 _LEAST_CROWD = 10
@@ -27,7 +27,7 @@ _FEW_VALUES, _MOST_DECIMALS = 10, 6
 
 def matched(
     recipients: Recipients,
-    pool: Model,
+    pool: DonorPool,
     scores: np.ndarray,
     size: int,
     fitted: Callable[[], np.ndarray],
@@ -55,9 +55,9 @@ def matched(
     _warn_of_crowding(recipients, pool, scores, fitted, unconfined * extrapolate)
     outwards: bool | np.ndarray = bool(extrapolate)
     unbounded: bool | np.ndarray = False
-    if extrapolate and np.count_nonzero(pool["has_tied_end"]):
+    if extrapolate and np.count_nonzero(pool.has_tied_end):
         # A drawn coefficient can push a whole tied group just past the end.
-        outwards = _is_beyond(pool, fitted()) | beside(~pool["has_tied_end"][:, None], scores)
+        outwards = pool.is_beyond(fitted()) | beside(~pool.has_tied_end[:, None], scores)
     if sparse:
         unbounded = np.zeros(scores.shape, dtype=bool)
         unbounded[sparse] = True
@@ -69,28 +69,15 @@ def matched(
 
     recipients.by_chains(copy, _FETCHING * recipients.n_rows)
     for k, own in zip(sparse, predicted, strict=True):
-        sides = donors_of(pool, k), on_host(chosen[k]), own
+        sides = (on_host(pool.values), pool.scores(k)), on_host(chosen[k]), own
         values = interpolated(recipients, k, *sides, sigma[k], observed, extrapolate)
         scores[k] = beside(values, scores)
     return scores
 
 
-def donors_of(pool: Model, chain: int) -> tuple[np.ndarray, np.ndarray]:
-    """The values of a pool's donors, and their scores in one chain."""
-    ranked = on_host(pool["ranked"][chain])
-    scores = np.empty(len(ranked))
-    scores[ranked.view(np.int64) & pool["mask"]] = ranked
-    return on_host(pool["values"]), scores
-
-
-def _is_beyond(pool: Model, scores: np.ndarray) -> np.ndarray:
-    ends = beside(pool["ends"], scores)
-    return (scores < ends[:, :1]) | (scores > ends[:, 1:])
-
-
 def _warn_of_crowding(
     recipients: Recipients,
-    pool: Model,
+    pool: DonorPool,
     scores: np.ndarray,
     fitted: Callable[[], np.ndarray],
     exempt: list[int],
@@ -100,14 +87,14 @@ def _warn_of_crowding(
         return
     share = recipients.n_rows / (recipients.n_rows + len(pool["values"]))
     many = max(_LEAST_CROWD, 0.01 * recipients.n_rows, math.log(1e-6) / math.log(share))
-    if recipients.n_rows < many or np.count_nonzero(is_beyond := _is_beyond(pool, scores)) < many:
+    if recipients.n_rows < many or np.count_nonzero(is_beyond := pool.is_beyond(scores)) < many:
         return
     is_crowded = on_host(is_beyond.sum(axis=1)) >= many
     is_crowded[exempt] = False
     if is_crowded.any():
         # A partition holds the donors of an end only if its drawn scores reach that end.
         ends, own = beside(pool["ends"], scores), fitted()
-        is_beyond &= _is_beyond(pool, own) & ((own < ends[:, :1]) == (scores < ends[:, :1]))
+        is_beyond &= pool.is_beyond(own) & ((own < ends[:, :1]) == (scores < ends[:, :1]))
         is_crowded &= on_host(is_beyond.sum(axis=1)) >= many
     message = (
         "has many missing cells whose prediction lies beyond that of every observed one, and "

@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from fcs.kit import (
     CATEGORICAL,
+    DonorPool,
     FcsTypeError,
     FcsValueError,
     Method,
@@ -26,7 +27,7 @@ from fcs.kit import (
     visit_arrays,
 )
 from fcs.methods.dense import unseen_effects
-from fcs.methods.distant_donors import donors_of, if_sparse
+from fcs.methods.distant_donors import if_sparse
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200
@@ -215,7 +216,9 @@ class _HeldOutMatching(Method):
         shifts = [recipients.scores(effects) for effects in model["unseen"].swapaxes(0, 1)]
         return np.array(scores) + np.stack(shifts, axis=1)
 
-    def _match(self, recipients: Recipients, pool: Model, scores: np.ndarray, n: int) -> np.ndarray:
+    def _match(
+        self, recipients: Recipients, pool: DonorPool, scores: np.ndarray, n: int
+    ) -> np.ndarray:
         """Use fewer donors where the `n` rows are few, since distant ones flatten the tails."""
         size = min(self.donors, max(1, n // _ROWS_PER_DONOR))
         return recipients.match(pool, scores, size, bootstrap=False)
@@ -263,10 +266,10 @@ class Regressor(_HeldOutMatching):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         scores, pool = self._recipient_scores(model, recipients)[:, 0], model["pool"]
-        chosen = self._match(recipients, pool, scores.copy(), len(pool["values"]))
-        drawn = pool["values"][chosen]
+        chosen = self._match(recipients, pool, scores.copy(), len(pool.values))
+        drawn = pool.values[chosen]
         for chain, own in enumerate(chosen):
-            values, fitted = donors_of(pool, chain)
+            values, fitted = pool.values, pool.scores(chain)
             is_held = fitted < _LAST_RESORT / 2
             donors, places = (values[is_held], fitted[is_held]), (is_held.cumsum() - 1)[own]
             found = if_sparse(recipients, chain, donors, places, scores[chain], self.donors)
@@ -310,7 +313,7 @@ class Classifier(_HeldOutMatching):
             scores = _by_turn(self._recipient_scores(model, recipients), recipients.rngs)
             for turn in reversed(range(len(scores))):
                 pool, n_left = model["pools"][turn], model["left"][turn]
-                given = pool["values"][self._match(recipients, pool, scores[turn], n_left)]
+                given = pool.values[self._match(recipients, pool, scores[turn], n_left)]
                 drawn[given == levels[turn]] = levels[turn]
         return drawn
 

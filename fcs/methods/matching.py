@@ -67,7 +67,7 @@ class Pmm(Method):
         if self.matchtype:
             drawn = draw_regression(training, fit, self._products)[0]
         for_donors = drawn if self.matchtype == 2 else estimate
-        pool = training.donors(training.scores(for_donors))
+        pool = training.donors(training.scores(for_donors), sought_by=drawn, size=self.donors)
         sigma = trusted_sigma(fit.sigma, fit.df * self.interpolate)
         return {"pool": pool, "fitted": for_donors, "drawn": drawn, "sigma": sigma}
 
@@ -92,7 +92,7 @@ class Pmm(Method):
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         pool, scores = model["pool"], recipients.scores(model["drawn"])
         if recipients.column.n_levels:
-            return pool["values"][recipients.match(pool, scores, self.donors)]
+            return pool.values[recipients.match(pool, scores, self.donors)]
         fitted = functools.partial(recipients.scores, model["fitted"])
         sigma = model["sigma"]
         return matched(recipients, pool, scores, self.donors, fitted, sigma, self.extrapolate)
@@ -116,7 +116,7 @@ class Sample(Method):
             model["pool"],
             recipients.backend.xp.zeros((recipients.n_chains, recipients.n_rows)),
         )
-        return pool["values"][recipients.match(pool, scores, 1, bootstrap=False)]
+        return pool.values[recipients.match(pool, scores, 1, bootstrap=False)]
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class Lrd(Method):
         pool, residuals = model["pool"], model["residuals"]
         means, fitted = recipients.scores(model["drawn"]), recipients.scores(model["fitted"])
         chosen = recipients.match(pool, fitted.copy(), self.donors, bootstrap=False)
-        lowest, highest = pool["ends"].T[:, :, None]
+        lowest, highest = pool.ends.T[:, :, None]
         beyond = (fitted < lowest) | (fitted > highest)
         if beyond.any():
             many = max(self.donors, int(_OUTER_SHARE * residuals.shape[1]))

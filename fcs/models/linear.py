@@ -140,7 +140,7 @@ def keep_double_precision(training: Training, chains: np.ndarray) -> None:
 
 def _single_precision_where_safe(training: Training, single_precision: np.ndarray) -> _Factorised:
     with np.errstate(invalid="ignore"):
-        found = _factorised(training, training.joint_crossproducts(rough=True))
+        found = _factorised(training, training.joint_crossproducts(single_precision=True))
     exact = ~(
         single_precision & tolerates_rounding(*found, _MOST_ROUNDING / math.sqrt(training.n_rows))
     )

@@ -174,7 +174,7 @@ def _sums(
         # A wild trial point overflows; it is then refused for its value.
         with np.errstate(all="ignore"):
             return family.sums(
-                block.made_rough(True) if single_precision else block, parameters, curved
+                block.in_single_precision(True) if single_precision else block, parameters, curved
             )
 
     with np.errstate(all="ignore"):

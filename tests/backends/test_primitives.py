@@ -54,7 +54,7 @@ def test_scores_projections_and_products(n, share):
     rows = Rows(chains, Selection(chains.table, picked, SLOTS), design, weights=weights)
     beta, vectors = rng.normal(size=(3, rows.n_coefficients)), rng.normal(size=(3, 2, len(picked)))
     scores, projected, products = rows.scores(beta), rows.project(vectors), rows.crossproducts()
-    rough = rows.crossproducts(rough=True)
+    rough = rows.crossproducts(single_precision=True)
     plain = Rows(chains, Selection(chains.table, np.arange(n), SLOTS), design).crossproducts()
     for k in range(3):
         x = dense_design(chains, k)
@@ -72,13 +72,13 @@ def test_running_products_follow_writes_and_subtract_rows():
     table = chains.table
     left_out = table.fields[2].rows
     rows = Rows(chains, Selection(table, left_out, SLOTS), table.design(SLOTS))
-    chains.products_without(rows, rough=False)
+    chains.products_without(rows, single_precision=False)
     for slot in [1, 2, 4, 6, 1]:
         own = table.fields[slot].rows
         values = draw(rng, LEVELS[slot], (3, len(own)))
         for _ in range(2):  # A repeated write changes nothing.
             chains.write(slot, Selection(table, own, SLOTS), values)
-    products, trusted = chains.products_without(rows, rough=False)
+    products, trusted = chains.products_without(rows, single_precision=False)
     assert trusted.all()
     for k in range(3):
         x = np.delete(dense_design(chains, k), left_out, axis=0)
@@ -187,9 +187,11 @@ def test_copies_that_are_not_kept_give_the_same(monkeypatch):
         chains, rng = make_chains(3000)
         own = chains.table.fields[2].rows
         rows = Rows(chains, Selection(chains.table, own, SLOTS), chains.table.design(SLOTS))
-        chains.products_without(rows, rough=False)
+        chains.products_without(rows, single_precision=False)
         chains.write(2, rows.selection, draw(rng, 0, (3, len(own))))
-        return rows.selection.pieces[0].copy, chains.products_without(rows, rough=False)[0]
+        return rows.selection.pieces[0].copy, chains.products_without(rows, single_precision=False)[
+            0
+        ]
 
     kept, expected = results()
     monkeypatch.setattr(COMPILED, "copy_bytes", 0)

@@ -9,7 +9,8 @@ from fcs.backends.cpu import draw_kernels, gather_kernels, product_kernels, scor
 from fcs.backends.cpu.ranking import rank
 from fcs.backends.cpu.simd import LANES
 from fcs.backends.cpu.tiles import QUIET_NAN, TILE, Panel
-from fcs.backends.protocol import OUTER_DONORS, Backend, ByChains, Matching, Source, Spread
+from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
+from fcs.backends.protocol import Backend, ByChains, Source, Spread
 from fcs.data.column import row_spans
 
 _BLOCK_ROWS = 8192
@@ -78,7 +79,7 @@ class Compiled(Backend):
     def crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
         return self._crossproducts(source, weights, np.float64)
 
-    def rough_crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
+    def single_crossproducts(self, source: Source, weights: np.ndarray | None) -> np.ndarray:
         return self._crossproducts(source, weights, np.float32)
 
     def _crossproducts(self, source: Source, weights: np.ndarray | None, dtype: type) -> np.ndarray:
@@ -112,14 +113,14 @@ class Compiled(Backend):
         return ranked
 
     def match(
-        self, pool: dict[str, Any], scores: np.ndarray, how: Matching, by_chains: ByChains
+        self, pool: DonorPool, scores: np.ndarray, how: Matching, by_chains: ByChains
     ) -> np.ndarray:
         ranked, chosen = np.ascontiguousarray(scores, dtype=float), np.empty(scores.shape, np.int64)
-        values, mask, weights = pool["values"], pool["mask"], pool["weights"]
+        values, mask, weights = pool.values, pool.mask, pool.weights
 
         def match(some: slice) -> None:
             rank(ranked[some], mask)
-            pair: tuple[Any, Any, int, int] = pool["ranked"][some], ranked[some], mask, how.size
+            pair: tuple[Any, Any, int, int] = pool.ranked[some], ranked[some], mask, how.size
             limits = _NO_LIMITS if how.limits is None else how.limits[:, some].copy()
             noise = how.rows, how.keys[some]
             if limits.size or len(weights):

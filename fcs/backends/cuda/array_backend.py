@@ -19,8 +19,9 @@ from fcs.backends.cpu.draw_kernels import (
 )
 from fcs.backends.cpu.ranking import TINY
 from fcs.backends.cpu.tiles import QUIET_NAN
+from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
 from fcs.backends.placement import on_host
-from fcs.backends.protocol import OUTER_DONORS, Backend, ByChains, Matching, Source, Spread
+from fcs.backends.protocol import Backend, ByChains, Source, Spread
 from fcs.data.column import row_spans
 
 _AT_ONCE, _SPANS = 4096, 8
@@ -151,11 +152,11 @@ class Stock(Backend):
         return np.stack([np.sort(own) for own in self._packed(scores, mask)])
 
     def match(
-        self, pool: dict[str, Any], scores: np.ndarray, how: Matching, by_chains: ByChains
+        self, pool: DonorPool, scores: np.ndarray, how: Matching, by_chains: ByChains
     ) -> np.ndarray:
-        packed, chosen = self._packed(scores, pool["mask"]), self.xp.empty(scores.shape, np.int64)
-        for k, donors in enumerate(pool["ranked"]):
-            chosen[k] = self._nearest(donors, packed[k], pool["mask"], how, how.keys[k : k + 1])
+        packed, chosen = self._packed(scores, pool.mask), self.xp.empty(scores.shape, np.int64)
+        for k, donors in enumerate(pool.ranked):
+            chosen[k] = self._nearest(donors, packed[k], pool.mask, how, how.keys[k : k + 1])
             if how.outwards is not False:
                 eligible = how.outwards if how.outwards is True else how.outwards[k]
                 for inwards in (1, -1):
@@ -198,7 +199,7 @@ class Stock(Backend):
 
 
 def _move(
-    pool: dict[str, Any],
+    pool: DonorPool,
     donors: np.ndarray,
     scores: np.ndarray,
     inwards: int,
@@ -207,7 +208,7 @@ def _move(
     chosen: np.ndarray,
 ) -> None:
     """Change one chain's donors for the recipients beyond the end at which `donors` begin."""
-    mask, values, bits = pool["mask"], pool["values"], donors.view(np.int64)
+    mask, values, bits = pool.mask, pool.values, donors.view(np.int64)
     is_apart = (scores.view(np.int64) ^ bits[0]) & ~mask != 0
     beyond = np.flatnonzero(is_apart & (inwards * (donors[0] - scores) > 0) & eligible)
     outer = bits[:OUTER_DONORS] & mask

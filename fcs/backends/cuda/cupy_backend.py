@@ -12,7 +12,8 @@ from fcs.backends.cpu.ranking import TINY
 from fcs.backends.cpu.tiles import QUIET_NAN
 from fcs.backends.cuda.array_backend import Stock
 from fcs.backends.design import Design
-from fcs.backends.protocol import OUTER_DONORS, ByChains, Matching, Source, Spread
+from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
+from fcs.backends.protocol import ByChains, Source, Spread
 
 _THREADS, _PANEL, _RUN = 256, 64, 8
 _LEAST_SPAN, _MOST_SPANS, _MOST_PARTS = 256, 256, 1 << 21
@@ -150,9 +151,9 @@ class Cuda(Stock):
         return ranked
 
     def match(
-        self, pool: dict[str, Any], scores: np.ndarray, how: Matching, by_chains: ByChains
+        self, pool: DonorPool, scores: np.ndarray, how: Matching, by_chains: ByChains
     ) -> np.ndarray:
-        (n_chains, n_rows), n_donors = scores.shape, len(pool["values"])
+        (n_chains, n_rows), n_donors = scores.shape, len(pool.values)
         keys, before = self.put(how.keys), _NULL
         if how.bootstrap:
             n_groups = n_donors // 8 + 1
@@ -164,7 +165,7 @@ class Cuda(Stock):
         self._launch(
             "match",
             (_blocks(n_rows), n_chains),
-            *(pool["ranked"], n_donors, pool["mask"], pool["values"]),
+            *(pool.ranked, n_donors, pool.mask, pool.values),
             *(self.xp.ascontiguousarray(scores, dtype=float), how.rows, n_rows, int(how.size)),
             *(keys, self._byte_weights, before, n_outer, eligible, float(how.scale), chosen),
         )

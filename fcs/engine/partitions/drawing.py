@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from fcs.backends.visit import Recipients, Training, donor_pool
+from fcs.backends.visit import TableRecipients
 from fcs.engine.partitions.donor_exchange import Claim
 from fcs.engine.partitions.partition import Bench
 from fcs.engine.partitions.planning import typical_values
-from fcs.kit import Method, Model
+from fcs.kit import DonorPool, Method, Model, Training
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class _Fitted(Method):
     def fit(self, training: Training) -> Model:
         return self.model
 
-    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+    def impute(self, model: Model, recipients: Any) -> np.ndarray:
         if self.donors is not None:
             by_chain = functools.partial(self._matched, model, recipients)
             return np.concatenate(list(map(by_chain, range(len(self.donors)), self.donors)))
@@ -39,15 +39,15 @@ class _Fitted(Method):
         return values
 
     def _matched(
-        self, model: Model, everyone: Recipients, k: int, donors: np.ndarray
+        self, model: Model, everyone: TableRecipients, k: int, donors: np.ndarray
     ) -> np.ndarray:
         """Each chain has donors of its own, and so is matched alone."""
-        own, visit = slice(k, k + 1), everyone._visit
+        own, visit = slice(k, k + 1), everyone.visit
         alone = dataclasses.replace(visit, members=visit.members[own], keys=visit.keys[own])
-        recipients = Recipients(alone, everyone.selection)
+        recipients = TableRecipients(alone, everyone.selection)
         mask = (1 << (max(donors.shape[1], recipients.n_rows) - 1).bit_length()) - 1
         ranked = recipients.backend.rank(donors[:1], mask, recipients.by_chains)
-        pool = donor_pool(ranked, mask, donors[1])
+        pool = DonorPool.from_ranked(ranked, mask, donors[1])
         parameters = {name: value[own] for name, value in model.items()}
         return self.method.impute(parameters | {"pool": pool}, recipients)
 

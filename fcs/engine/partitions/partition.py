@@ -14,7 +14,7 @@ from fcs.backends.chains import Chains
 from fcs.backends.cpu.backend import Compiled
 from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.table import Selection, Table
-from fcs.backends.visit import Recipients, Training
+from fcs.backends.visit import TableRecipients, TableTraining
 from fcs.data.frames import unwrapped
 from fcs.engine.batch import Batch
 from fcs.engine.completing import Completer
@@ -114,12 +114,14 @@ class Bench(Batch):
             if derivation.slots == slots:
                 self.run(derivation, iteration)
 
-    def sides(self, stream: int) -> tuple[Training, Recipients]:
+    def sides(self, stream: int) -> tuple[TableTraining, TableRecipients]:
         """A step's training rows and recipients here, either of which may be none."""
         step = self.steps[stream]
         part = self._whole(step, self._cells(stream, step.regression.slot, step.regression.slots))
         visit = self._visit(step, part, self.keys, 0)
-        return Training(visit, part.training, part.rest), Recipients(visit, part.recipients)
+        return TableTraining(visit, part.training, part.rest), TableRecipients(
+            visit, part.recipients
+        )
 
     def take_events(self) -> list[Event]:
         events, self.events = self.events, []

@@ -19,7 +19,7 @@ from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.dask import tasks
 from fcs.backends.rows import Block, Rows, Sums
 from fcs.backends.table import Selection, Table
-from fcs.backends.visit import Training, Visit
+from fcs.backends.visit import TableTraining, Visit
 from fcs.engine.batch import Batch
 from fcs.engine.partitions import donor_exchange as dealing
 from fcs.engine.partitions.drawing import draw
@@ -145,11 +145,13 @@ class _AllChains(Chains):
         super().__init__(chains.table, len(chains.cells), chains.tracked)
         self._summed = products
 
-    def products_without(self, left_out: Rows, rough: bool) -> tuple[np.ndarray, np.ndarray]:
+    def products_without(
+        self, left_out: Rows, single_precision: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         return self._summed().copy(), np.ones(len(self.cells), dtype=bool)
 
 
-class _Summed(Training):
+class _Summed(TableTraining):
     """The training rows of all partitions, reached through their sums alone."""
 
     def __init__(self, visit: Visit, engine: RowEngine, stream: int) -> None:
@@ -163,7 +165,7 @@ class _Summed(Training):
         self.n_rows = int(engine.cluster.n_training[visit.regression.slot])
 
     def level_counts(self) -> np.ndarray:
-        return _only(self._ask, Training.level_counts)
+        return _only(self._ask, TableTraining.level_counts)
 
     def total(
         self, function: Callable[[Block], Sums], active: np.ndarray | slice = slice(None)
@@ -177,7 +179,7 @@ class _Summed(Training):
         """Scores stay with their rows, so here the coefficients stand for them."""
         return coefficients
 
-    def donors(self, scores: np.ndarray) -> dict[str, Any]:
+    def donors(self, scores: np.ndarray, **how: Any) -> Any:
         return {"coefficients": scores}
 
     def scores_scale(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -188,15 +190,17 @@ class _Summed(Training):
         return moments[:, 0], np.sqrt(np.maximum(variances, _LEAST_SPREAD**2))
 
 
-def _asked(engine: RowEngine, stream: int, question: Callable[[Training], Sums]) -> Sums:
+def _asked(engine: RowEngine, stream: int, question: Callable[[TableTraining], Sums]) -> Sums:
     return engine.ask(functools.partial(_of_training, stream, question))
 
 
-def _only(ask: Callable[..., Sums], question: Callable[[Training], np.ndarray]) -> np.ndarray:
+def _only(ask: Callable[..., Sums], question: Callable[[TableTraining], np.ndarray]) -> np.ndarray:
     return ask(question)[0]
 
 
-def _of_training(stream: int, question: Callable[[Training], Any], bench: Bench) -> Sums | None:
+def _of_training(
+    stream: int, question: Callable[[TableTraining], Any], bench: Bench
+) -> Sums | None:
     training = bench.sides(stream)[0]
     if not training.n_rows:
         return None

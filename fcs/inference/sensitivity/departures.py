@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from fcs.backends.visit import Recipients, Training
+from fcs.backends.interface import Recipients, Training
 from fcs.data.column import Column, LevelColumn, TimeColumn, WholeColumn
 from fcs.engine.plan.arguments import Labels, aligned, as_mask
 from fcs.engine.plan.steps import Derivation, Plan, Step

@@ -22,7 +22,7 @@ from fcs.kit import (
     standardised,
     with_scored_target,
 )
-from fcs.methods.distant_donors import donors_of, if_sparse
+from fcs.methods.distant_donors import if_sparse
 from fcs.methods.multilevel.cluster_level import Grouping
 
 BURN_IN = 4
@@ -302,9 +302,10 @@ class MixedPmm(MixedNorm):
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         pool, scores = model["pool"], self.scores(model, recipients, Grouping(recipients))
         chosen = recipients.match(pool, scores.copy(), self.donors)
-        drawn = pool["values"][chosen]
+        drawn = pool.values[chosen]
         for k in range(recipients.n_chains * self.interpolate):
-            found = if_sparse(recipients, k, donors_of(pool, k), chosen[k], scores[k], self.donors)
+            donors = pool.values, pool.scores(k)
+            found = if_sparse(recipients, k, donors, chosen[k], scores[k], self.donors)
             drawn[k] = drawn[k] if found is None else found
         return drawn
 

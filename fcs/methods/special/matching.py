@@ -217,7 +217,7 @@ class Mpmm(Method):
         chosen = recipients.match(model["pool"], scores.copy(), self.donors)
         for k, fitted in enumerate(recipients.scores(model["fitted"]) if "fitted" in model else ()):
             # A drawn coefficient can push a whole tied group just past the end.
-            is_tied = model["pool"]["has_tied_end"][k]
+            is_tied = model["pool"].has_tied_end[k]
             beyond = is_beyond(model["predictions"][k], fitted if is_tied else scores[k])
             gaps = scores[k, beyond] - model["predictions"][k, chosen[k, beyond]]
             chosen[k, beyond] = shifted_donors(model["variates"][k], chosen[k, beyond], gaps)
@@ -307,7 +307,7 @@ class Quadratic(Method):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         pool, sides = model["pool"], model["sides"]
-        y = pool["values"][recipients.match(pool, recipients.scores(model["drawn"]), self.donors)]
+        y = pool.values[recipients.match(pool, recipients.scores(model["drawn"]), self.donors)]
         away = (y - recipients.centre) / recipients.scale - model["vertices"][:, None]
         outcomes, predictions = (recipients.scores(guide) for guide in model["guides"])
         designs = map(_side_design, outcomes, predictions, np.abs(away))

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fcs.backends.visit import Recipients, Regression, Training, Visit
+from fcs.backends.interface import Recipients, Training
+from fcs.backends.visit import Regression, TableRecipients, Visit
 from fcs.data.column import Column
 from fcs.kit import Method, Model
 from fcs.methods.substantive.outcomes import Dependent, Factor, normal_density
@@ -70,7 +71,7 @@ class Compatible(Method):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         visit = self._visit(recipients)
-        recipients = Recipients(visit, self.cells.selection(visit, self.regression.slots))
+        recipients = TableRecipients(visit, self.cells.selection(visit, self.regression.slots))
         following = Following(visit, self.cells.rows, self.followers, self.columns)
         if recipients.column.n_levels:
             return self._levels(model, recipients, following)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fcs.backends.cpu.draw_kernels import normals, subkeys, uniforms
+from fcs.backends.interface import Recipients
 from fcs.backends.rows import Block
-from fcs.backends.visit import Recipients
+from fcs.backends.visit import TableRecipients
 from fcs.data.column import Column
 from fcs.methods.substantive.outcomes import Factor, derivatives, normal_density
 from fcs.methods.substantive.visits import Following
@@ -184,7 +185,7 @@ Reweighting = Callable[[np.ndarray, slice], np.ndarray]
 """From (chains, classes, rows) chances, and the rows' span among the recipients, to new chances."""
 
 
-class Reweighted(Recipients):
+class Reweighted(TableRecipients):
     """The same recipients with the same noise, whose categories are drawn from changed chances."""
 
     def __init__(self, recipients: Recipients, change: Reweighting) -> None:

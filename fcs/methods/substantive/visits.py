@@ -1,18 +1,18 @@
 """The table as each chain has completed it: fits to its rows, and the terms that follow a cell."""
 
-import dataclasses
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from fcs.backends.chains import Chains
 from fcs.backends.cpu.draw_kernels import subkeys
+from fcs.backends.interface import Recipients, Training
 from fcs.backends.rows import Block, Rows
 from fcs.backends.table import Piece, Selection
-from fcs.backends.visit import Recipients, Regression, Training, Visit
+from fcs.backends.visit import Regression, TableRecipients, TableTraining, Visit
 from fcs.data.column import Column
 from fcs.kit import Method, Model
 from fcs.methods.categorical import Polr
@@ -29,7 +29,7 @@ class Sample:
 
 
 def visit_of(visited: Training | Recipients) -> Visit:
-    return visited._visit
+    return cast(TableTraining | TableRecipients, visited).visit
 
 
 def side_visit(visit: Visit, regression: Regression, name: str, stream: int) -> Visit:
@@ -69,7 +69,7 @@ def current(visit: Visit, slot: int, rows: np.ndarray) -> np.ndarray:
     return np.array([visit.chains.current(slot, chain, rows) for chain in visit.members])
 
 
-class _Completed(Training):
+class _Completed(TableTraining):
     """Training rows that include those whose target is imputed."""
 
     def level_counts(self) -> np.ndarray:
@@ -78,16 +78,12 @@ class _Completed(Training):
         return np.bincount(observed, minlength=self.column.n_levels)
 
     def targets(self) -> np.ndarray:
-        return current(self._visit, self._regression.slot, self.positions)
+        return current(self.visit, self._regression.slot, self.positions)
 
 
 class _OneChain(_Completed):
     def __init__(self, visit: Visit, selection: Selection, chain: int) -> None:
-        own = slice(chain, chain + 1)
-        alone = dataclasses.replace(
-            visit, members=visit.members[own], keys=visit.keys[own], memory=visit.memory[own]
-        )
-        super().__init__(alone, selection)
+        super().__init__(visit.alone(chain), selection)
         (y,) = self.targets()
         self.standard_y = (
             y.astype(np.intp) if self.column.n_levels else (y - self.centre) / self.scale
@@ -132,7 +128,7 @@ def fit_completed(method: Method, visit: Visit, sample: Sample) -> Model:
     regression, column = visit.regression, visit.regression.column
     selection = sample.selection(visit, regression.slots)
     if not column.n_missing or not (column.n_levels or regression.limits):
-        return method.fit(Training(visit, selection))
+        return method.fit(TableTraining(visit, selection))
     if column.n_levels == 2 and not isinstance(method, Polr):
         return method.fit(_Signed(visit, selection))
     fits = [method.fit(_OneChain(visit, selection, k)) for k in range(len(visit.members))]

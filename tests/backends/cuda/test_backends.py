@@ -6,11 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fcs.backends.chains import Chains
 from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.donors import DonorPool, Matching
 from fcs.backends.placement import on_host
-from fcs.backends.protocol import Matching
 from fcs.backends.rows import Rows
 from fcs.backends.table import Field, Selection, Table
-from fcs.backends.visit import donor_pool
 
 KEYS = np.array([3, 2**63 + 5, 77], dtype=np.uint64)
 
@@ -87,11 +86,13 @@ def test_the_same_donors_are_drawn(backend, n_donors, places, how):
     values, eligible = rng.normal(size=n_donors), rng.random((3, 700)) < 0.5
 
     def results(one):
-        pool = donor_pool(one.rank(one.put(donors.copy()), mask, serially), mask, one.put(values))
+        pool = DonorPool.from_ranked(
+            one.rank(one.put(donors.copy()), mask, serially), mask, one.put(values)
+        )
         outwards = one.put(eligible) if how == "some outwards" else how == "outwards"
         rows, size = one.put(np.arange(5, 705)), min(5, n_donors)
         matching = Matching(size, how != "plain", rows, KEYS, None, outwards, 1.5)
-        return pool["ranked"], one.match(pool, one.put(scores.copy()), matching, serially)
+        return pool.ranked, one.match(pool, one.put(scores.copy()), matching, serially)
 
     for found, expected in zip(results(backend), results(COMPILED), strict=True):
         assert_array_equal(on_host(found), expected)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from fcs.backends.arrays import visit_arrays
+from fcs.backends.visit import visit_arrays
 from fcs.data.column import Column
 from fcs.methods.substantive import outcomes as factors
 from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
