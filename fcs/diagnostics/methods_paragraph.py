@@ -38,7 +38,7 @@ _METHODS = {
 
 
 @dataclass(frozen=True)
-class Model:
+class ImputationModel:
     """How the imputed cells of one column were made; `method` is empty where that is not known."""
 
     label: Hashable
@@ -53,7 +53,7 @@ class Model:
         return bool(self.method) and not is_passive(self.method)
 
 
-def models_of(record: Record) -> list[Model]:
+def fitted_models(record: Record) -> list[ImputationModel]:
     """A model for each column with imputations. Before any iteration none has been fitted."""
     outline, registry, models = record.outline, Registry(), {}
     constants = {event.dep for event in record.events if event.meth == "constant"}
@@ -62,38 +62,40 @@ def models_of(record: Record) -> list[Model]:
         given = outline.method[name]
         for label in (label for label in members if label in record.imputed and given != ""):
             if is_passive(given):
-                models[label] = Model(label, str(given).strip())
+                models[label] = ImputationModel(label, str(given).strip())
             elif label in constants:
-                models[label] = Model(label, "constant")
+                models[label] = ImputationModel(label, "constant")
             else:
-                models[label] = _fitted(record, name, label, codes, _found(registry, given))
+                models[label] = _fitted_model(
+                    record, name, label, codes, _find_method(registry, given)
+                )
     labels = (label for label in record.data.columns if label in record.imputed)
-    return [models.get(label, Model(label, "")) for label in labels]
+    return [models.get(label, ImputationModel(label, "")) for label in labels]
 
 
-def is_foreign(name: str) -> bool:
+def is_third_party(name: str) -> bool:
     """Whether a method's code is not that of fcs, so that its messages might quote anything."""
     with suppress(FcsError):
         return not is_built_in(Registry().find(name)[1])
     return True
 
 
-def _found(registry: Registry, given: Any) -> Method | None:
+def _find_method(registry: Registry, given: Any) -> Method | None:
     with suppress(FcsError):  # A saved run may have used a plugin that is not installed here.
         return registry.find(given)[0] if isinstance(given, str) else as_method(given)
     return None
 
 
-def _fitted(
+def _fitted_model(
     record: Record, block: Hashable, label: Hashable, codes: Any, method: Method | None
-) -> Model:
+) -> ImputationModel:
     settings, name = record.settings, method_name(record.outline.method[block])
     blots = dict(items(settings.blots, "blots"))
     given = {**settings.options, **blots.get(block, {}), **blots.get(label, {})}
     taken = [key for key in given if method is None or key in method.option_names]
     options = ", ".join(_option(key, given[key]) for key in taken)
     if method is not None and not method.uses_predictors:
-        return Model(label, name, options=options)
+        return ImputationModel(label, name, options=options)
     roles = _ROLES if method is None or "multilevel" in method.abilities else {}
     predictors = tuple(
         f"{other}{roles.get(code, '')}"
@@ -102,7 +104,7 @@ def _fitted(
     )
     uses_all = len(predictors) == len(codes) - 1 > 0 and not roles
     formula = record.outline.formulas.get(block, "")
-    return Model(label, name, predictors, formula, options, uses_all and not formula)
+    return ImputationModel(label, name, predictors, formula, options, uses_all and not formula)
 
 
 def _option(key: str, value: Any) -> str:
@@ -121,7 +123,7 @@ def in_words(labels: Iterable[Hashable]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def unknowns(record: Record) -> str:
+def why_incomplete(record: Record) -> str:
     """Say why the record cannot tell all of how the imputations were made, if it cannot."""
     if not record.iteration:
         return "fcs ran no iteration: these are starting values, or were imputed elsewhere"
@@ -135,28 +137,28 @@ def unknowns(record: Record) -> str:
 
 
 def methods_paragraph(
-    record: Record, models: Sequence[Model], missing: np.ndarray, pooled: Sequence[Mipo]
+    record: Record, models: Sequence[ImputationModel], missing: np.ndarray, pooled: Sequence[Mipo]
 ) -> str:
     """`missing` is the (rows, columns) mask of the data."""
-    sentences = [_extent(missing)]
+    sentences = [_missingness_sentence(missing)]
     if not record.imputed:
         return f"{sentences[0]} Nothing was imputed."
     if record.iteration:
         sentences += [
-            _run(record),
+            _run_sentence(record),
             *_model_sentences(record, models),
-            *_settings(record),
-            *_cells(record, missing),
+            *_setting_sentences(record),
+            *_cell_sentences(record, missing),
         ]
-    sentences += dict.fromkeys(map(_pooling, pooled))
+    sentences += dict.fromkeys(map(_pooling_sentence, pooled))
     if noted := dict.fromkeys(event.dep for event in record.events if event.it and event.dep != ""):
         sentences.append(f"[Check what the run logged about its models of {in_words(noted)}.]")
-    if why := unknowns(record):
+    if why := why_incomplete(record):
         sentences.append(f"[To be completed by hand: {why}.]")
     return " ".join(sentences)
 
 
-def _extent(missing: np.ndarray) -> str:
+def _missingness_sentence(missing: np.ndarray) -> str:
     n, p = missing.shape
     incomplete = int(np.count_nonzero(missing.any(axis=1)))
     return (
@@ -165,7 +167,7 @@ def _extent(missing: np.ndarray) -> str:
     )
 
 
-def _run(record: Record) -> str:
+def _run_sentence(record: Record) -> str:
     seeds = f"seed{'s' * bool(record.other_seeds)} {', '.join(map(str, sorted(record.seeds)))}"
     return (
         f"We created {counted(record.m, 'imputed data set')} by chained equations (van Buuren "
@@ -174,7 +176,7 @@ def _run(record: Record) -> str:
     )
 
 
-def _model_sentences(record: Record, models: Sequence[Model]) -> Iterator[str]:
+def _model_sentences(record: Record, models: Sequence[ImputationModel]) -> Iterator[str]:
     drawn = [model for model in models if model.is_drawn]
     groups: dict[str, list[Hashable]] = {}
     for model in drawn:
@@ -200,7 +202,7 @@ def _model_sentences(record: Record, models: Sequence[Model]) -> Iterator[str]:
         yield f"We derived {in_words(derived)} from other variables, by passive imputation."
 
 
-def _settings(record: Record) -> Iterator[str]:
+def _setting_sentences(record: Record) -> Iterator[str]:
     settings, labels = record.settings, Labels(record.data)
     if settings.by is not None:
         names = in_words(labels.names[at] for at in labels.positions(settings.by, "by"))
@@ -221,7 +223,7 @@ def _settings(record: Record) -> Iterator[str]:
         yield f"Other gaps in {in_words(record.hidden)} were filled only to serve as predictors."
 
 
-def _cells(record: Record, missing: np.ndarray) -> Iterator[str]:
+def _cell_sentences(record: Record, missing: np.ndarray) -> Iterator[str]:
     replaced, left = 0, []
     for label, gaps in zip(record.data.columns, missing.T, strict=True):
         rows = record.imputed[label].rows if label in record.imputed else np.arange(0)
@@ -234,7 +236,7 @@ def _cells(record: Record, missing: np.ndarray) -> Iterator[str]:
         yield f"Missing values remain in {in_words(left)}."
 
 
-def _pooling(pooled: Mipo) -> str:
+def _pooling_sentence(pooled: Mipo) -> str:
     if pooled.rule.custom_t is not None:
         return "Estimates were averaged over the data sets, with a custom total variance."
     if pooled.rule.synthetic:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.checks import check_count, check_level
-from fcs.diagnostics.scales import Scale, imputed_columns, scale_of
+from fcs.diagnostics.scales import ColumnScale, imputed_columns, scale_of
 from fcs.engine.plan.arguments import label_index
 from fcs.engine.plan.checks import sparing_levels
 from fcs.engine.plan.predictors import CLUSTER
@@ -36,7 +36,7 @@ _FEWEST_SHARED, _ALIKE = 3, 0.8
 class HeldOut:
     """The (cells,) `truth` in some `rows` of a column, and its (m, cells) sorted `draws`."""
 
-    scale: Scale
+    scale: ColumnScale
     rows: np.ndarray
     truth: np.ndarray
     draws: np.ndarray
@@ -177,7 +177,7 @@ def _checkable(imp: Mids, spec: Specification, columns: Any) -> list[Hashable]:
     return [label for label in chosen if label in fit]
 
 
-def _joined(scale: Scale, runs: list[Any], units: np.ndarray) -> HeldOut:
+def _joined(scale: ColumnScale, runs: list[Any], units: np.ndarray) -> HeldOut:
     """Keep one row of each unit: a cluster's rows repeat one value, and are one check of it."""
     rows, draws = (np.concatenate(parts, axis=-1) for parts in zip(*runs, strict=True))
     order = np.unique(units[rows], return_index=True)[1]

@@ -16,13 +16,13 @@ import fcs
 from fcs.data.checks import check_level
 from fcs.diagnostics.chains import recorded_rhat, running_correlation, traces_of
 from fcs.diagnostics.methods_paragraph import (
-    Model,
+    ImputationModel,
     counted,
+    fitted_models,
     in_words,
-    is_foreign,
+    is_third_party,
     methods_paragraph,
-    models_of,
-    unknowns,
+    why_incomplete,
 )
 from fcs.diagnostics.plots.canvas import MOST_PANELS, FittedFigure
 from fcs.diagnostics.scales import imputed_columns
@@ -99,7 +99,7 @@ def write_report(
     record, path = record_of(check_mids(imp, "report")), writable(path)
     check_level("conf_level", conf_level)
     results = _pooled_by_heading(pooled, imp.m)
-    missing, models = missing_cells(record.data), models_of(record)
+    missing, models = missing_cells(record.data), fitted_models(record)
     drawn, omissions = _columns_to_draw(imp, missing, columns, row_details)
     paragraph = methods_paragraph(record, models, missing, list(results.values()))
     parts: dict[str, Iterable[Html]] = {
@@ -164,7 +164,7 @@ def _opening(imp: Mids, title: str, headings: Iterable[str]) -> list[Html]:
     )
     links = (tag("a", heading, href=f"#{_anchor(heading)}") for heading in headings)
     opening = [tag("h1", title), aside(extent), tag("nav", *links)]
-    if why := unknowns(record_of(imp)):
+    if why := why_incomplete(record_of(imp)):
         opening.append(caution(f"This page may not tell all that was done: {why}."))
     return opening
 
@@ -193,7 +193,7 @@ def _missingness_section(record: Record, missing: np.ndarray) -> Iterator[Html]:
         yield picture("Patterns of missingness", fcs.plot_pattern, record.data.iloc[:, shown])
 
 
-def _models_section(record: Record, models: Sequence[Model]) -> Iterator[Html]:
+def _models_section(record: Record, models: Sequence[ImputationModel]) -> Iterator[Html]:
     if not any(model.method for model in models):
         yield tag("p", "fcs fitted no model for these data.")
         return
@@ -214,7 +214,7 @@ def _models_section(record: Record, models: Sequence[Model]) -> Iterator[Html]:
         yield aside("Where a model had to be changed during the run, the next section says how.")
 
 
-def _predictors(model: Model) -> str:
+def _predictors(model: ImputationModel) -> str:
     if model.uses_all and len(model.predictors) > 12:
         return f"all {len(model.predictors)} other columns"
     return model.formula or ", ".join(model.predictors) or "none" * model.is_drawn
@@ -223,12 +223,12 @@ def _predictors(model: Model) -> str:
 def _warnings_section(record: Record, row_details: bool) -> Iterator[Html]:
     alike: dict[tuple[Any, ...], list[Event]] = {}
     visitors = {event.meth for event in record.events if event.im}
-    foreign = set() if row_details else set(filter(is_foreign, visitors))
+    third_party = set() if row_details else set(filter(is_third_party, visitors))
     for event in sorted(record.events, key=lambda event: not event.warn):
         message = event.out
         if event.meth == "outlier" and not row_details:
             message = "has values so far from the rest that they can ruin a regression"
-        elif event.im and event.meth in foreign:
+        elif event.im and event.meth in third_party:
             message = "has a message from this method, which row_details=True shows"
         kind = "warning" if event.warn else "note"
         alike.setdefault((event.dep, kind, event.meth, message), []).append(event)
@@ -258,15 +258,17 @@ def _convergence_section(imp: Mids, drawn: Sequence[Hashable]) -> Iterator[Html]
         yield caution(f"R-hat needs at least 2 imputations and {FEWEST_DRAWS} iterations.")
     else:
         rhats = {label: [recorded_rhat(trace) for trace in own] for label, own in traces.items()}
-        yield _verdict(record_of(imp))
+        yield _mixing_verdict(record_of(imp))
         rows = [
             (label, *rhats[label], running_correlation(own[0])[-1]) for label, own in traces.items()
         ]
         yield table(["column", "R-hat of mean", "R-hat of SD", "autocorrelation"], rows, ".2f")
-    yield from _pages("Traces", fcs.traceplot, imp, [one for one in drawn if one in traces], 8)
+    yield from _paged_pictures(
+        "Traces", fcs.traceplot, imp, [one for one in drawn if one in traces], 8
+    )
 
 
-def _verdict(record: Record) -> Html:
+def _mixing_verdict(record: Record) -> Html:
     """What the run itself warned of; a run that was joined or saved earlier is judged now."""
     counts = {label: len(cells.rows) for label, cells in record.imputed.items()}
     logged = [event for event in record.events if event.meth == MIXING]
@@ -285,10 +287,10 @@ def _distributions_section(imp: Mids, drawn: Sequence[Hashable]) -> Iterator[Htm
         "missingness depends on other columns the two should differ: ask whether they differ "
         "plausibly."
     )
-    yield from _pages("Observed and imputed values", fcs.densityplot, imp, drawn, 9)
+    yield from _paged_pictures("Observed and imputed values", fcs.densityplot, imp, drawn, 9)
 
 
-def _pages(
+def _paged_pictures(
     name: str, draw: Callable[..., Any], imp: Mids, labels: Sequence[Hashable], size: int
 ) -> Iterator[Html]:
     for start in range(0, len(labels), size):
@@ -333,22 +335,24 @@ def caution(text: str) -> Html:
     return tag("p", text, class_="caution")
 
 
-def _figure(number: Any, form: str) -> str:
+def _format_number(number: Any, form: str) -> str:
     if isinstance(number, Integral):
         return f"{number:,}"
     return "–" if np.isnan(number) else format(number, form)
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[object]], form: str = ".4g") -> Html:
-    """The first cell of a row is its label, and other numbers are set as figures."""
-    is_figure = [at > 0 and isinstance(cell, Real) for at, cell in enumerate(rows[0])]
-    styles = [{"class_": "number"} if one else {} for one in is_figure]
+    """The first cell of a row is its label, and other numbers are aligned right."""
+    is_number = [at > 0 and isinstance(cell, Real) for at, cell in enumerate(rows[0])]
+    styles = [{"class_": "number"} if one else {} for one in is_number]
     head = tag("tr", *(tag("th", text, **style) for text, style in zip(heads, styles, strict=True)))
     body = []
     for row in rows:
         cells = zip(row, styles, strict=True)
         body.append(
-            tag("tr", *(tag("td", _figure(c, form) if own else c, **own) for c, own in cells))
+            tag(
+                "tr", *(tag("td", _format_number(c, form) if own else c, **own) for c, own in cells)
+            )
         )
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body)), class_="table")
 

@@ -15,7 +15,7 @@ from fcs.results.mids import Mids, record_of
 
 
 @dataclass(frozen=True, eq=False)
-class Scale:
+class ColumnScale:
     """Numbers stay; dates become days since 1970, durations days, and `levels` their positions."""
 
     column: Column
@@ -43,7 +43,7 @@ class Scale:
 class Cells:
     """A column's (n,) `observed` numbers, and the (m, cells) `imputed` numbers of its `rows`."""
 
-    scale: Scale
+    scale: ColumnScale
     observed: np.ndarray
     rows: np.ndarray
     imputed: np.ndarray
@@ -53,15 +53,15 @@ def _objects(values: Any) -> pd.Index:
     return pd.Index(np.asarray(values, dtype=object), dtype=object, tupleize_cols=False)
 
 
-def scale_of(imp: Mids, label: Hashable) -> Scale:
+def scale_of(imp: Mids, label: Hashable) -> ColumnScale:
     column = read_column(label, record_of(imp).data[label])
     arrays = record_of(imp).imputed[label].values if label in record_of(imp).imputed else []
     if arrays and column.n_missing == len(column.values):  # A passive column shows its type late.
         column = _typed_like(column, arrays[0])
     if isinstance(column, LevelColumn):
-        return Scale(column, "category", _levels(column, arrays))
+        return ColumnScale(column, "category", _levels(column, arrays))
     if not isinstance(column, TimeColumn):
-        return Scale(column, "number", zero=float(column.origin))
+        return ColumnScale(column, "number", zero=float(column.origin))
     reach = max(float(np.fmax.reduce(column.values, initial=0)), 1.0)
     times = pd.Index(column.natural(np.array([0, reach])))
     times = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
@@ -69,7 +69,7 @@ def scale_of(imp: Mids, label: Hashable) -> Scale:
     start = times[:1] if is_duration else times[:1].tz_localize(None)
     zero = float(in_units(pd.Series(start), "D")[0])
     unit = float(in_units(pd.Series(times[1:] - times[:1]), "D")[0]) / reach
-    return Scale(column, "duration" if is_duration else "date", zero=zero, unit=unit)
+    return ColumnScale(column, "duration" if is_duration else "date", zero=zero, unit=unit)
 
 
 def _typed_like(empty: Column, values: Any) -> Column:

@@ -45,24 +45,24 @@ class Mads:
         return f"{self.mech} amputation of {self.prop:.1%} of {len(self.data)} rows\n{table}"
 
 
-def _logistic(curve: np.ndarray, prop: float) -> np.ndarray:
+def _logistic_probabilities(curve: np.ndarray, prop: float) -> np.ndarray:
     """Return expit(curve + shift), shifted by bracketed Newton steps to have the mean `prop`."""
     if prop in (0, 1):
         return np.full(len(curve), prop)
     low, high = logit(prop) - curve.max(), logit(prop) - curve.min()
     shift = logit(prop) - curve.mean()
     for _ in range(100):
-        chances = expit(curve + shift)
-        excess = chances.mean() - prop
+        probabilities = expit(curve + shift)
+        excess = probabilities.mean() - prop
         if abs(excess) <= 1e-10 * prop:
             break
         low, high = (low, shift) if excess > 0 else (shift, high)
-        shift -= excess / max(np.mean(chances * (1 - chances)), 1e-300)
+        shift -= excess / max(np.mean(probabilities * (1 - probabilities)), 1e-300)
         shift = shift if low < shift < high else (low + high) / 2
-    return chances
+    return probabilities
 
 
-def _stepped(
+def _step_probabilities(
     scores: np.ndarray, odds: np.ndarray, prop: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Return each row's probability by quantile group. Ties and remainders split at random."""
@@ -85,7 +85,7 @@ def _scores(values: np.ndarray, rows: np.ndarray, weights: np.ndarray, std: bool
     return standardise(sums[:, None]).scores[:, 0]
 
 
-def _blank(frame: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
+def _delete_cells(frame: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
     """Delete `cells`; NumPy's integers and booleans become nullable, so that none is altered."""
     amputed = frame.copy()
     for j in np.flatnonzero(cells.any(axis=0)):
@@ -157,18 +157,20 @@ def ampute(
 
     amp, cand, scores = None, None, []
     if run:
-        drawn, chances = rng.choice(count, len(frame), p=freq), np.full(len(frame), prop)
+        drawn, probabilities = rng.choice(count, len(frame), p=freq), np.full(len(frame), prop)
         for k in range(0 if mech == "MCAR" else count):
             rows = np.flatnonzero(drawn == k)
             score = _scores(values, rows, weights[k], std)
             scores.append(pd.Series(score, frame.index[rows]))
             if score.any() and cont:
-                chances[rows] = _logistic(_CURVES[types[k]](score), prop)
+                probabilities[rows] = _logistic_probabilities(_CURVES[types[k]](score), prop)
             elif score.any():
-                chances[rows] = _stepped(score, odds[k], prop, rng)
+                probabilities[rows] = _step_probabilities(score, odds[k], prop, rng)
             elif len(rows):
                 warn(f"The scores of pattern {k + 1} do not vary, so it is MCAR.")
-        amp = _blank(frame, deletes[drawn] & (rng.random(len(frame)) < chances)[:, None])
+        amp = _delete_cells(
+            frame, deletes[drawn] & (rng.random(len(frame)) < probabilities)[:, None]
+        )
         cand = pd.Series(drawn + 1, frame.index)
     numbers = pd.RangeIndex(1, count + 1)
     patterns = pd.DataFrame(1 - deletes, numbers, frame.columns)

@@ -28,7 +28,7 @@ def original_frame(data: Any) -> pd.DataFrame:
     return check_frame(frame) if len(frame) else frame
 
 
-def _gaps(series: pd.Series) -> Any:
+def _is_missing(series: pd.Series) -> Any:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return (np.isnan if dtype.kind == "f" else pd.isna)(series.to_numpy())
@@ -41,7 +41,7 @@ def missing_cells(frame: pd.DataFrame) -> np.ndarray:
     """Return the (rows, columns) mask of missing cells, stored column by column."""
     missing = np.empty(frame.shape, bool, order="F")
     for j, (_, series) in enumerate(frame.items()):
-        missing[:, j] = _gaps(series)
+        missing[:, j] = _is_missing(series)
     return missing
 
 
@@ -52,14 +52,14 @@ def read_numbers(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     return values, np.array([column.usable for column in columns])
 
 
-def read_measurements(frame: pd.DataFrame, taker: str, codes: bool = False) -> np.ndarray:
+def read_measurements(frame: pd.DataFrame, caller: str, codes: bool = False) -> np.ndarray:
     """Return (rows, columns) numbers. With `codes`, two-level and ordered columns pass too."""
     columns = read_columns(frame)
     kinds = ["numeric", "binary", "ordered"] if codes else ["numeric"]
     refused = [c.label for c in columns if c.kind not in kinds or not c.usable]
     if refused:
         cure = "Leave them out, or use pd.get_dummies" if codes else "Leave them out"
-        raise FcsTypeError(f"{taker} needs numeric columns, unlike {listed(refused)}. {cure}.")
+        raise FcsTypeError(f"{caller} needs numeric columns, unlike {listed(refused)}. {cure}.")
     return np.array([column.values for column in columns]).T
 
 

@@ -130,7 +130,7 @@ def _tables(imputed: Any) -> Iterable[Any]:
     return tables
 
 
-def _completed(imputed: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterator[np.ndarray]:
+def _read_completed(imputed: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterator[np.ndarray]:
     """Read each completed table, and check that it completes these data."""
     # Tables that went through a file may have lost their last digits.
     slack = 1e-6 * standardise(values).scale
@@ -149,7 +149,7 @@ def _completed(imputed: Any, frame: pd.DataFrame, values: np.ndarray) -> Iterato
         yield completed
 
 
-def _distances(completed: np.ndarray, patterns: Patterns, labels: list[Any]) -> np.ndarray:
+def _hawkins_distances(completed: np.ndarray, patterns: Patterns, labels: list[Any]) -> np.ndarray:
     """Hawkins' F statistic for each row's distance from its pattern's mean."""
     scores, counts = standardise(completed).scores[patterns.rows], patterns.counts
     df, p, sizes = len(scores) - len(counts), len(labels), np.repeat(counts, counts)
@@ -202,13 +202,15 @@ def mcar(
     if imputed is None:
         imputed = x if is_mids(x) else _normal_imputations(frame, values, rng)
     labels, counts = list(frame.columns), patterns.counts
-    distances = [_distances(t, patterns, labels) for t in _completed(imputed, frame, values)]
+    distances = [
+        _hawkins_distances(t, patterns, labels) for t in _read_completed(imputed, frame, values)
+    ]
 
     hawk_chisq = hawk_df = hawk_p = ad_value = ad_p = None
     if method != "nonparametric":
-        simulated = simulate_neyman(set(counts[counts < use_chisq].tolist()), replications, rng)
+        simulated = _simulate_neyman(set(counts[counts < use_chisq].tolist()), replications, rng)
         df = len(patterns.rows) - len(counts) - len(labels)
-        log_p = [neyman_log_p(fdtrc(len(labels), df, f), counts, simulated) for f in distances]
+        log_p = [_neyman_log_p(fdtrc(len(labels), df, f), counts, simulated) for f in distances]
         hawk_chisq, hawk_df = -2 * np.sum(log_p, axis=1), 2 * len(counts)
         hawk_p = chdtrc(hawk_df, hawk_chisq)
     if hawk_p is None or (method == "auto" and (hawk_p < alpha).any()):
@@ -229,7 +231,7 @@ def _legendre(uniforms: np.ndarray) -> np.ndarray:
     return np.polynomial.legendre.legvander(2 * uniforms - 1, 4)[..., 1:] * np.sqrt([3, 5, 7, 9])
 
 
-def simulate_neyman(
+def _simulate_neyman(
     sizes: set[int], replications: int, rng: np.random.Generator
 ) -> dict[int, np.ndarray]:
     """Draw the null distribution of Neyman's statistic, sorted, for samples of each size."""
@@ -241,7 +243,7 @@ def simulate_neyman(
     return simulated
 
 
-def neyman_log_p(
+def _neyman_log_p(
     uniforms: np.ndarray, counts: np.ndarray, simulated: dict[int, np.ndarray]
 ) -> np.ndarray:
     """Log p-values of Neyman's fourth-order smooth test of uniformity, one for each group.

@@ -88,7 +88,7 @@ def fico(data: Any) -> pd.Series:
 
 @names_keywords
 def flux(data: Any, local: Any = None) -> pd.DataFrame:
-    """Measure how each column's gaps connect to the other columns' observed values.
+    """Measure how each column's missing values connect to the other columns' observed values.
 
     Returns a row for each column, or for each label in `local`, with pobs (share observed),
     influx, outflux, ainb and aout (average inbound and outbound statistics) and fico.

@@ -23,7 +23,7 @@ from fcs.signatures import names_keywords
 Statistic = Callable[[np.ndarray, np.ndarray], float]
 
 
-def _threshold(given: Any, columns: pd.Index, argument: str) -> np.ndarray:
+def _read_threshold(given: Any, columns: pd.Index, argument: str) -> np.ndarray:
     """Shape a threshold to broadcast over (targets, predictors)."""
     given = pd.Series(given) if isinstance(given, dict) else given
     limits, p = as_floats(argument, given), len(columns)
@@ -66,7 +66,10 @@ def quickpred(
     frame = original_frame(data)
     columns = frame.columns
     check_choice("method", method, ["pearson", "spearman", "kendall"])
-    mincor, minpuc = _threshold(mincor, columns, "mincor"), _threshold(minpuc, columns, "minpuc")
+    mincor, minpuc = (
+        _read_threshold(mincor, columns, "mincor"),
+        _read_threshold(minpuc, columns, "minpuc"),
+    )
     include, exclude = (
         positions(include, columns, "include"),
         positions(exclude, columns, "exclude"),
@@ -107,7 +110,7 @@ def _on_rows(statistic: Statistic, x: np.ndarray, y: np.ndarray, rows: np.ndarra
     return statistic(x, y) if len(x) and np.ptp(x) and np.ptp(y) else 0.0
 
 
-def _by_ranks(values: np.ndarray, statistic: Statistic) -> tuple[np.ndarray, np.ndarray]:
+def _rank_correlations(values: np.ndarray, statistic: Statistic) -> tuple[np.ndarray, np.ndarray]:
     seen = ~np.isnan(values.T)
     codes = [np.unique(column, return_inverse=True)[1] for column in values.T]
     direct, response = np.zeros((2, len(codes), len(codes)))
@@ -120,7 +123,7 @@ def _by_ranks(values: np.ndarray, statistic: Statistic) -> tuple[np.ndarray, np.
     return direct, response
 
 
-def _by_products(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _pearson_correlations(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     seen = ~np.isnan(values)
     weights, z = seen.astype(float), standardise(values).scores
     # Entry [j, k] sums column k over the rows that observe both.
@@ -144,11 +147,11 @@ def target_correlations(values: np.ndarray, method: str) -> tuple[np.ndarray, np
     that observe both. An undefined correlation is 0.
     """
     if method == "pearson":
-        return _by_products(values)
-    return _by_ranks(values, {"spearman": _spearman, "kendall": _kendall}[method])
+        return _pearson_correlations(values)
+    return _rank_correlations(values, {"spearman": _spearman, "kendall": _kendall}[method])
 
 
-def _events(status: pd.Series) -> np.ndarray:
+def _read_events(status: pd.Series) -> np.ndarray:
     """Read a status as R's ``Surv`` does: 1 for an event, 0 for censoring, or NaN."""
     if is_numeric_dtype(status):
         codes = status.to_numpy(float, na_value=np.nan)
@@ -161,7 +164,7 @@ def _events(status: pd.Series) -> np.ndarray:
     )
 
 
-def _times(time: pd.Series) -> np.ndarray:
+def _read_times(time: pd.Series) -> np.ndarray:
     if not (is_numeric_dtype(time) or time.dtype.kind in "mM"):
         raise FcsTypeError(f"Column {time.name!r} is {time.dtype}. Give times as numbers.")
     return read_numbers(time.to_frame())[0][:, 0]
@@ -179,8 +182,8 @@ def nelsonaalen(data: Any, timevar: Hashable, statusvar: Hashable) -> pd.Series:
     Times that differ by rounding error alone are tied.
     """
     frame = original_frame(data)
-    time = _times(frame.iloc[:, positions([timevar], frame.columns, "timevar")[0]])
-    events = _events(frame.iloc[:, positions([statusvar], frame.columns, "statusvar")[0]])
+    time = _read_times(frame.iloc[:, positions([timevar], frame.columns, "timevar")[0]])
+    events = _read_events(frame.iloc[:, positions([statusvar], frame.columns, "statusvar")[0]])
     timed = np.flatnonzero(~np.isnan(time))
     rows = timed[np.argsort(time[timed])]
     time, events = time[rows], events[rows]

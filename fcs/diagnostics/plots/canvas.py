@@ -17,7 +17,7 @@ from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import Bbox, BboxTransform, offset_copy
 
-from fcs.diagnostics.scales import Scale
+from fcs.diagnostics.scales import ColumnScale
 from fcs.errors import FcsTypeError, FcsValueError
 
 OBSERVED = "#1f6fb2"
@@ -54,7 +54,7 @@ class GridFigure(Figure):
 
     def draw(self, renderer: RendererBase) -> None:
         if self.get_layout_engine() is None and not self._has_own_margins:
-            _fit(self, renderer)
+            _fit_margins(self, renderer)
         super().draw(renderer)
 
 
@@ -83,7 +83,7 @@ class RoundTicks(MaxNLocator):
         return ticks[np.abs(2 * ticks - vmin - vmax) <= abs(vmax - vmin) * (1 + 1e-9)]
 
 
-def prepared(figure: FigureBase | None, width: float, height: float) -> FigureBase:
+def prepare_figure(figure: FigureBase | None, width: float, height: float) -> FigureBase:
     """Return the caller's figure, or a new one of this size that `pyplot.show` will show."""
     if figure is None:
         from matplotlib import pyplot
@@ -105,7 +105,7 @@ def check_size(count: int) -> None:
         )
 
 
-def panels(
+def make_panels(
     figure: FigureBase | None, count: int, abreast: int = 1
 ) -> tuple[FigureBase, list[Axes]]:
     """Lay out `count` groups of `abreast` panels; the figure grows, and the panels stay legible."""
@@ -117,12 +117,12 @@ def panels(
     n_rows = math.ceil(count / widest)
     n_columns = math.ceil(count / n_rows) * abreast
     width, height = np.multiply(_PANEL_INCHES, 1.5 if total == 1 else 1)
-    figure = prepared(figure, width * n_columns, height * n_rows + 0.3)
+    figure = prepare_figure(figure, width * n_columns, height * n_rows + 0.3)
     grid = figure.add_gridspec(n_rows, n_columns)
-    return figure, [plain(figure.add_subplot(grid[at])) for at in range(total)]
+    return figure, [style_axes(figure.add_subplot(grid[at])) for at in range(total)]
 
 
-def plain(axes: Axes) -> Axes:
+def style_axes(axes: Axes) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.tick_params(labelsize="small")
     for axis in axes.xaxis, axes.yaxis:
@@ -132,7 +132,7 @@ def plain(axes: Axes) -> Axes:
     return axes
 
 
-def keep_outer(axes: Sequence[Axes], name: Literal["x", "y"]) -> list[Axes]:
+def tick_edge_only(axes: Sequence[Axes], name: Literal["x", "y"]) -> list[Axes]:
     """Tick the "x" or "y" axis, which the panels have in common, only at the edge of their grid.
 
     Returns the panels that are there.
@@ -145,7 +145,7 @@ def keep_outer(axes: Sequence[Axes], name: Literal["x", "y"]) -> list[Axes]:
     return list(outer)
 
 
-def short(label: object, most: int = 28) -> str:
+def shorten(label: object, most: int = 28) -> str:
     """A label on one line; a long one loses its middle, since names often differ at the end."""
     text = " ".join(str(label).split())
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
@@ -154,7 +154,7 @@ def short(label: object, most: int = 28) -> str:
 def set_title(axes: Axes, label: object, suffix: str = "") -> None:
     # Without a height matplotlib measures the ticks to find one; a `GridFigure` knows better.
     y = 1 if isinstance(axes.figure, GridFigure) else None
-    axes.set_title(short(label, 30 - len(suffix)) + suffix, y=y, fontsize="medium", **TEXT)
+    axes.set_title(shorten(label, 30 - len(suffix)) + suffix, y=y, fontsize="medium", **TEXT)
 
 
 def add_margin(
@@ -207,7 +207,7 @@ class _DateTicks(dates.AutoDateLocator):
         return dates.date2num((years - 1970).astype("M8[Y]"))
 
 
-def use_scale(axis: Axis, scale: Scale, reach: float) -> tuple[float, float, str]:
+def use_scale(axis: Axis, scale: ColumnScale, reach: float) -> tuple[float, float, str]:
     """Tick an axis for a column whose numbers go up to `reach`.
 
     Returns the offset and factor that place those numbers on it, and the name of its unit.
@@ -228,12 +228,12 @@ def time_unit(days: float) -> tuple[float, str]:
     return _UNITS[name], name
 
 
-def reach_of(*arrays: np.ndarray) -> float:
+def largest_size(*arrays: np.ndarray) -> float:
     """The largest size of any number in the arrays."""
     return max(float(np.fmax.reduce(np.abs(array), axis=None, initial=0)) for array in arrays)
 
 
-def spaced(count: int, most: int) -> np.ndarray:
+def evenly_spaced(count: int, most: int) -> np.ndarray:
     """At most `most` of the positions below `count`, evenly spread, with the first and the last."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
@@ -243,7 +243,7 @@ def jitter(count: int, width: float, axis: int = 0) -> np.ndarray:
     return np.random.default_rng(axis).uniform(-width / 2, width / 2, count)
 
 
-def _fit(figure: Figure, renderer: RendererBase) -> None:
+def _fit_margins(figure: Figure, renderer: RendererBase) -> None:
     specs = {
         axes: spec
         for axes in figure.axes
@@ -262,10 +262,10 @@ def _fit(figure: Figure, renderer: RendererBase) -> None:
     border, pads = _border(figure, renderer), _PAD_INCHES * figure.dpi
     for _ in range(_TITLE_PASSES):
         shares = (room + pads) / np.tile(size, 2)
-        lefts, width = _spread(shares[..., 0], shares[..., 2], *border[::2])
+        lefts, width = _place_columns(shares[..., 0], shares[..., 2], *border[::2])
         spill = np.minimum((titles - width * size[0]) / 2, _MOST_SPILL_INCHES * figure.dpi)
         room[..., ::2] = np.maximum(room[..., ::2], spill[..., None])
-    tops, height = _spread(shares[..., 3].T, shares[..., 1].T, *border[::-2])
+    tops, height = _place_columns(shares[..., 3].T, shares[..., 1].T, *border[::-2])
     if width <= 0 or height <= 0:
         return
     for axes, cell in cells.items():
@@ -276,7 +276,7 @@ def _fit(figure: Figure, renderer: RendererBase) -> None:
         axes.set_in_layout(True)  # `set_position` takes it out.
 
 
-def _spread(
+def _place_columns(
     before: np.ndarray, after: np.ndarray, start: float, end: float
 ) -> tuple[np.ndarray, float]:
     """Return where each column starts, and their one width, from the room that its cells need."""
@@ -299,35 +299,35 @@ def _border(figure: Figure, renderer: RendererBase) -> np.ndarray:
 
 def _overhang(axes: Axes, renderer: RendererBase) -> np.ndarray:
     """The pixels by which a panel's labels pass each of its sides; its title only the top."""
-    reaches = [_with_label(axis, renderer) for axis in (axes.xaxis, axes.yaxis) if axes.axison]
+    reaches = [_place_label(axis, renderer) for axis in (axes.xaxis, axes.yaxis) if axes.axison]
     if axes.yaxis.offsetText.get_visible() and axes.yaxis.offsetText.get_text():
         height = axes.yaxis.offsetText.get_window_extent(renderer).height
         axes.title.set_y(1 + height / axes.bbox.height)
     for artist in axes.get_children():
         if isinstance(artist, Text | Legend | Axes) and artist.get_in_layout():
-            reach = _beyond(axes, artist.get_tightbbox(renderer))
+            reach = _pixels_beyond(axes, artist.get_tightbbox(renderer))
             reaches.append(reach * [0, 0, 0, 1] if artist is axes.title else reach)
     return np.max(reaches, axis=0, initial=0)
 
 
-def _with_label(axis: Axis, renderer: RendererBase) -> np.ndarray:
+def _place_label(axis: Axis, renderer: RendererBase) -> np.ndarray:
     """Pin an axis's label outside its ticks, so that matplotlib need not measure them again."""
     axes, label, side = axis.axes, axis.label, _SIDES.index(axis.get_label_position())
     across = side % 2
     place, shift = list(label.get_position()), [0.0, 0.0]
     place[across] = 0.5  # Inside the panel, while the ticks are measured.
     axis.set_label_coords(place[0], place[1])
-    reach = _beyond(axes, axis.get_tightbbox(renderer, for_layout_only=True))
+    reach = _pixels_beyond(axes, axis.get_tightbbox(renderer, for_layout_only=True))
     place[across] = side // 2
     shift[across] = _OUTWARDS[side] * (reach[side] / renderer.points_to_pixels(1) + axis.labelpad)
     outside = offset_copy(axes.transAxes, axes.figure.figure, shift[0], shift[1], "points")
     axis.set_label_coords(place[0], place[1], outside)
     if label.get_visible() and label.get_text():
-        reach[side] = _beyond(axes, label.get_window_extent(renderer))[side]
+        reach[side] = _pixels_beyond(axes, label.get_window_extent(renderer))[side]
     return reach
 
 
-def _beyond(axes: Axes, box: Bbox | None) -> np.ndarray:
+def _pixels_beyond(axes: Axes, box: Bbox | None) -> np.ndarray:
     if box is None or not any(box.size):
         return np.zeros(4)
     return np.fmax(_OUTWARDS * np.subtract(box.extents, axes.bbox.extents), 0)

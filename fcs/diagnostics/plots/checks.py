@@ -28,20 +28,20 @@ def traceplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = Non
     Chains that have converged intermingle and show no trend. Levels count from 1.
     """
     labels = traced_columns(check_mids(imp, "traceplot"), columns)
-    figure, axes = canvas.panels(figure, len(labels), abreast=2)
+    figure, axes = canvas.make_panels(figure, len(labels), abreast=2)
     for label, left, right in zip(labels, axes[::2], axes[1::2], strict=True):
         scale, (mean, sd) = scale_of(imp, label), traces_of(imp, label)
         if scale.kind in ("date", "duration"):
             mean, sd = scale.zero + scale.unit * (mean - scale.column.origin), scale.unit * sd
-            factor, unit = canvas.time_unit(canvas.reach_of(sd))
+            factor, unit = canvas.time_unit(canvas.largest_size(sd))
             sd = factor * sd
             right.set_ylabel(unit)
-        offset, factor, unit = canvas.use_scale(left.yaxis, scale, canvas.reach_of(mean))
+        offset, factor, unit = canvas.use_scale(left.yaxis, scale, canvas.largest_size(mean))
         left.set_ylabel("level number" if scale.kind == "category" else unit)
         for own, trace, name in ((left, offset + factor * mean, "mean"), (right, sd, "SD")):
             canvas.set_title(own, label, f": {name}")
             _draw_panel(own, trace)
-    for own in canvas.keep_outer(axes, "x"):
+    for own in canvas.tick_edge_only(axes, "x"):
         own.set_xlabel("iteration")
     return figure
 
@@ -72,7 +72,7 @@ def _draw_chains(axes: Axes, trace: np.ndarray) -> None:
 
 
 def calibration_plot(result: Overimputation, figure: FigureBase | None) -> FigureBase:
-    figure, panels = canvas.panels(figure, len(result.held_out))
+    figure, panels = canvas.make_panels(figure, len(result.held_out))
     figures = result.table[["measure", "actual", "expected"]].itertuples(index=False)
     for (label, held), row, axes in zip(result.held_out.items(), figures, panels, strict=True):
         if held.scale.levels is None:
@@ -89,10 +89,10 @@ def calibration_plot(result: Overimputation, figure: FigureBase | None) -> Figur
 def _draw_intervals(axes: Axes, held: HeldOut, depth: int) -> None:
     """The prediction goes across: against the truth, even a right model would look shrunken."""
     mean = held.draws.mean(axis=0)
-    shown = np.argsort(mean)[canvas.spaced(len(mean), _MOST_INTERVALS)]
+    shown = np.argsort(mean)[canvas.evenly_spaced(len(mean), _MOST_INTERVALS)]
     numbers = np.array([mean, held.truth, held.draws[depth - 1], held.draws[-depth]])[:, shown]
     for axis in axes.xaxis, axes.yaxis:
-        offset, factor, unit = canvas.use_scale(axis, held.scale, canvas.reach_of(numbers))
+        offset, factor, unit = canvas.use_scale(axis, held.scale, canvas.largest_size(numbers))
     mean, truth, low, high = offset + factor * numbers
     axes.vlines(mean, low, high, color=canvas.GUIDE, linewidth=0.7, alpha=0.5)
     axes.plot(mean[[0, -1]], mean[[0, -1]], color="black", linewidth=0.8)

@@ -18,7 +18,7 @@ from fcs.data.column import LevelColumn
 from fcs.data.columns import read_column
 from fcs.data.frames import stacked
 from fcs.diagnostics.plots import canvas
-from fcs.diagnostics.scales import Cells, Scale, cells_of, imputed_columns, scale_of
+from fcs.diagnostics.scales import Cells, ColumnScale, cells_of, imputed_columns, scale_of
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError
 from fcs.expressions import Expression, parse_expression
@@ -29,13 +29,13 @@ from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
 
 _MOST_STRIPS = 20
-_MOST_POINTS = 300
+_MOST_IN_STRIP = 300
 _MOST_OUTLIERS = 30
 _FEWEST_FOR_CURVE = 3
 _MOST_BARS = 10
 _FEW_VALUES = 6
-_GLANCE = 1000
-_SAMPLE = 20_000
+_FIRST_CHECKED = 1000
+_QUANTILE_SAMPLE = 20_000
 _MOST_SCATTERED = 1500
 _MOST_TICKS = 10
 
@@ -47,7 +47,7 @@ def densityplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = N
     Unlike R's, all curves of a panel share a bandwidth, so that their widths can be compared.
     One or two cells get ticks, and categories get bars.
     """
-    return _by_column(check_mids(imp, "densityplot"), columns, figure, _draw_densities)
+    return _plot_by_column(check_mids(imp, "densityplot"), columns, figure, _draw_densities)
 
 
 @names_keywords
@@ -57,7 +57,7 @@ def stripplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = Non
     A strip of more than 300 values shows evenly spaced quantiles, extremes included. Categories
     get bars.
     """
-    return _by_column(check_mids(imp, "stripplot"), columns, figure, _draw_strips)
+    return _plot_by_column(check_mids(imp, "stripplot"), columns, figure, _draw_strips)
 
 
 @names_keywords
@@ -66,23 +66,23 @@ def bwplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = None) 
 
     Whiskers reach the last value within 1.5 interquartile ranges. Categories get bars.
     """
-    return _by_column(check_mids(imp, "bwplot"), columns, figure, _draw_boxes)
+    return _plot_by_column(check_mids(imp, "bwplot"), columns, figure, _draw_boxes)
 
 
-def _by_column(
+def _plot_by_column(
     imp: Mids, columns: Any, figure: FigureBase | None, draw: Callable[[Axes, Cells], None]
 ) -> FigureBase:
     labels = imputed_columns(imp, columns)
-    figure, panels = canvas.panels(figure, len(labels))
+    figure, panels = canvas.make_panels(figure, len(labels))
     for label, axes in zip(labels, panels, strict=True):
         cells = cells_of(imp, label)
         canvas.set_title(axes, label)
         if not cells.scale.column.usable or np.isnan(cells.imputed).all():
             canvas.add_note(axes, "cannot be summarised")
         elif cells.scale.kind == "category":
-            draw_shares(axes, cells)
-        elif (values := few_values(cells)) is not None:
-            draw_shares(axes, cells, values)
+            _draw_shares(axes, cells)
+        elif (values := _few_values(cells)) is not None:
+            _draw_shares(axes, cells, values)
         else:
             draw(axes, cells)
     canvas.add_legend(figure, {"observed": canvas.OBSERVED, "imputed": canvas.IMPUTED})
@@ -91,13 +91,13 @@ def _by_column(
 
 def _draw_densities(axes: Axes, cells: Cells) -> None:
     observed, imputed = cells.observed, cells.imputed
-    low, high = window(observed, imputed)
+    low, high = _axis_range(observed, imputed)
     if low == high:
         canvas.add_note(axes, "all values are the same")
         return
-    width = bandwidth(observed, imputed)
+    width = _bandwidth(observed, imputed)
     grid = np.linspace(low - 3 * width, high + 3 * width, 512)
-    offset, factor, unit = canvas.use_scale(axes.xaxis, cells.scale, canvas.reach_of(grid))
+    offset, factor, unit = canvas.use_scale(axes.xaxis, cells.scale, canvas.largest_size(grid))
     alpha = float(np.clip(2 / np.sqrt(len(imputed)), 0.15, 0.75))
     layer = 1 if len(imputed) <= 10 else 3  # Few curves would vanish under it, and it under many.
     thin: dict[str, Any] = {"colors": canvas.IMPUTED, "linewidths": 0.9, "alpha": alpha}
@@ -121,10 +121,10 @@ def _draw_densities(axes: Axes, cells: Cells) -> None:
     axes.set_xlabel("; ".join(filter(None, notes)))
 
 
-def _strips(axes: Axes, cells: Cells) -> list[tuple[int, np.ndarray, str]]:
+def _prepare_strips(axes: Axes, cells: Cells) -> list[tuple[int, np.ndarray, str]]:
     """Set up the axes; return each imputation's number, sorted numbers and colour."""
     m, sets = len(cells.imputed), [cells.observed, *cells.imputed[:_MOST_STRIPS]]
-    offset, factor, unit = canvas.use_scale(axes.yaxis, cells.scale, canvas.reach_of(*sets))
+    offset, factor, unit = canvas.use_scale(axes.yaxis, cells.scale, canvas.largest_size(*sets))
     axes.xaxis.set_major_locator(canvas.RoundTicks(7, 2, integer=True))
     part = f" (first {_MOST_STRIPS} of {m})" if m > _MOST_STRIPS else ""
     axes.set(xlim=(-0.7, len(sets) - 0.3), xlabel=f"imputation{part}", ylabel=unit)
@@ -134,8 +134,8 @@ def _strips(axes: Axes, cells: Cells) -> list[tuple[int, np.ndarray, str]]:
 
 
 def _draw_strips(axes: Axes, cells: Cells) -> None:
-    numbers, sets, colours = zip(*_strips(axes, cells), strict=True)
-    shown = [ordered[canvas.spaced(len(ordered), _MOST_POINTS)] for ordered in sets]
+    numbers, sets, colours = zip(*_prepare_strips(axes, cells), strict=True)
+    shown = [ordered[canvas.evenly_spaced(len(ordered), _MOST_IN_STRIP)] for ordered in sets]
     sizes = list(map(len, shown))
     x = np.repeat(numbers, sizes) + canvas.jitter(sum(sizes), 0.6)
     shades = np.repeat(to_rgba_array(list(colours), alpha=0.6), sizes, axis=0)
@@ -145,7 +145,7 @@ def _draw_strips(axes: Axes, cells: Cells) -> None:
 def _draw_boxes(axes: Axes, cells: Cells) -> None:
     boxes, dots, colours = [], [], []
     lines: list[Any] = []
-    for at, ordered, colour in _strips(axes, cells):
+    for at, ordered, colour in _prepare_strips(axes, cells):
         first, median, third = np.quantile(ordered, [0.25, 0.5, 0.75])
         reach = 1.5 * (third - first)
         is_inside = (ordered >= first - reach) & (ordered <= third + reach)
@@ -155,7 +155,9 @@ def _draw_boxes(axes: Axes, cells: Cells) -> None:
         lines += [[(at, low), (at, first)], [(at, third), (at, high)]]
         lines.append([(left, median), (right, median)])
         outliers = ordered[~is_inside]
-        dots += [(at, y, colour) for y in outliers[canvas.spaced(len(outliers), _MOST_OUTLIERS)]]
+        dots += [
+            (at, y, colour) for y in outliers[canvas.evenly_spaced(len(outliers), _MOST_OUTLIERS)]
+        ]
         colours.append(colour)
     faces = to_rgba_array(colours, alpha=0.25)
     axes.add_collection(PolyCollection(boxes, facecolors=faces, edgecolors=colours, lw=0.8))
@@ -166,16 +168,19 @@ def _draw_boxes(axes: Axes, cells: Cells) -> None:
     axes.autoscale_view(scalex=False)
 
 
-def few_values(cells: Cells) -> np.ndarray | None:
+def _few_values(cells: Cells) -> np.ndarray | None:
     """Return the values of a numeric column that only repeats a few whole numbers, such as 0/1."""
-    if cells.scale.kind != "number" or len(np.unique(cells.observed[:_GLANCE])) > _FEW_VALUES:
+    if (
+        cells.scale.kind != "number"
+        or len(np.unique(cells.observed[:_FIRST_CHECKED])) > _FEW_VALUES
+    ):
         return None
     values = np.union1d(pd.unique(cells.observed), pd.unique(cells.imputed.ravel()))
     is_few = len(values) <= min(_FEW_VALUES, len(cells.observed) / 3)
     return values if is_few and (values % 1 == 0).all() else None
 
 
-def draw_shares(axes: Axes, cells: Cells, values: np.ndarray | None = None) -> None:
+def _draw_shares(axes: Axes, cells: Cells, values: np.ndarray | None = None) -> None:
     """Draw a pair of bars for each level, or each of `values`; a line spans the imputations."""
     if values is None:
         assert cells.scale.levels is not None
@@ -192,7 +197,7 @@ def draw_shares(axes: Axes, cells: Cells, values: np.ndarray | None = None) -> N
     axes.barh(places - 0.2, shares[0], 0.4, color=canvas.OBSERVED)
     axes.barh(places + 0.2, imputed.mean(axis=0), 0.4, color=canvas.IMPUTED)
     axes.hlines(places + 0.2, imputed.min(axis=0), imputed.max(axis=0), "black", linewidth=0.8)
-    axes.set_yticks(places, [canvas.short(name, 16) for name in names], **canvas.TEXT)
+    axes.set_yticks(places, [canvas.shorten(name, 16) for name in names], **canvas.TEXT)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
@@ -205,24 +210,28 @@ def _shares(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _sample(numbers: np.ndarray) -> np.ndarray:
     """Enough of the numbers to place a quantile."""
     flat = numbers.ravel()
-    some = flat if len(flat) <= _SAMPLE else np.random.default_rng(0).choice(flat, _SAMPLE)
+    some = (
+        flat
+        if len(flat) <= _QUANTILE_SAMPLE
+        else np.random.default_rng(0).choice(flat, _QUANTILE_SAMPLE)
+    )
     return some[~np.isnan(some)]
 
 
-def bandwidth(observed: np.ndarray, imputed: np.ndarray) -> float:
+def _bandwidth(observed: np.ndarray, imputed: np.ndarray) -> float:
     """Silverman's rule, for a size between the number observed and the number imputed."""
     values = _sample(np.concatenate([observed, imputed[0]]))
     values = values if len(values) else _sample(imputed)
     first, third = np.quantile(values, [0.25, 0.75])
     sd = np.std(values - values[0])
-    spread = min(sd, (third - first) / 1.34) or sd or np.ptp(window(observed, imputed)) / 10
+    spread = min(sd, (third - first) / 1.34) or sd or np.ptp(_axis_range(observed, imputed)) / 10
     size = np.sqrt(max(len(observed), 1) * imputed.shape[1])
     # Narrower kernels would turn counts into a comb.
     least = 0.6 if (values % 1 == 0).all() else 0
     return float(max(0.9 * spread * size**-0.2, least))
 
 
-def window(*sets: np.ndarray) -> tuple[float, float]:
+def _axis_range(*sets: np.ndarray) -> tuple[float, float]:
     """The range of all numbers, less any so remote that the rest would shrink to a spike."""
     filled = [(numbers, some) for numbers in sets if len(some := _sample(numbers))]
     tails = np.array([np.quantile(some, [0.025, 0.975], method="nearest") for _, some in filled])
@@ -244,7 +253,7 @@ def density(numbers: np.ndarray, grid: np.ndarray, width: float) -> np.ndarray:
     return smooth[half:-half] / (step * max(np.count_nonzero(~np.isnan(numbers)), 1))
 
 
-class _Variable(NamedTuple):
+class _AxisVariable(NamedTuple):
     """What an axis shows: a column, or an `expression` of the columns `sources`."""
 
     label: Hashable
@@ -263,7 +272,10 @@ def xyplot(
     x was. Where a colour has more than 1,500 rows, all panels show the same random sample of them.
     """
     record = record_of(check_mids(imp, "xyplot"))
-    pair, numbers = _pair(Labels(record.data), x, y), _numbers(imputations, imp.m)
+    pair, numbers = (
+        _axis_variables(Labels(record.data), x, y),
+        _imputation_numbers(imputations, imp.m),
+    )
     state = np.zeros(len(record.data), dtype=np.int8)
     for code, variable in enumerate(pair, 1):
         for label in record.imputed.keys() & variable.sources:
@@ -274,11 +286,11 @@ def xyplot(
     rows = rng.permutation(np.concatenate(samples))
     colours = [canvas.OBSERVED, canvas.ACCENT, canvas.IMPUTED]
     size, alpha = (16, 0.8) if len(rows) < 200 else (6, 0.6)
-    shown = [_shown(imp, variable, rows, numbers) for variable in pair]
-    figure, panels = canvas.panels(figure, len(numbers))
-    bottom = [axes.xaxis for axes in canvas.keep_outer(panels, "x")]
-    left = [axes.yaxis for axes in canvas.keep_outer(panels, "y")]
-    across, up = _placed(bottom, *shown[0]), _placed(left, *shown[1])
+    shown = [_axis_values(imp, variable, rows, numbers) for variable in pair]
+    figure, panels = canvas.make_panels(figure, len(numbers))
+    bottom = [axes.xaxis for axes in canvas.tick_edge_only(panels, "x")]
+    left = [axes.yaxis for axes in canvas.tick_edge_only(panels, "y")]
+    across, up = _place_on_axis(bottom, *shown[0]), _place_on_axis(left, *shown[1])
     shades = to_rgba_array(colours, alpha)[state[rows]]
     for axes, number, xs, ys in zip(panels, numbers, across, up, strict=True):
         axes.scatter(xs, ys, size, shades, linewidths=0)
@@ -290,24 +302,26 @@ def xyplot(
         if axes.yaxis is not left[0]:
             axes.sharey(left[0].axes)
     panels[0].autoscale_view()
-    names = ["observed", *(f"{canvas.short(one.label, 20)} imputed" for one in pair)]
+    names = ["observed", *(f"{canvas.shorten(one.label, 20)} imputed" for one in pair)]
     for code, (group, sample) in enumerate(zip(groups, samples, strict=True)):
         names[code] += f"\n({len(sample):,} of {len(group):,})" * (len(sample) < len(group))
     canvas.add_legend(figure, {names[code]: colours[code] for code in np.unique(state[rows])})
     return figure
 
 
-def _pair(labels: Labels, x: Any, y: Any) -> list[_Variable]:
+def _axis_variables(labels: Labels, x: Any, y: Any) -> list[_AxisVariable]:
     if y is None:
         x, y = _sides(x, labels)
     pair = []
     for given, name in ((x, "x"), (y, "y")):
         if not isinstance(given, Expression):
-            pair.append(_Variable(label := labels.names[labels.position(given, name)], (label,)))
+            pair.append(
+                _AxisVariable(label := labels.names[labels.position(given, name)], (label,))
+            )
         elif given.column is not None:
-            pair.append(_Variable(given.column, given.columns))
+            pair.append(_AxisVariable(given.column, given.columns))
         else:
-            pair.append(_Variable(given.text, given.columns, given))
+            pair.append(_AxisVariable(given.text, given.columns, given))
     return pair
 
 
@@ -332,7 +346,7 @@ def _sides(text: Any, labels: Labels) -> tuple[Expression, Expression]:
     return sides[0], sides[1]
 
 
-def _numbers(given: Any, m: int) -> list[int]:
+def _imputation_numbers(given: Any, m: int) -> list[int]:
     if given is None:
         return list(range(1, min(m, 6) + 1))
     numbers = list(given) if is_list_like(given) else [given]
@@ -343,24 +357,26 @@ def _numbers(given: Any, m: int) -> list[int]:
     return numbers
 
 
-def _shown(
-    imp: Mids, variable: _Variable, rows: np.ndarray, numbers: list[int]
-) -> tuple[Scale, np.ndarray]:
+def _axis_values(
+    imp: Mids, variable: _AxisVariable, rows: np.ndarray, numbers: list[int]
+) -> tuple[ColumnScale, np.ndarray]:
     """Return a variable's scale, and its `rows` in the imputations `numbers`."""
     if variable.expression is None:
         scale = scale_of(imp, variable.label)
-        return scale, _completed(imp, scale, rows, numbers)
+        return scale, _completed_rows(imp, scale, rows, numbers)
     completed = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
     tables = with_level_check([variable.expression], completed)
     values = stacked([pd.Series(variable.expression.evaluate(table)[rows]) for table in tables])
     column = read_column(variable.label, values.mask(values.isin([-np.inf, np.inf])))
-    scale = Scale(column, "number")
+    scale = ColumnScale(column, "number")
     if isinstance(column, LevelColumn):
-        scale = Scale(column, "category", pd.Index(list(column.levels), tupleize_cols=False))
+        scale = ColumnScale(column, "category", pd.Index(list(column.levels), tupleize_cols=False))
     return scale, column.values.reshape(len(numbers), -1)
 
 
-def _completed(imp: Mids, scale: Scale, rows: np.ndarray, numbers: list[int]) -> np.ndarray:
+def _completed_rows(
+    imp: Mids, scale: ColumnScale, rows: np.ndarray, numbers: list[int]
+) -> np.ndarray:
     """Return some `rows` of a column in the imputations `numbers`: (imputations, rows)."""
     completed = np.tile(scale.original[rows], (len(numbers), 1))
     if held := record_of(imp).imputed.get(scale.column.label):
@@ -370,17 +386,17 @@ def _completed(imp: Mids, scale: Scale, rows: np.ndarray, numbers: list[int]) ->
     return completed
 
 
-def _placed(edge: Sequence[Axis], scale: Scale, numbers: np.ndarray) -> np.ndarray:
+def _place_on_axis(edge: Sequence[Axis], scale: ColumnScale, numbers: np.ndarray) -> np.ndarray:
     """Label an `edge` of panels for a column, and return where its numbers go."""
-    offset, factor, unit = canvas.use_scale(edge[0], scale, canvas.reach_of(numbers))
+    offset, factor, unit = canvas.use_scale(edge[0], scale, canvas.largest_size(numbers))
     is_x, suffix = isinstance(edge[0], XAxis), f" ({unit})" * bool(unit)
-    name = canvas.short(scale.column.label, 28 if is_x else 24 - len(suffix)) + suffix
+    name = canvas.shorten(scale.column.label, 28 if is_x else 24 - len(suffix)) + suffix
     for axis in edge:
         axis.set_label_text(name, **canvas.TEXT)
     if scale.levels is None:
         return offset + factor * numbers
-    ticks = canvas.spaced(len(scale.levels), _MOST_TICKS)
-    names = [canvas.short(level, 14) for level in scale.levels[ticks]]
+    ticks = canvas.evenly_spaced(len(scale.levels), _MOST_TICKS)
+    names = [canvas.shorten(level, 14) for level in scale.levels[ticks]]
     is_crowded = is_x and len(names) * max(map(len, names), default=0) > 30
     for axis in edge:
         axis.set_ticks(ticks, names, rotation=90 * is_crowded, **canvas.TEXT)

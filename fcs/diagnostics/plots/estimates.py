@@ -32,7 +32,9 @@ def _chosen_terms(known: list[Hashable], given: Any) -> list[Hashable]:
     return terms
 
 
-def _compared(table: pd.DataFrame, terms: Any, conf_level: Any) -> tuple[list[str], np.ndarray]:
+def _comparison_rows(
+    table: pd.DataFrame, terms: Any, conf_level: Any
+) -> tuple[list[str], np.ndarray]:
     """Return the captions and figures of `compare`'s table, with the methods of a term together."""
     if table.index.names[0] != "method" or table.index.nlevels < 2 or set(_LIMITS) - set(table):
         raise FcsTypeError("forestplot needs the result of fcs.pool, fcs.with_ or fcs.compare.")
@@ -42,7 +44,7 @@ def _compared(table: pd.DataFrame, terms: Any, conf_level: Any) -> tuple[list[st
     own = list(table.index.droplevel(0))
     chosen = _chosen_terms(list(dict.fromkeys(own)), terms)
     rows = [at for term in chosen for at, one in enumerate(own) if one == term]
-    captions = [f"{canvas.short(own[at], 32)}: {table.index[at][0]}" for at in rows]
+    captions = [f"{canvas.shorten(own[at], 32)}: {table.index[at][0]}" for at in rows]
     return captions, table[_LIMITS].to_numpy(float)[rows]
 
 
@@ -61,7 +63,7 @@ def forestplot(
     The table of `compare` gets a line for each term and method, with the intervals that it has.
     """
     if isinstance(pooled, pd.DataFrame):
-        chosen, figures = _compared(pooled, terms, conf_level)
+        chosen, figures = _comparison_rows(pooled, terms, conf_level)
         figures, level = np.exp(figures) if exponentiate else figures, ""
     else:
         conf_level = 0.95 if conf_level is None else conf_level
@@ -69,10 +71,10 @@ def forestplot(
         known, level = list(summary.index), f"{100 * conf_level:g}% "
         picked = _chosen_terms(known, terms)
         figures = summary[_LIMITS].to_numpy()[[known.index(term) for term in picked]]
-        chosen = [canvas.short(term, 32) for term in picked]
+        chosen = [canvas.shorten(term, 32) for term in picked]
     canvas.check_size(len(chosen))
-    figure = canvas.prepared(figure, 7, 0.28 * len(chosen) + 0.9)
-    axes, places = canvas.plain(figure.add_subplot()), np.arange(len(chosen))
+    figure = canvas.prepare_figure(figure, 7, 0.28 * len(chosen) + 0.9)
+    axes, places = canvas.style_axes(figure.add_subplot()), np.arange(len(chosen))
     # An interval without end runs off the axis, whose range the others decide.
     is_finite = (figures > 1e-30) & (figures < 1e30) if exponentiate else np.isfinite(figures)
     null = int(exponentiate)
@@ -82,7 +84,7 @@ def forestplot(
         if span > 1:
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if span < 3 else (1,)))
         else:
-            canvas.plain(axes)
+            canvas.style_axes(axes)
         axes.xaxis.set_minor_locator(NullLocator())
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.axvline(null, color=canvas.GUIDE, linewidth=0.8)
@@ -112,7 +114,7 @@ def tippingplot(result: Any, terms: Any = None, *, figure: FigureBase | None = N
         raise FcsTypeError(f"tippingplot needs the result of fcs.sensitivity, not {given}.")
     chosen = _chosen_terms(list(dict.fromkeys(table["term"])), terms)
     tipping_points = dict(result.tipping_point.items())
-    figure, panels = canvas.panels(figure, len(chosen))
+    figure, panels = canvas.make_panels(figure, len(chosen))
     for term, axes in zip(chosen, panels, strict=True):
         own = table[[one == term for one in table["term"]]].sort_values("delta")
         delta, estimate, low, high = own[["delta", *_LIMITS]].to_numpy(dtype=float).T

@@ -50,11 +50,13 @@ def plot_pattern(
     shown = np.argsort(canvas.jitter(len(found.counts), 0.5) - found.counts)[:patterns]
     shown = shown[np.lexsort((shown, -found.counts[shown]))]
     grid, counts = found.missing[shown], found.counts[shown]
-    names = [canvas.short(label, 20) for label in frame.columns[order]]
+    names = [canvas.shorten(label, 20) for label in frame.columns[order]]
     totals = [f"{count:,}" for count in by_column[order]]
     cell = float(np.clip(4 / len(names), _CELL_INCHES, 0.6))
     margins = 1.1 + 0.075 * (max(map(len, names)) + max(map(len, totals)))
-    figure = canvas.prepared(figure, max(cell * len(names) + 1.4, 4.5), 0.26 * len(grid) + margins)
+    figure = canvas.prepare_figure(
+        figure, max(cell * len(names) + 1.4, 4.5), 0.26 * len(grid) + margins
+    )
     axes = figure.add_subplot()
     colours = ListedColormap([canvas.OBSERVED, canvas.IMPUTED])
     axes.pcolormesh(grid, cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.6)
@@ -90,20 +92,20 @@ def fluxplot(data: Any, local: Any = None, *, figure: FigureBase | None = None) 
     table = flux(data, local).dropna(subset=["influx", "outflux"]).sort_values("outflux")
     if table.empty:
         raise FcsValueError("Flux is not defined here: it needs both missing and observed values.")
-    figure = canvas.prepared(figure, 5.2, 5.2)
-    axes = canvas.plain(figure.add_subplot())
+    figure = canvas.prepare_figure(figure, 5.2, 5.2)
+    axes = canvas.style_axes(figure.add_subplot())
     axes.plot([0, 1], [1, 0], color=canvas.GUIDE, linestyle="--", linewidth=0.8)
     axes.scatter(table["influx"], table["outflux"], 18, color=canvas.OBSERVED, zorder=3)
     axes.set(
         xlim=_FLUX_LIMITS, ylim=_FLUX_LIMITS, xlabel="influx", ylabel="outflux", aspect="equal"
     )
-    names = [canvas.short(label, 18) for label in table.index]
-    if unnamed := _name_points(axes, table[["influx", "outflux"]].to_numpy(), names):
+    names = [canvas.shorten(label, 18) for label in table.index]
+    if unnamed := _label_points(axes, table[["influx", "outflux"]].to_numpy(), names):
         axes.set_title(f"{unnamed} crowded points have no label", fontsize="small", loc="right")
     return figure
 
 
-def _name_points(axes: Axes, points: np.ndarray, names: Sequence[str]) -> int:
+def _label_points(axes: Axes, points: np.ndarray, names: Sequence[str]) -> int:
     """Put each name in the nearest free place by its point; return how many found none."""
     wide, high = _LETTER
     gaps, rises = np.repeat(_OFFSETS * np.array(_LETTER), 2, axis=0).T
