@@ -1,4 +1,5 @@
 from . import datasets as datasets
+from . import diagnostics as diagnostics
 from . import kit as kit
 from . import testing as testing
 from .backends.interface import Recipients as Recipients

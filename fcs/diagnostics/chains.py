@@ -1,20 +1,22 @@
 """Whether the chains of a run have mixed."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.checks import check_choice
+from fcs.data.typing import Columns
 from fcs.diagnostics.scales import imputed_columns
 from fcs.engine.plan.arguments import label_index
 from fcs.errors import FcsValueError
-from fcs.models.mixing import FEWEST_DRAWS, rhat
-from fcs.models.mixing import effective_size as effective_size
+from fcs.models.mixing import FEWEST_DRAWS, effective_size, rhat
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
+
+# The two statistics are defined in an earlier layer, where a run uses them to decide when to stop.
+__all__ = ["convergence", "effective_size", "rhat"]
 
 _DIAGNOSTICS = {"all": ["ac", "psrf"], "ac": ["ac"], "psrf": ["psrf"], "gr": ["psrf"]}
 _PARAMETERS = ("mean", "sd")
@@ -26,7 +28,7 @@ def traces_of(imp: Mids, label: Hashable) -> np.ndarray:
     return np.array([mean.T, np.sqrt(variance.T)])
 
 
-def traced_columns(imp: Mids, columns: Any = None) -> list[Hashable]:
+def traced_columns(imp: Mids, columns: Columns | None = None) -> list[Hashable]:
     """Like `imputed_columns`, less those without a record of their iterations."""
     chosen = imputed_columns(imp, columns)
     traced = [label for label in chosen if not np.isnan(traces_of(imp, label)).all()]
@@ -40,7 +42,7 @@ def traced_columns(imp: Mids, columns: Any = None) -> list[Hashable]:
 
 @names_keywords
 def convergence(
-    data: Mids, diagnostic: str = "all", parameter: str = "mean", *, columns: Any = None
+    data: Mids, diagnostic: str = "all", parameter: str = "mean", *, columns: Columns | None = None
 ) -> pd.DataFrame:
     """Tabulate, by iteration ``.it`` and imputed column ``vrb``, how well the chains have mixed.
 

@@ -66,9 +66,8 @@ def fitted_models(record: Record) -> list[ImputationModel]:
             elif label in constants:
                 models[label] = ImputationModel(label, "constant")
             else:
-                models[label] = _fitted_model(
-                    record, name, label, codes, _find_method(registry, given)
-                )
+                method = _find_method(registry, given)
+                models[label] = _fitted_model(record, name, label, codes, method)
     labels = (label for label in record.data.columns if label in record.imputed)
     return [models.get(label, ImputationModel(label, "")) for label in labels]
 
@@ -181,9 +180,8 @@ def _model_sentences(record: Record, models: Sequence[ImputationModel]) -> Itera
     groups: dict[str, list[Hashable]] = {}
     for model in drawn:
         name = _METHODS.get(model.method, f"the method {model.method}")
-        groups.setdefault(name + f" ({model.options})" * bool(model.options), []).append(
-            model.label
-        )
+        options = f" ({model.options})" if model.options else ""
+        groups.setdefault(name + options, []).append(model.label)
     if groups:
         uses = (f"{name} for {in_words(labels)}" for name, labels in groups.items())
         yield f"Imputation used {'; '.join(uses)}."
@@ -241,7 +239,6 @@ def _pooling_sentence(pooled: Mipo) -> str:
         return "Estimates were averaged over the data sets, with a custom total variance."
     if pooled.rule.synthetic:
         return "Estimates were pooled by the rule for partially synthetic data (Reiter 2003)."
-    small = ", with the degrees of freedom of Barnard and Rubin (1999)" * bool(
-        pooled.dfcom < np.inf
-    )
+    small = ", with the degrees of freedom of Barnard and Rubin (1999)"
+    small = small if pooled.dfcom < np.inf else ""
     return f"Estimates were pooled by Rubin's rules (Rubin 1987){small}."

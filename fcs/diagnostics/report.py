@@ -14,6 +14,7 @@ import numpy as np
 
 import fcs
 from fcs.data.checks import check_level
+from fcs.data.typing import Columns, FilePath
 from fcs.diagnostics.chains import recorded_rhat, running_correlation, traces_of
 from fcs.diagnostics.methods_paragraph import (
     ImputationModel,
@@ -31,6 +32,7 @@ from fcs.engine.record import Record
 from fcs.errors import FcsValueError
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.mipo import Mipo
+from fcs.inference.pooling.mira import Mira
 from fcs.io.atomic import replacing, writable
 from fcs.missingness.inputs import missing_cells
 from fcs.models.mixing import FEWEST_DRAWS
@@ -73,11 +75,11 @@ class Html(str):
 @names_keywords
 def write_report(
     imp: Mids,
-    path: Any,
-    pooled: Any = None,
+    path: FilePath,
+    pooled: Mipo | Mira | Mapping[Any, Mipo | Mira] | None = None,
     *,
     title: str = "Multiple imputation report",
-    columns: Any = None,
+    columns: Columns | None = None,
     conf_level: float = 0.95,
     exponentiate: bool = False,
     row_details: bool = False,
@@ -113,7 +115,8 @@ def write_report(
     if results:
         parts["Pooled results"] = _estimates_section(results, conf_level, bool(exponentiate))
     parts["Methods paragraph"] = [tag("blockquote", paragraph)]
-    page = document(title, [*_opening(imp, title, parts), *map(_section, parts.items())])
+    sections = [tag("section", tag("h2", name), *parts[name], id=_anchor(name)) for name in parts]
+    page = document(title, [*_opening(imp, title, parts), *sections])
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="xmlcharrefreplace")
     return path
@@ -167,11 +170,6 @@ def _opening(imp: Mids, title: str, headings: Iterable[str]) -> list[Html]:
     if why := why_incomplete(record_of(imp)):
         opening.append(caution(f"This page may not tell all that was done: {why}."))
     return opening
-
-
-def _section(part: tuple[str, Iterable[Html]]) -> Html:
-    heading, elements = part
-    return tag("section", tag("h2", heading), *elements, id=_anchor(heading))
 
 
 def _missingness_section(record: Record, missing: np.ndarray) -> Iterator[Html]:
@@ -263,9 +261,8 @@ def _convergence_section(imp: Mids, drawn: Sequence[Hashable]) -> Iterator[Html]
             (label, *rhats[label], running_correlation(own[0])[-1]) for label, own in traces.items()
         ]
         yield table(["column", "R-hat of mean", "R-hat of SD", "autocorrelation"], rows, ".2f")
-    yield from _paged_pictures(
-        "Traces", fcs.traceplot, imp, [one for one in drawn if one in traces], 8
-    )
+    traced = [label for label in drawn if label in traces]
+    yield from _paged_pictures("Traces", fcs.traceplot, imp, traced, 8)
 
 
 def _mixing_verdict(record: Record) -> Html:
@@ -317,6 +314,7 @@ def _estimates_section(
 
 
 def joined(parts: Iterable[object]) -> Html:
+    """Join parts, escaping each that is not `Html` already."""
     return Html("".join(one if isinstance(one, Html) else html.escape(str(one)) for one in parts))
 
 
@@ -345,15 +343,14 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[object]], form: str = ".
     """The first cell of a row is its label, and other numbers are aligned right."""
     is_number = [at > 0 and isinstance(cell, Real) for at, cell in enumerate(rows[0])]
     styles = [{"class_": "number"} if one else {} for one in is_number]
-    head = tag("tr", *(tag("th", text, **style) for text, style in zip(heads, styles, strict=True)))
-    body = []
-    for row in rows:
-        cells = zip(row, styles, strict=True)
-        body.append(
-            tag(
-                "tr", *(tag("td", _format_number(c, form) if own else c, **own) for c, own in cells)
-            )
-        )
+
+    def line(name: str, cells: Iterable[object]) -> Html:
+        return tag("tr", *(tag(name, c, **style) for c, style in zip(cells, styles, strict=True)))
+
+    def formatted(row: Sequence[object]) -> list[object]:
+        return [_format_number(c, form) if is_number[at] else c for at, c in enumerate(row)]
+
+    head, body = line("th", heads), [line("td", formatted(row)) for row in rows]
     return tag("div", tag("table", tag("thead", head), tag("tbody", *body)), class_="table")
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fcs.data.column import Column, LevelColumn, TimeColumn, in_units
 from fcs.data.columns import read_column
+from fcs.data.typing import Columns
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError, listed
 from fcs.results.mids import Mids, record_of
@@ -97,7 +98,7 @@ def cells_of(imp: Mids, label: Hashable) -> Cells:
     return Cells(scale, original[~np.isnan(original)], rows, imputed)
 
 
-def imputed_columns(imp: Mids, columns: Any = None) -> list[Hashable]:
+def imputed_columns(imp: Mids, columns: Columns | None = None) -> list[Hashable]:
     """Return the labels in `columns`, which must have imputations; by default all that do."""
     record, labels = record_of(imp), Labels(record_of(imp).data)
     if columns is None:

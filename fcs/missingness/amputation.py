@@ -1,14 +1,16 @@
 """Making complete data incomplete, by a known mechanism."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from fcs.data.checks import as_floats, as_generator, check_choice, check_share
+from fcs.data.typing import Seed, TableLike
 from fcs.errors import FcsValueError, listed, warn
 from fcs.missingness.inputs import label_order, missing_cells, original_frame, read_numbers
 from fcs.models.incomplete import standardise
@@ -96,7 +98,7 @@ def _delete_cells(frame: pd.DataFrame, cells: np.ndarray) -> pd.DataFrame:
     return amputed
 
 
-def _complete_frame(data: Any) -> pd.DataFrame:
+def _complete_frame(data: TableLike) -> pd.DataFrame:
     frame = original_frame(data)
     incomplete = missing_cells(frame).any(axis=0)
     if incomplete.any():
@@ -109,19 +111,19 @@ def _complete_frame(data: Any) -> pd.DataFrame:
 
 @names_keywords
 def ampute(
-    data: Any,
+    data: TableLike,
     prop: float = 0.5,
-    patterns: Any = None,
-    freq: Any = None,
+    patterns: ArrayLike | None = None,
+    freq: ArrayLike | None = None,
     mech: str = "MAR",
-    weights: Any = None,
+    weights: ArrayLike | None = None,
     std: bool = True,
     cont: bool = True,
-    type: Any = None,
-    odds: Any = None,
+    type: str | Sequence[str] | None = None,
+    odds: ArrayLike | None = None,
     bycases: bool = True,
     run: bool = True,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> Mads:
     """Delete values from complete data (Schouten, Lugtig and Vink 2018).
 
@@ -168,9 +170,8 @@ def ampute(
                 probabilities[rows] = _step_probabilities(score, odds[k], prop, rng)
             elif len(rows):
                 warn(f"The scores of pattern {k + 1} do not vary, so it is MCAR.")
-        amp = _delete_cells(
-            frame, deletes[drawn] & (rng.random(len(frame)) < probabilities)[:, None]
-        )
+        is_incomplete = rng.random(len(frame)) < probabilities
+        amp = _delete_cells(frame, deletes[drawn] & is_incomplete[:, None])
         cand = pd.Series(drawn + 1, frame.index)
     numbers = pd.RangeIndex(1, count + 1)
     patterns = pd.DataFrame(1 - deletes, numbers, frame.columns)
@@ -258,7 +259,7 @@ def _read_types(given: Any, count: int) -> list[str]:
     """Return each pattern's shape of probability curve."""
     types = np.array("RIGHT" if given is None else given, object).ravel()
     for name in types:
-        check_choice("type", name, ["RIGHT", "LEFT", "MID", "TAIL"])
+        check_choice("type", name, _CURVES)
     return list(_for_each_pattern(types, count, "type"))
 
 

@@ -1,14 +1,21 @@
 """The data and the arguments that the tools of this package share."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import to_pandas
+from fcs.data.typing import TableLike
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, listed
+
+if TYPE_CHECKING:
+    from fcs.results.mids import Mids
+
+DataOrMids: TypeAlias = "TableLike | pd.Series | Mids"
+"""A table, Series or array; or a `Mids`, which stands for its incomplete data."""
 
 
 def is_mids(data: Any) -> bool:

@@ -1,8 +1,8 @@
 """Tests that data are missing completely at random: Little's, and Jamshidian and Jalal's."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,13 +10,26 @@ from scipy.special import chdtrc, fdtrc
 
 import fcs
 from fcs.data.checks import as_generator, check_choice, check_count, check_share
+from fcs.data.typing import Seed, TableLike
 from fcs.engine.capacity import check_memory
 from fcs.errors import FcsTypeError, FcsValueError
-from fcs.missingness.inputs import is_mids, label_order, original_frame, read_measurements
+from fcs.missingness.inputs import (
+    DataOrMids,
+    is_mids,
+    label_order,
+    original_frame,
+    read_measurements,
+)
 from fcs.missingness.patterns import md_pattern
 from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
 from fcs.models.normal_em import PatternSample, expected_residuals, fit_normal
 from fcs.signatures import names_keywords
+
+if TYPE_CHECKING:
+    from fcs.results.mids import Mids
+
+Imputations: TypeAlias = "Mids | Sequence[TableLike] | Mapping[Any, TableLike]"
+"""A `Mids`, or its completed tables."""
 
 
 class LittleTest(NamedTuple):
@@ -35,7 +48,7 @@ class LittleTest(NamedTuple):
 
 
 @names_keywords
-def little_test(data: Any) -> LittleTest:
+def little_test(data: DataOrMids) -> LittleTest:
     """Test whether the observed means differ between patterns of missingness (Little 1988).
 
     The statistic sums, over patterns, the count times the squared Mahalanobis distance of the
@@ -162,14 +175,14 @@ def _hawkins_distances(completed: np.ndarray, patterns: Patterns, labels: list[A
 
 @names_keywords
 def mcar(
-    x: Any,
-    imputed: Any = None,
+    x: DataOrMids,
+    imputed: "Imputations | None" = None,
     min_n: int = 6,
     method: str = "auto",
     replications: int = 10_000,
     use_chisq: int = 30,
     alpha: float = 0.05,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> McarTest:
     """Test whether the covariance is the same in every pattern (Jamshidian and Jalal 2010).
 
@@ -199,12 +212,12 @@ def mcar(
     frame, rng = original_frame(x), as_generator(seed)
     values = read_measurements(frame, "mcar")
     patterns = _large_patterns(np.isnan(values), min_n)
-    if imputed is None:
-        imputed = x if is_mids(x) else _normal_imputations(frame, values, rng)
+    if imputed is None and not is_mids(x):
+        floats = pd.DataFrame(values, columns=frame.columns)  # So that no draw is rounded.
+        imputed = fcs.mice(floats, method="norm", seed=int(rng.integers(2**31)), print_flag=False)
     labels, counts = list(frame.columns), patterns.counts
-    distances = [
-        _hawkins_distances(t, patterns, labels) for t in _read_completed(imputed, frame, values)
-    ]
+    tables = _read_completed(x if imputed is None else imputed, frame, values)
+    distances = [_hawkins_distances(table, patterns, labels) for table in tables]
 
     hawk_chisq = hawk_df = hawk_p = ad_value = ad_p = None
     if method != "nonparametric":
@@ -218,12 +231,6 @@ def mcar(
     removed = pd.Series(np.bincount(patterns.rows, minlength=len(frame)) == 0, frame.index)
     used = md_pattern(frame.take(patterns.rows))
     return McarTest(hawk_chisq, hawk_df, hawk_p, ad_value, ad_p, alpha, method, used, removed)
-
-
-def _normal_imputations(frame: pd.DataFrame, values: np.ndarray, rng: np.random.Generator) -> Any:
-    # As floats, so that the draws of an integer column are not rounded.
-    floats = pd.DataFrame(values, columns=frame.columns)
-    return fcs.mice(floats, method="norm", seed=int(rng.integers(2**31)), print_flag=False)
 
 
 def _legendre(uniforms: np.ndarray) -> np.ndarray:
@@ -248,7 +255,8 @@ def _neyman_log_p(
 ) -> np.ndarray:
     """Log p-values of Neyman's fourth-order smooth test of uniformity, one for each group.
 
-    Groups of a size in `simulated` are referred to it, and the others to χ²(4).
+    The values come group after group, with the groups' sizes in `counts`. Groups of a size in
+    `simulated` are referred to it, and the others to χ²(4).
     """
     sums = np.add.reduceat(_legendre(uniforms), np.cumsum(counts) - counts)
     statistics = np.square(sums).sum(axis=1) / counts
@@ -287,7 +295,10 @@ def anderson_darling_tail(x: float, df: int) -> float:
 
 
 def anderson_darling(values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """The k-sample Anderson–Darling statistic and its p-value (Scholz and Stephens 1987)."""
+    """The k-sample Anderson–Darling statistic and its p-value (Scholz and Stephens 1987).
+
+    The values come group after group, with the groups' sizes in `counts`.
+    """
     n, df = len(values), len(counts) - 1
     order = np.argsort(values)
     groups = np.repeat(np.arange(len(counts)), counts)[order]

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fcs.missingness.inputs import missing_cells, original_frame, positions
-from fcs.models.incomplete import group_patterns, ratio
+import fcs
+from fcs.data.typing import Columns
+from fcs.missingness.inputs import DataOrMids, missing_cells, original_frame, positions
+from fcs.models.incomplete import Patterns, group_patterns, ratio
 from fcs.signatures import names_keywords
 
 
@@ -34,12 +36,20 @@ def pair_counts(missing: np.ndarray) -> tuple[np.ndarray, ...]:
     return n - mm - mr - mr.T, mr.T.copy(), mr, mm
 
 
+def sorted_patterns(frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, Patterns]:
+    """Order the columns by their missing cells; return that order, those counts, the patterns."""
+    missing = missing_cells(frame)
+    counts = np.array([np.count_nonzero(column) for column in missing.T], np.int64)
+    order = np.argsort(counts, kind="stable")
+    return order, counts[order], group_patterns(missing.T[order].T)
+
+
 def _with_margin(labels: Iterable[Hashable]) -> pd.Index:
     return pd.Index([*labels, ""], dtype=object, tupleize_cols=False)
 
 
 @names_keywords
-def md_pattern(x: Any, plot: bool = False) -> pd.DataFrame:
+def md_pattern(x: DataOrMids, plot: bool = False) -> pd.DataFrame:
     """Tabulate the patterns of missingness, with 1 for observed and 0 for missing.
 
     Columns go by ascending number of missing values. Each row is a pattern, labelled with its
@@ -48,23 +58,18 @@ def md_pattern(x: Any, plot: bool = False) -> pd.DataFrame:
     """
     frame = original_frame(x)
     if plot:
-        from fcs.diagnostics.plots.patterns import plot_pattern
-
-        plot_pattern(frame)
-    missing = missing_cells(frame)
-    by_column = np.array([np.count_nonzero(column) for column in missing.T], np.int64)
-    order = np.argsort(by_column, kind="stable")
-    patterns = group_patterns(missing.T[order].T)
+        fcs.plot_pattern(frame)
+    order, totals, patterns = sorted_patterns(frame)
     table = np.empty((len(patterns.counts) + 1, len(order) + 1), np.int64)
     table[:-1, :-1] = ~patterns.missing
     table[:-1, -1] = patterns.missing.sum(axis=1)
-    table[-1] = [*by_column[order], by_column.sum()]
+    table[-1] = [*totals, totals.sum()]
     index, columns = _with_margin(patterns.counts.tolist()), _with_margin(frame.columns[order])
     return pd.DataFrame(table, index, columns, copy=False)
 
 
 @names_keywords
-def md_pairs(data: Any) -> Pairs:
+def md_pairs(data: DataOrMids) -> Pairs:
     """Count the rows in which each pair of columns is observed (r) or missing (m).
 
     ``md_pairs(data).rm.loc["a", "b"]`` counts the rows that have a and lack b.
@@ -80,14 +85,14 @@ def _fico(missing: np.ndarray) -> np.ndarray:
 
 
 @names_keywords
-def fico(data: Any) -> pd.Series:
+def fico(data: DataOrMids) -> pd.Series:
     """Return, for each column, the share of incomplete rows among those that observe it."""
     frame = original_frame(data)
     return pd.Series(_fico(missing_cells(frame)), frame.columns, name="fico")
 
 
 @names_keywords
-def flux(data: Any, local: Any = None) -> pd.DataFrame:
+def flux(data: DataOrMids, local: Columns | None = None) -> pd.DataFrame:
     """Measure how each column's missing values connect to the other columns' observed values.
 
     Returns a row for each column, or for each label in `local`, with pobs (share observed),
@@ -110,48 +115,47 @@ def flux(data: Any, local: Any = None) -> pd.DataFrame:
     return table if local is None else table.iloc[positions(local, frame.columns, "local")]
 
 
-def _is_incomplete(x: Any) -> np.ndarray:
+def _is_incomplete(x: DataOrMids) -> np.ndarray:
     return np.asarray(missing_cells(original_frame(x)).any(axis=1))
 
 
 @names_keywords
-def ici(x: Any) -> pd.Series:
+def ici(x: DataOrMids) -> pd.Series:
     """Mark the rows with a missing value: a boolean Series on the data's index."""
     frame = original_frame(x)
     return pd.Series(_is_incomplete(frame), frame.index, copy=False)
 
 
 @names_keywords
-def cci(x: Any) -> pd.Series:
+def cci(x: DataOrMids) -> pd.Series:
     """Mark the rows with no missing value: a boolean Series on the data's index."""
-    frame = original_frame(x)
-    return pd.Series(~_is_incomplete(frame), frame.index, copy=False)
+    return ~ici(x)
 
 
-def _rows(x: Any, incomplete: bool) -> Any:
+def _rows(x: DataOrMids, incomplete: bool) -> Any:
     table = x if isinstance(x, pd.Series | np.ndarray) else original_frame(x)
     return table.take(np.flatnonzero(_is_incomplete(table) == incomplete), axis=0)
 
 
 @names_keywords
-def cc(x: Any) -> Any:
+def cc(x: DataOrMids) -> Any:
     """Return the complete rows, in the type of `x`; of a `Mids`, those of its original data."""
     return _rows(x, incomplete=False)
 
 
 @names_keywords
-def ic(x: Any) -> Any:
+def ic(x: DataOrMids) -> Any:
     """Return the incomplete rows, in the type of `x`; of a `Mids`, those of its original data."""
     return _rows(x, incomplete=True)
 
 
 @names_keywords
-def ncc(x: Any) -> int:
+def ncc(x: DataOrMids) -> int:
     """Count the complete rows."""
     return int(np.count_nonzero(~_is_incomplete(x)))
 
 
 @names_keywords
-def nic(x: Any) -> int:
+def nic(x: DataOrMids) -> int:
     """Count the incomplete rows."""
     return int(np.count_nonzero(_is_incomplete(x)))

@@ -1,15 +1,18 @@
 """Predictors for imputation models: a quick choice by correlations, and the cumulative hazard."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from pandas.api.types import is_numeric_dtype
 
 from fcs.data.checks import as_floats, check_choice
+from fcs.data.typing import Columns
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.missingness.inputs import (
+    DataOrMids,
     label_order,
     missing_cells,
     original_frame,
@@ -20,7 +23,10 @@ from fcs.missingness.patterns import pair_counts
 from fcs.models.incomplete import ratio, standardise
 from fcs.signatures import names_keywords
 
-Statistic = Callable[[np.ndarray, np.ndarray], float]
+Threshold: TypeAlias = ArrayLike | dict[Any, float] | pd.Series | pd.DataFrame
+"""One number, one for each target, or a (targets, predictors) table."""
+
+_Statistic: TypeAlias = Callable[[np.ndarray, np.ndarray], float]
 
 
 def _read_threshold(given: Any, columns: pd.Index, argument: str) -> np.ndarray:
@@ -40,11 +46,11 @@ def _read_threshold(given: Any, columns: pd.Index, argument: str) -> np.ndarray:
 
 @names_keywords
 def quickpred(
-    data: Any,
-    mincor: Any = 0.1,
-    minpuc: Any = 0.0,
-    include: Any = (),
-    exclude: Any = (),
+    data: DataOrMids,
+    mincor: Threshold = 0.1,
+    minpuc: Threshold = 0.0,
+    include: Columns = (),
+    exclude: Columns = (),
     method: str = "pearson",
 ) -> pd.DataFrame:
     """Build a predictor matrix of 0 and 1, targets in rows, from simple statistics.
@@ -66,20 +72,16 @@ def quickpred(
     frame = original_frame(data)
     columns = frame.columns
     check_choice("method", method, ["pearson", "spearman", "kendall"])
-    mincor, minpuc = (
-        _read_threshold(mincor, columns, "mincor"),
-        _read_threshold(minpuc, columns, "minpuc"),
-    )
-    include, exclude = (
-        positions(include, columns, "include"),
-        positions(exclude, columns, "exclude"),
-    )
+    least_correlation = _read_threshold(mincor, columns, "mincor")
+    least_usable_share = _read_threshold(minpuc, columns, "minpuc")
+    included = positions(include, columns, "include")
+    excluded = positions(exclude, columns, "exclude")
     values, usable = read_numbers(frame)
     _, _, mr, mm = pair_counts(missing_cells(frame))
-    chosen = np.abs(target_correlations(values, method)).max(axis=0) > mincor
-    chosen &= ratio(mr, mr + mm, 1.0) >= minpuc
-    chosen[:, exclude] = False
-    chosen[:, include] = True
+    chosen = np.abs(target_correlations(values, method)).max(axis=0) > least_correlation
+    chosen &= ratio(mr, mr + mm, 1.0) >= least_usable_share
+    chosen[:, excluded] = False
+    chosen[:, included] = True
     chosen[(np.diag(mm) == 0) | ~usable] = False
     np.fill_diagonal(chosen, False)
     return pd.DataFrame(chosen.astype(np.int64), columns, columns)
@@ -105,12 +107,12 @@ def _kendall(x: np.ndarray, y: np.ndarray) -> float:
     return float(kendalltau(x, y).statistic)
 
 
-def _on_rows(statistic: Statistic, x: np.ndarray, y: np.ndarray, rows: np.ndarray) -> float:
+def _on_rows(statistic: _Statistic, x: np.ndarray, y: np.ndarray, rows: np.ndarray) -> float:
     x, y = x.compress(rows), y.compress(rows)
     return statistic(x, y) if len(x) and np.ptp(x) and np.ptp(y) else 0.0
 
 
-def _rank_correlations(values: np.ndarray, statistic: Statistic) -> tuple[np.ndarray, np.ndarray]:
+def _rank_correlations(values: np.ndarray, statistic: _Statistic) -> tuple[np.ndarray, np.ndarray]:
     seen = ~np.isnan(values.T)
     codes = [np.unique(column, return_inverse=True)[1] for column in values.T]
     direct, response = np.zeros((2, len(codes), len(codes)))
@@ -171,7 +173,7 @@ def _read_times(time: pd.Series) -> np.ndarray:
 
 
 @names_keywords
-def nelsonaalen(data: Any, timevar: Hashable, statusvar: Hashable) -> pd.Series:
+def nelsonaalen(data: DataOrMids, timevar: Hashable, statusvar: Hashable) -> pd.Series:
     """Return the Nelson–Aalen cumulative hazard at each row's time, on the data's index.
 
     White and Royston (2009) advise it, with the status, as a predictor in place of the time.

@@ -1,13 +1,12 @@
 """Checks of a run: the chains' traces, and the calibration of predictions for held-out cells."""
 
-from typing import Any
-
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
 
+from fcs.data.typing import Columns
 from fcs.diagnostics.chains import traced_columns, traces_of
 from fcs.diagnostics.overimputation import HeldOut, Overimputation
 from fcs.diagnostics.plots import canvas
@@ -22,7 +21,9 @@ _BINS = 10
 
 
 @names_keywords
-def traceplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = None) -> FigureBase:
+def traceplot(
+    imp: Mids, columns: Columns | None = None, *, figure: FigureBase | None = None
+) -> FigureBase:
     """Draw the mean and SD of each column's imputed cells by iteration, a line for each chain.
 
     Chains that have converged intermingle and show no trend. Levels count from 1.

@@ -17,6 +17,7 @@ from fcs.data.checks import check_count
 from fcs.data.column import LevelColumn
 from fcs.data.columns import read_column
 from fcs.data.frames import stacked
+from fcs.data.typing import Columns
 from fcs.diagnostics.plots import canvas
 from fcs.diagnostics.scales import Cells, ColumnScale, cells_of, imputed_columns, scale_of
 from fcs.engine.plan.arguments import Labels
@@ -41,7 +42,9 @@ _MOST_TICKS = 10
 
 
 @names_keywords
-def densityplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = None) -> FigureBase:
+def densityplot(
+    imp: Mids, columns: Columns | None = None, *, figure: FigureBase | None = None
+) -> FigureBase:
     """Draw each column's observed density, and that of its imputed cells in each imputation.
 
     Unlike R's, all curves of a panel share a bandwidth, so that their widths can be compared.
@@ -51,7 +54,9 @@ def densityplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = N
 
 
 @names_keywords
-def stripplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = None) -> FigureBase:
+def stripplot(
+    imp: Mids, columns: Columns | None = None, *, figure: FigureBase | None = None
+) -> FigureBase:
     """Draw each column's observed values at 0, and its imputed cells in the first 20 imputations.
 
     A strip of more than 300 values shows evenly spaced quantiles, extremes included. Categories
@@ -61,7 +66,9 @@ def stripplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = Non
 
 
 @names_keywords
-def bwplot(imp: Mids, columns: Any = None, *, figure: FigureBase | None = None) -> FigureBase:
+def bwplot(
+    imp: Mids, columns: Columns | None = None, *, figure: FigureBase | None = None
+) -> FigureBase:
     """Draw a box of each column's observed values at 0, and of the first 20 imputations' cells.
 
     Whiskers reach the last value within 1.5 interquartile ranges. Categories get bars.
@@ -155,9 +162,8 @@ def _draw_boxes(axes: Axes, cells: Cells) -> None:
         lines += [[(at, low), (at, first)], [(at, third), (at, high)]]
         lines.append([(left, median), (right, median)])
         outliers = ordered[~is_inside]
-        dots += [
-            (at, y, colour) for y in outliers[canvas.evenly_spaced(len(outliers), _MOST_OUTLIERS)]
-        ]
+        shown = outliers[canvas.evenly_spaced(len(outliers), _MOST_OUTLIERS)]
+        dots += [(at, y, colour) for y in shown]
         colours.append(colour)
     faces = to_rgba_array(colours, alpha=0.25)
     axes.add_collection(PolyCollection(boxes, facecolors=faces, edgecolors=colours, lw=0.8))
@@ -170,10 +176,8 @@ def _draw_boxes(axes: Axes, cells: Cells) -> None:
 
 def _few_values(cells: Cells) -> np.ndarray | None:
     """Return the values of a numeric column that only repeats a few whole numbers, such as 0/1."""
-    if (
-        cells.scale.kind != "number"
-        or len(np.unique(cells.observed[:_FIRST_CHECKED])) > _FEW_VALUES
-    ):
+    first = cells.observed[:_FIRST_CHECKED]
+    if cells.scale.kind != "number" or len(np.unique(first)) > _FEW_VALUES:
         return None
     values = np.union1d(pd.unique(cells.observed), pd.unique(cells.imputed.ravel()))
     is_few = len(values) <= min(_FEW_VALUES, len(cells.observed) / 3)
@@ -209,12 +213,9 @@ def _shares(numbers: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _sample(numbers: np.ndarray) -> np.ndarray:
     """Enough of the numbers to place a quantile."""
-    flat = numbers.ravel()
-    some = (
-        flat
-        if len(flat) <= _QUANTILE_SAMPLE
-        else np.random.default_rng(0).choice(flat, _QUANTILE_SAMPLE)
-    )
+    some = numbers.ravel()
+    if len(some) > _QUANTILE_SAMPLE:
+        some = np.random.default_rng(0).choice(some, _QUANTILE_SAMPLE)
     return some[~np.isnan(some)]
 
 
@@ -243,7 +244,10 @@ def _axis_range(*sets: np.ndarray) -> tuple[float, float]:
 
 
 def density(numbers: np.ndarray, grid: np.ndarray, width: float) -> np.ndarray:
-    """Evaluate on an even `grid`, by rounding to it and convolving; the rest keep their mass."""
+    """A Gaussian kernel density on an even `grid`, in linear time: round to it, and convolve.
+
+    Numbers off the grid keep their mass.
+    """
     step = (grid[-1] - grid[0]) / (len(grid) - 1)
     places = np.rint((numbers - grid[0]) / step)
     inside = places[(places >= 0) & (places < len(grid))].astype(np.intp)
@@ -263,7 +267,12 @@ class _AxisVariable(NamedTuple):
 
 @names_keywords
 def xyplot(
-    imp: Mids, x: Any, y: Any = None, *, imputations: Any = None, figure: FigureBase | None = None
+    imp: Mids,
+    x: Hashable,
+    y: Hashable = None,
+    *,
+    imputations: int | Sequence[int] | None = None,
+    figure: FigureBase | None = None,
 ) -> FigureBase:
     """Draw column `y` against `x` in each of `imputations`, by default the first six.
 
@@ -272,10 +281,8 @@ def xyplot(
     x was. Where a colour has more than 1,500 rows, all panels show the same random sample of them.
     """
     record = record_of(check_mids(imp, "xyplot"))
-    pair, numbers = (
-        _axis_variables(Labels(record.data), x, y),
-        _imputation_numbers(imputations, imp.m),
-    )
+    pair = _axis_variables(Labels(record.data), x, y)
+    numbers = _imputation_numbers(imputations, imp.m)
     state = np.zeros(len(record.data), dtype=np.int8)
     for code, variable in enumerate(pair, 1):
         for label in record.imputed.keys() & variable.sources:
@@ -315,9 +322,8 @@ def _axis_variables(labels: Labels, x: Any, y: Any) -> list[_AxisVariable]:
     pair = []
     for given, name in ((x, "x"), (y, "y")):
         if not isinstance(given, Expression):
-            pair.append(
-                _AxisVariable(label := labels.names[labels.position(given, name)], (label,))
-            )
+            label = labels.names[labels.position(given, name)]
+            pair.append(_AxisVariable(label, (label,)))
         elif given.column is not None:
             pair.append(_AxisVariable(given.column, given.columns))
         else:

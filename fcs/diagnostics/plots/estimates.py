@@ -1,7 +1,7 @@
 """Pooled estimates, and how they move under departures from missing at random."""
 
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,11 @@ from fcs.errors import FcsTypeError, FcsValueError, suggestion
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import Mira
+from fcs.inference.sensitivity.grid import Sensitivity
 from fcs.signatures import names_keywords
+
+Terms: TypeAlias = Hashable | Sequence[Hashable] | pd.Index
+"""The name of one term of a model, or several."""
 
 _INTERCEPTS = ("(Intercept)", "Intercept", "const")
 _LIMITS = ["estimate", "conf.low", "conf.high"]
@@ -51,7 +55,7 @@ def _comparison_rows(
 @names_keywords
 def forestplot(
     pooled: Mipo | Mira | pd.DataFrame,
-    terms: Any = None,
+    terms: Terms | None = None,
     *,
     conf_level: float | None = None,
     exponentiate: bool = False,
@@ -103,7 +107,9 @@ def forestplot(
 
 
 @names_keywords
-def tippingplot(result: Any, terms: Any = None, *, figure: FigureBase | None = None) -> FigureBase:
+def tippingplot(
+    result: Sensitivity, terms: Terms | None = None, *, figure: FigureBase | None = None
+) -> FigureBase:
     """Draw each term's estimate and interval against delta, from the result of `sensitivity`.
 
     A dashed line marks the tipping point. `terms` are by default all but the intercept.

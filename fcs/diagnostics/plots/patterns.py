@@ -1,7 +1,6 @@
 """Where values are missing: the grid of patterns, and influx against outflux."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,11 +10,11 @@ from matplotlib.figure import FigureBase
 
 from fcs.data.checks import check_count
 from fcs.data.columns import check_frame
+from fcs.data.typing import Columns
 from fcs.diagnostics.plots import canvas
 from fcs.errors import FcsValueError
-from fcs.missingness.inputs import missing_cells, original_frame, positions
-from fcs.missingness.patterns import flux
-from fcs.models.incomplete import group_patterns
+from fcs.missingness.inputs import DataOrMids, original_frame, positions
+from fcs.missingness.patterns import flux, sorted_patterns
 from fcs.signatures import names_keywords
 
 _CELL_INCHES = 0.24
@@ -31,7 +30,11 @@ _OFFSETS = sorted(
 
 @names_keywords
 def plot_pattern(
-    data: Any, columns: Any = None, *, patterns: int = 30, figure: FigureBase | None = None
+    data: DataOrMids,
+    columns: Columns | None = None,
+    *,
+    patterns: int = 30,
+    figure: FigureBase | None = None,
 ) -> FigureBase:
     """Draw the grid of `md_pattern` for a table or a `Mids`, with the commonest `patterns` first.
 
@@ -42,21 +45,17 @@ def plot_pattern(
     if columns is not None:
         frame = frame.iloc[:, positions(columns, frame.columns, "columns")]
     canvas.check_size(check_frame(frame).shape[1])
-    missing = missing_cells(frame)
-    by_column = np.count_nonzero(missing, axis=0)
-    order = np.argsort(by_column, kind="stable")
-    found = group_patterns(missing.T[order].T)
-    # Among equally common patterns, the first in order would have no gaps in the first columns.
+    order, by_column, found = sorted_patterns(frame)
+    # Among equally common patterns, the first in order would always observe the first columns.
     shown = np.argsort(canvas.jitter(len(found.counts), 0.5) - found.counts)[:patterns]
     shown = shown[np.lexsort((shown, -found.counts[shown]))]
     grid, counts = found.missing[shown], found.counts[shown]
     names = [canvas.shorten(label, 20) for label in frame.columns[order]]
-    totals = [f"{count:,}" for count in by_column[order]]
+    totals = [f"{count:,}" for count in by_column]
     cell = float(np.clip(4 / len(names), _CELL_INCHES, 0.6))
     margins = 1.1 + 0.075 * (max(map(len, names)) + max(map(len, totals)))
-    figure = canvas.prepare_figure(
-        figure, max(cell * len(names) + 1.4, 4.5), 0.26 * len(grid) + margins
-    )
+    width, height = max(cell * len(names) + 1.4, 4.5), 0.26 * len(grid) + margins
+    figure = canvas.prepare_figure(figure, width, height)
     axes = figure.add_subplot()
     colours = ListedColormap([canvas.OBSERVED, canvas.IMPUTED])
     axes.pcolormesh(grid, cmap=colours, vmin=0, vmax=1, edgecolors="white", linewidth=0.6)
@@ -83,7 +82,9 @@ def plot_pattern(
 
 
 @names_keywords
-def fluxplot(data: Any, local: Any = None, *, figure: FigureBase | None = None) -> FigureBase:
+def fluxplot(
+    data: DataOrMids, local: Columns | None = None, *, figure: FigureBase | None = None
+) -> FigureBase:
     """Draw each column's outflux against its influx, for a table or a `Mids`; see `flux`.
 
     Columns high on the left are good predictors. Labels go where there is room, those of the
