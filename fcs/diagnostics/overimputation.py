@@ -17,7 +17,7 @@ from fcs.engine.plan.checks import sparing_levels
 from fcs.engine.plan.predictors import CLUSTER
 from fcs.engine.plan.specification import Specification, Target
 from fcs.errors import FcsValueError, FcsWarning, listed
-from fcs.inference.pooling.display import Displayed, Table
+from fcs.inference.pooling.display import Displayed, WideTable
 from fcs.results.imputing import check_mids, mice, resolve_seed
 from fcs.results.mids import Mids, record_of
 from fcs.signatures import names_keywords
@@ -63,7 +63,7 @@ class Overimputation(Displayed):
             _coverage(held, self.depth) if held.scale.levels is None else _agreement(held)
             for held in self.held_out.values()
         ]
-        return Table(pd.DataFrame(rows, label_index(self.held_out), _FIGURES))
+        return WideTable(pd.DataFrame(rows, label_index(self.held_out), _FIGURES))
 
     def cells(self, column: Hashable) -> pd.DataFrame:
         """By row: observed, mean, low and high; for a category, observed and the share correct."""

@@ -55,7 +55,7 @@ def _limit(name: str, given: RowArgument, table: pd.DataFrame) -> np.ndarray:
         raise FcsTypeError(f"{name} must be a number, or one column of numbers.") from None
 
 
-def _stand_ins(ends: np.ndarray) -> np.ndarray:
+def _central_values(ends: np.ndarray) -> np.ndarray:
     """The most central value in each of the (rows, 2) intervals, however far its other end is."""
     return np.asarray(np.median(ends).clip(*ends.T))
 
@@ -147,7 +147,7 @@ class CensoredRegression(Analysis):
 def _normal(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Optimum:
     """Fit β and log σ to what a rough least-squares fit leaves, so that units do not matter."""
     ends, x = ends - offset[:, None], design.x
-    rough = _stand_ins(ends) @ x / len(x)
+    rough = _central_values(ends) @ x / len(x)
     ends -= (x @ rough)[:, None]
     # Only misses set the scale, since an end such as 1e9 often stands for no end at all.
     noise, misses = 1e-13 * np.linalg.norm(rough), np.clip(0, *ends.T)
@@ -171,7 +171,7 @@ def _normal(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Optimum:
 
 def _exponential(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Optimum:
     ends, x = np.maximum(ends, 0), design.x
-    if not (scale := _stand_ins(ends).mean()):
+    if not (scale := _central_values(ends).mean()):
         raise FcsValueError("Every value is 0, so no mean can be estimated.")
     ends, offset = ends / scale, offset - np.log(scale)
     optimum = maximise_likelihood(

@@ -17,7 +17,7 @@ from fcs.inference.estimators.weighting import as_model, ipw, response_formula
 from fcs.inference.likelihood.normal import em
 from fcs.inference.likelihood.variables import constant_where_observed
 from fcs.inference.pooling.combining import pool
-from fcs.inference.pooling.display import Table
+from fcs.inference.pooling.display import WideTable
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import with_
 from fcs.models.analysis.base import Analysis, Fit
@@ -28,11 +28,11 @@ from fcs.signatures import names_keywords
 
 _FIGURES = ["estimate", "std.error", "statistic", "df", "p.value", "conf.low", "conf.high", "nobs"]
 _SWEEPS = 10
-_STRAIGHT = 0.9  # A term that correlates so well with its column is as good as linear in it.
+_NEARLY_LINEAR = 0.9  # A term that correlates so well with its column is as good as linear in it.
 _LEAST_EIGENVALUE = 1e-10
 
 
-def pairwise_regression(model: Analysis, data: pd.DataFrame) -> Fit:
+def _pairwise_regression(model: Analysis, data: pd.DataFrame) -> Fit:
     """Regress by the covariances of each pair's complete rows, and each column's own mean.
 
     No sample size is right for the errors; they take that of the pair with the fewest rows.
@@ -89,7 +89,7 @@ class _Study:
 
     def pairwise(self) -> Fit:
         self._check_plain_linear()
-        return pairwise_regression(self.model, self.data)
+        return _pairwise_regression(self.model, self.data)
 
     def filled(self, method: str) -> Fit:
         """Analyse one imputation as if it were the data."""
@@ -121,14 +121,14 @@ class _Study:
     @functools.cached_property
     def _numeric(self) -> pd.DataFrame:
         """The data without incomplete categories, and with room for fractions in the gaps."""
-        gappy = [one for one in self.columns if one.n_missing]
+        incomplete = [one for one in self.columns if one.n_missing]
         unfit = [
-            one.label for one in gappy if one.n_levels or not one.usable or self._is_empty(one)
+            one.label for one in incomplete if one.n_levels or not one.usable or self._is_empty(one)
         ]
         if needed := [label for label in unfit if label in self.used]:
             raise FcsValueError(f"It fills only numbers, and {listed(needed)} is not numeric.")
-        whole = [one.label for one in gappy if isinstance(one, WholeColumn | DecimalColumn)]
-        times = [one.label for one in gappy if isinstance(one, TimeColumn)]
+        whole = [one.label for one in incomplete if isinstance(one, WholeColumn | DecimalColumn)]
+        times = [one.label for one in incomplete if isinstance(one, TimeColumn)]
         table = self.data.loc[:, ~self.data.columns.isin(unfit)]
         return table.astype({label: "Float64" for label in whole if label not in unfit + times})
 
@@ -167,28 +167,28 @@ class _Study:
                 curved.append(term.label)
             elif not (column := by_label[term.columns[0]]).n_levels and term.column is None:
                 values = np.column_stack([column.values, design.term_matrix(term, self.data)])
-                if values.shape[1] != 2 or pd.DataFrame(values).corr().abs()[0][1] < _STRAIGHT:
+                if values.shape[1] != 2 or pd.DataFrame(values).corr().abs()[0][1] < _NEARLY_LINEAR:
                     curved.append(term.label)
             taken.update(term.columns)
         return curved
 
 
-class _Way(NamedTuple):
+class _Approach(NamedTuple):
     run: Callable[[_Study], Fit | Mipo]
     note: str
 
 
-_WAYS = {
-    "listwise": _Way(_Study.listwise, "Being complete must not depend on the outcome"),
-    "pairwise": _Way(_Study.pairwise, "Needs MCAR; errors are rough"),
-    "mean": _Way(lambda study: study.filled("mean"), "Biased even under MCAR"),
-    "regression": _Way(
+_APPROACHES = {
+    "listwise": _Approach(_Study.listwise, "Being complete must not depend on the outcome"),
+    "pairwise": _Approach(_Study.pairwise, "Needs MCAR; errors are rough"),
+    "mean": _Approach(lambda study: study.filled("mean"), "Biased even under MCAR"),
+    "regression": _Approach(
         lambda study: study.filled("norm.predict"), "Overstates relations; errors too small"
     ),
-    "stochastic": _Way(lambda study: study.filled("norm.nob"), "Needs MAR; errors too small"),
-    "ipw": _Way(_Study.weighted, "Needs MAR given the complete columns"),
-    "ml": _Way(_Study.likelihood, "Needs MAR and normality"),
-    "mi": _Way(_Study.imputed, "Needs MAR"),
+    "stochastic": _Approach(lambda study: study.filled("norm.nob"), "Needs MAR; errors too small"),
+    "ipw": _Approach(_Study.weighted, "Needs MAR given the complete columns"),
+    "ml": _Approach(_Study.likelihood, "Needs MAR and normality"),
+    "mi": _Approach(_Study.imputed, "Needs MAR"),
 }
 
 
@@ -246,9 +246,11 @@ def compare(
     the method assumes. A method that does not apply has NaN for figures, and its note says why.
     """
     data, model = check_frame(data), as_model(model, "compare")
-    names = list(_WAYS if methods is None else [methods] if isinstance(methods, str) else methods)
+    names = list(
+        _APPROACHES if methods is None else [methods] if isinstance(methods, str) else methods
+    )
     for name in names or [""]:
-        check_choice("methods", name, list(_WAYS))
+        check_choice("methods", name, list(_APPROACHES))
     check_count("m", m)
     check_memory(CHAIN_BYTES * int(m), f"A run with m={m}", "Use a smaller m.")
     check_level("conf_level", conf_level)
@@ -260,7 +262,9 @@ def compare(
     tables, reasons = {}, {}
     for name in dict.fromkeys(names):
         try:
-            tables[name] = _rows(_WAYS[name].run(study), conf_level).assign(note=_WAYS[name].note)
+            tables[name] = _rows(_APPROACHES[name].run(study), conf_level).assign(
+                note=_APPROACHES[name].note
+            )
         except FcsError as error:
             reasons[name] = error
     if not tables:
@@ -270,4 +274,4 @@ def compare(
         tables[name] = pd.DataFrame(np.nan, terms, _FIGURES).assign(
             note=f"Does not apply. {reason}"
         )
-    return Table(pd.concat({name: tables[name] for name in names}, names=["method"]))
+    return WideTable(pd.concat({name: tables[name] for name in names}, names=["method"]))

@@ -26,7 +26,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 _CHANGE = 1e-6  # By how much of their size a difference should move the terms.
 _MOST_TRIES = 60
-Drawn = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+DrawTerms = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """The (n, p) terms at some parameters, of data drawn at those same parameters."""
 
 _BATCH = 100
@@ -39,12 +39,12 @@ _TURNS = 6
 _UNDETERMINED = "The observed data do not determine every parameter. Fix some, or leave them out."
 
 
-def sizes(terms: np.ndarray) -> np.ndarray:
+def _sizes(terms: np.ndarray) -> np.ndarray:
     """The root sum of squares of each equation's terms, which is the noise in its sum."""
     return np.maximum(np.sqrt(np.einsum("ij,ij->j", terms, terms)), 1e-150)
 
 
-def inverse(slope: np.ndarray) -> np.ndarray:
+def _invert(slope: np.ndarray) -> np.ndarray:
     """Invert a matrix whose rows and columns have units of their own."""
     rows = np.abs(slope).max(axis=1, keepdims=True).clip(1e-300)
     try:
@@ -55,16 +55,16 @@ def inverse(slope: np.ndarray) -> np.ndarray:
         ) from None
 
 
-class Newton:
+class _DifferenceNewton:
     """Newton's method by differences, whose steps are kept from one function to the next."""
 
     def __init__(self, start: np.ndarray) -> None:
         self.steps = _CHANGE * np.where(start == 0, 1.0, np.abs(start))
-        self.errors, self.back = np.ones(len(start)), np.eye(len(start))
+        self.errors, self.inverse_slope = np.ones(len(start)), np.eye(len(start))
 
     def slope(self, function: Function, theta: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """Return the (equations, parameters) derivative of the sums; `terms` are at `theta`."""
-        size = sizes(terms)
+        size = _sizes(terms)
         return np.column_stack([self._partial(function, theta, j, size) for j in range(len(theta))])
 
     def _partial(
@@ -75,7 +75,7 @@ class Newton:
             step = max(self.steps[j], finest)
             up[j], down[j] = theta[j] + step, theta[j] - step
             difference = function(up) - function(down)
-            change = (sizes(difference) / size).max() / _CHANGE
+            change = (_sizes(difference) / size).max() / _CHANGE
             if 0.1 < change < 100 or (step == finest and 100 <= change < np.inf):
                 return difference.sum(axis=0) / (up[j] - down[j])
             self.steps[j] = step / (np.clip(change, 1e-3, 1e3) if np.isfinite(change) else 10)
@@ -85,26 +85,26 @@ class Newton:
         )
 
     def root(self, function: Function, theta: np.ndarray, tolerance: float) -> np.ndarray:
-        """Solve from `theta` to `tolerance` standard errors, and keep `errors` and `back`."""
+        """Solve from `theta` to `tolerance` standard errors; keep `errors` and `inverse_slope`."""
         terms = function(theta)
         if not np.isfinite(terms).all():
             raise FcsValueError(f"The equations are not finite at {theta.tolist()}. Change start.")
         slope = self.slope(function, theta, terms)
         for _ in range(_MOST_TRIES):
-            self.back = back = inverse(slope)
-            self.errors = sizes(terms @ back.T)
-            step = -back @ terms.sum(axis=0)
+            self.inverse_slope = inverse_slope = _invert(slope)
+            self.errors = _sizes(terms @ inverse_slope.T)
+            step = -inverse_slope @ terms.sum(axis=0)
             if (length := self.length(step, theta)) < tolerance:
                 return theta + step
             for share in 0.5 ** np.arange(_MOST_TRIES):
                 terms = function(trial := theta + share * step)
-                onward = -back @ terms.sum(axis=0)
+                onward = -inverse_slope @ terms.sum(axis=0)
                 if (left := self.length(onward, theta)) < tolerance and length < 10:
                     return trial + onward
                 if left < length:
                     slope = self.slope(function, trial, terms)
                     # Past a fold lies another root, such as the negative of a standard deviation.
-                    if np.linalg.slogdet(back @ slope)[0] > 0:
+                    if np.linalg.slogdet(inverse_slope @ slope)[0] > 0:
                         break
             else:
                 break
@@ -114,9 +114,11 @@ class Newton:
             "the complete rows' estimates."
         )
 
-    def is_flat(self, back: np.ndarray) -> bool:
-        """Whether the slope that `back` inverts keeps next to none of the last root's slope."""
-        return bool(np.abs(np.linalg.eigvals(back @ inverse(self.back))).max() > 1e6)
+    def is_flat(self, inverse_slope: np.ndarray) -> bool:
+        """Whether this slope is next to nothing beside the slope at the last root."""
+        return bool(
+            np.abs(np.linalg.eigvals(inverse_slope @ _invert(self.inverse_slope))).max() > 1e6
+        )
 
     def length(self, step: np.ndarray, theta: np.ndarray) -> float:
         """The longest part of `step` in standard errors, less what rounding explains."""
@@ -124,19 +126,19 @@ class Newton:
 
 
 @dataclass(frozen=True)
-class Linearised:
+class _Linearisation:
     """The expected equation near some parameters.
 
-    `back` inverts its slope, and `step` leads to its root. `sampling` is the covariance of that
-    root, and `noise` the covariance that one draw of the missing data adds. `doubt` is the relative
-    Monte Carlo error of the standard errors, after `n_draws` draws.
+    `step` leads to its root. `sampling` is the covariance of that root, and `noise` the covariance
+    that one draw of the missing data adds. `relative_error` is the Monte Carlo error of the
+    standard errors as a share of them, after `n_draws` draws.
     """
 
-    back: np.ndarray
+    inverse_slope: np.ndarray
     step: np.ndarray
     sampling: np.ndarray
     noise: np.ndarray
-    doubt: float
+    relative_error: float
     n_draws: int
 
     @property
@@ -145,7 +147,7 @@ class Linearised:
         return float((self.noise.diagonal() / self.sampling.diagonal()).max())
 
 
-def _slope(drawn: Drawn, theta: np.ndarray, steps: np.ndarray, seed: int) -> np.ndarray:
+def _slope(drawn: DrawTerms, theta: np.ndarray, steps: np.ndarray, seed: int) -> np.ndarray:
     """Central differences under common random numbers. `steps` shrink to stay within range."""
     slope = np.empty((len(theta), len(theta)))
     for j, axis in enumerate(np.eye(len(theta))):
@@ -161,10 +163,14 @@ def _slope(drawn: Drawn, theta: np.ndarray, steps: np.ndarray, seed: int) -> np.
     return slope
 
 
-def linearise(
-    drawn: Drawn, theta: np.ndarray, errors: np.ndarray, rng: np.random.Generator, doubt: float
-) -> Linearised:
-    """Draw until the standard errors are known to within the share `doubt`.
+def _linearise(
+    drawn: DrawTerms,
+    theta: np.ndarray,
+    errors: np.ndarray,
+    rng: np.random.Generator,
+    relative_error: float,
+) -> _Linearisation:
+    """Draw until the standard errors are known to within the share `relative_error`.
 
     The slope is the total derivative, through the draws as well, and that is what allows for the
     missing information. Differences span the complete-data `errors`, so that draws which jump, as
@@ -182,19 +188,21 @@ def linearise(
             slopes.append(_slope(drawn, theta, steps, seed))
         if not (np.isfinite(shifts).all() and np.isfinite(slopes).all()):
             raise FcsValueError(f"psi is not finite for some draws near {theta.tolist()}.")
-        back = inverse(np.mean(slopes, axis=0))
-        means = (first + shifts / count) @ back.T
-        noise = back @ (squares - shifts.T @ shifts / count) @ back.T / (count - 1)
+        inverse_slope = _invert(np.mean(slopes, axis=0))
+        means = (first + shifts / count) @ inverse_slope.T
+        noise = (
+            inverse_slope @ (squares - shifts.T @ shifts / count) @ inverse_slope.T / (count - 1)
+        )
         sampling = means.T @ means - noise / count
         # To first order, a slope's error moves each variance by twice this.
-        moves = np.einsum("ij,djk,ki->di", back, slopes, sampling) / sampling.diagonal()
+        moves = np.einsum("ij,djk,ki->di", inverse_slope, slopes, sampling) / sampling.diagonal()
         left = float(moves.std(axis=0).max() / np.sqrt(count))
-        if left < doubt:
+        if left < relative_error:
             break
-    return Linearised(back, -means.sum(axis=0), sampling, noise, left, count)
+    return _Linearisation(inverse_slope, -means.sum(axis=0), sampling, noise, left, count)
 
 
-class _Solved(NamedTuple):
+class _EquationRoot(NamedTuple):
     theta: np.ndarray
     covariance: np.ndarray
     mc_errors: np.ndarray
@@ -203,7 +211,7 @@ class _Solved(NamedTuple):
     notes: list[str]
 
 
-class _Equation(Analysis):
+class _EstimatingEquation(Analysis):
     """What a fit of the user's own equations has in place of a model."""
 
     name = "estimating_equation"
@@ -215,7 +223,7 @@ class _Equation(Analysis):
         raise FcsTypeError("An estimating equation has no formula to fit to another table.")
 
 
-def _checked(function: Any, name: str, solver: str) -> Callable[[np.ndarray, Any], np.ndarray]:
+def _guard(function: Any, name: str, solver: str) -> Callable[[np.ndarray, Any], np.ndarray]:
     """Make the user's function return (n, p) floats, quietly NaN where a trial step goes wrong."""
     if not callable(function):
         raise FcsTypeError(f"The solver {solver!r} needs {name} to be a function.")
@@ -234,32 +242,34 @@ def _checked(function: Any, name: str, solver: str) -> Callable[[np.ndarray, Any
     return terms
 
 
-def _by_em(expected: Callable[[np.ndarray, Any], np.ndarray], theta: np.ndarray) -> _Solved:
+def _by_em(expected: Callable[[np.ndarray, Any], np.ndarray], theta: np.ndarray) -> _EquationRoot:
     def given(current: np.ndarray) -> Function:
         return lambda theta: expected(theta, current.copy())
 
-    newton, count, settled = Newton(theta), 0, False
+    newton, count, settled = _DifferenceNewton(theta), 0, False
     while not settled and count < _MOST_STEPS:
         last, theta, count = theta, newton.root(given(theta), theta, _TOLERANCE), count + 1
         settled = newton.length(theta - last, theta) < _TOLERANCE
     terms = given(theta)(theta)
     try:
-        back = inverse(newton.slope(lambda at: given(at)(at), theta, terms))
+        inverse_slope = _invert(newton.slope(lambda at: given(at)(at), theta, terms))
     except FcsValueError as error:
         raise FcsValueError(_UNDETERMINED) from error
-    if newton.is_flat(back):
+    if newton.is_flat(inverse_slope):
         raise FcsValueError(_UNDETERMINED)
-    influence = terms @ back.T
+    influence = terms @ inverse_slope.T
     notes = [] if settled else [f"EM had not converged after {count} steps. Do not trust it."]
-    return _Solved(theta, influence.T @ influence, np.zeros(len(theta)), len(terms), count, notes)
+    return _EquationRoot(
+        theta, influence.T @ influence, np.zeros(len(theta)), len(terms), count, notes
+    )
 
 
-class _Stochastic:
+class _StochasticSolver:
     """The solvers that draw the missing data, `m` times at each step."""
 
     def __init__(self, psi: Any, draw: Any, theta: np.ndarray, m: int, seed: Any) -> None:
         self.psi, self.draw, self.m, self.rng = psi, draw, m, as_generator(seed)
-        self.theta, self.newton = theta, Newton(theta)
+        self.theta, self.newton = theta, _DifferenceNewton(theta)
 
     def drawn(self, theta: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return np.asarray(self.psi(theta, self.draw(theta.copy(), rng)))
@@ -290,10 +300,12 @@ class _Stochastic:
     def robbins_monro(self, iterations: int) -> np.ndarray:
         """Gains of 1/t times the inverse slope are the efficient ones, so no average is needed."""
         theta = self.theta
-        back = linearise(self.drawn, theta, self.newton.errors, self.rng, 0.1).back
+        inverse_slope = _linearise(
+            self.drawn, theta, self.newton.errors, self.rng, 0.1
+        ).inverse_slope
         for count in range(1, iterations + 1):
             total = sum(self.drawn(theta, self.rng).sum(axis=0) for _ in range(self.m))
-            last, theta = theta, theta - back @ total / (self.m * (count + 2))
+            last, theta = theta, theta - inverse_slope @ total / (self.m * (count + 2))
             if not np.isfinite(theta).all():
                 raise FcsValueError(
                     f"psi is not finite at {last.tolist()}. Put bounded parameters on a log or "
@@ -301,15 +313,15 @@ class _Stochastic:
                 )
         return theta
 
-    def run(self, solver: str, iterations: int) -> Linearised:
+    def run(self, solver: str, iterations: int) -> _Linearisation:
         self.theta = getattr(self, solver)(iterations)
-        near = linearise(self.drawn, self.theta, self.newton.errors, self.rng, 0.015)
-        is_noise = near.doubt > 0.25 or (near.sampling.diagonal() <= 0).any()
-        if is_noise or self.newton.is_flat(near.back):
+        local = _linearise(self.drawn, self.theta, self.newton.errors, self.rng, 0.015)
+        is_noise = local.relative_error > 0.25 or (local.sampling.diagonal() <= 0).any()
+        if is_noise or self.newton.is_flat(local.inverse_slope):
             raise FcsValueError(_UNDETERMINED)
-        return near
+        return local
 
-    def solve(self, solver: str, iterations: int | None) -> _Solved:
+    def solve(self, solver: str, iterations: int | None) -> _EquationRoot:
         # A copy of the generator leaves the solver's own numbers alone.
         needed = int(self.m) * self.drawn(self.theta, copy.deepcopy(self.rng))[:, 0].nbytes
         check_memory(needed, f"A step of m={self.m} imputations", "Lower m.")
@@ -317,27 +329,27 @@ class _Stochastic:
         check_memory(kept, f"Averaging {iterations} steps", "Lower iterations.")
         self.burn_in()
         count = iterations or _FIRST_STEPS
-        near = self.run(solver, count)
-        needed = int(near.noise_ratio / (self.m * _MC_SHARE**2))
+        local = self.run(solver, count)
+        needed = int(local.noise_ratio / (self.m * _MC_SHARE**2))
         if iterations is None and needed > count:
             count = min(needed, _MOST_STEPS)
-            near = self.run(solver, count)
-        covariance, nobs = near.noise / (self.m * count), len(self.drawn(self.theta, self.rng))
+            local = self.run(solver, count)
+        covariance, nobs = local.noise / (self.m * count), len(self.drawn(self.theta, self.rng))
         mc_errors = np.sqrt(np.maximum(covariance.diagonal(), 0))
-        notes = _doubts(near, self.m * count)
-        return _Solved(self.theta, near.sampling + covariance, mc_errors, nobs, count, notes)
+        notes = _convergence_notes(local, self.m * count)
+        return _EquationRoot(self.theta, local.sampling + covariance, mc_errors, nobs, count, notes)
 
 
-def _doubts(near: Linearised, n_draws: int) -> list[str]:
+def _convergence_notes(local: _Linearisation, n_draws: int) -> list[str]:
     """Say what is amiss with a solution that rests on `n_draws` imputations."""
     notes = []
-    explained = near.noise.diagonal() * (1 / n_draws + 1 / near.n_draws)
-    is_short = (near.step**2 > 25 * explained + 0.01 * near.sampling.diagonal()).any()
-    if is_short or near.noise_ratio / n_draws > (4 * _MC_SHARE) ** 2:
+    explained = local.noise.diagonal() * (1 / n_draws + 1 / local.n_draws)
+    is_short = (local.step**2 > 25 * explained + 0.01 * local.sampling.diagonal()).any()
+    if is_short or local.noise_ratio / n_draws > (4 * _MC_SHARE) ** 2:
         notes.append("The solver has not settled on the root. Raise m and iterations.")
-    if near.doubt > 0.05:
+    if local.relative_error > 0.05:
         notes.append(
-            f"The standard errors are themselves uncertain by {near.doubt:.0%}. Let draw "
+            f"The standard errors are themselves uncertain by {local.relative_error:.0%}. Let draw "
             "transform a fixed count of random numbers, or give expected."
         )
     return notes
@@ -393,10 +405,10 @@ def estimating_equation(
     if not (len(theta) and np.isfinite(theta).all()):
         raise FcsValueError("start must hold a finite number for each parameter.")
     if solver == "em":
-        solved = _by_em(_checked(expected, "expected", solver), theta)
+        solved = _by_em(_guard(expected, "expected", solver), theta)
     else:
-        _checked(draw, "draw", solver)
-        chain = _Stochastic(_checked(psi, "psi", solver), draw, theta, m, seed)
+        _guard(draw, "draw", solver)
+        chain = _StochasticSolver(_guard(psi, "psi", solver), draw, theta, m, seed)
         solved = chain.solve(solver, iterations)
     for note in solved.notes:
         warn(note)
@@ -406,7 +418,7 @@ def estimating_equation(
         "converged": not solved.notes,
     }
     return Fit.from_arrays(
-        _Equation(solver),
+        _EstimatingEquation(solver),
         named.index,
         solved.theta,
         solved.covariance,

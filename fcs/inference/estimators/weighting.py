@@ -28,7 +28,7 @@ from fcs.models.analysis.regression import LinearModel, lm
 from fcs.models.newton import check_size
 from fcs.signatures import names_keywords
 
-_NO_CHANCE = 1e-6
+_LEAST_PROBABILITY = 1e-6
 _HEAVY_SHARE = 0.1
 
 
@@ -42,11 +42,11 @@ def as_model(model: Any, taker: str) -> Analysis:
     return lm(model) if isinstance(model, str) else model
 
 
-class _Response:
+class _ResponseModel:
     """The logistic regression of being complete, on the (rows, columns) design `z`."""
 
     def __init__(self, z: np.ndarray, names: tuple[str, ...], is_complete: np.ndarray) -> None:
-        self.is_complete, self.chances, self.basis = is_complete, np.ones(len(z)), z[:, :0]
+        self.is_complete, self.probabilities, self.basis = is_complete, np.ones(len(z)), z[:, :0]
         if is_complete.all():
             return
         predictors = CentredDesign(z, names, None)
@@ -55,22 +55,22 @@ class _Response:
             scored = FisherScoring(
                 predictors, outcome, None, FAMILIES["binomial"], LINKS["logit"]
             ).run()
-        self.chances = scored.point.mu
+        self.probabilities = scored.point.mu
         # In this basis the model's information is the identity.
         self.basis = predictors.x @ inverse_factor(scored.solution.factor)
 
     def influence(self, scores: np.ndarray) -> np.ndarray:
         """Turn the complete rows' weighted scores into those of all rows, less what the
         estimated weights explain."""
-        spread = np.zeros((len(self.chances), scores.shape[1]))
+        spread = np.zeros((len(self.probabilities), scores.shape[1]))
         spread[self.is_complete] = scores
-        explained = self.basis @ (self.basis.T @ (spread * (1 - self.chances)[:, None]))
-        return spread - (self.is_complete - self.chances)[:, None] * explained
+        explained = self.basis @ (self.basis.T @ (spread * (1 - self.probabilities)[:, None]))
+        return spread - (self.is_complete - self.probabilities)[:, None] * explained
 
 
 @dataclass(frozen=True)
 class _WeightedFrame(ModelFrame):
-    response: _Response
+    response: _ResponseModel
 
 
 def response_formula(response: Any, table: pd.DataFrame) -> Formula:
@@ -90,7 +90,7 @@ def _is_indicator(values: np.ndarray, gaps: np.ndarray) -> bool:
     return bool((gaps == ((values != values[0])[:, None] ^ gaps[0])).all(axis=0).any())
 
 
-def numeric_columns(table: pd.DataFrame) -> np.ndarray:
+def _numeric_columns(table: pd.DataFrame) -> np.ndarray:
     """Return (rows, columns) numbers of the varying numeric columns, and dummies of the complete
     categorical ones. Identifiers and categories with gaps are left out."""
     parts = [np.empty((len(table), 0))]
@@ -108,7 +108,7 @@ def _response_design(response: str | None, table: pd.DataFrame) -> tuple[np.ndar
     if response is None:
         missing = missing_cells(table)
         is_complete = ~missing.any(axis=0)
-        z, gaps = numeric_columns(table.loc[:, is_complete]), missing[:, ~is_complete]
+        z, gaps = _numeric_columns(table.loc[:, is_complete]), missing[:, ~is_complete]
         z = z[:, [not _is_indicator(values, gaps) for values in z.T]]
         if not z.shape[1]:
             raise FcsValueError("No column is complete, so none can predict who is missing.")
@@ -123,7 +123,7 @@ def _response_design(response: str | None, table: pd.DataFrame) -> tuple[np.ndar
     return z, design.names
 
 
-class Weighted(GeneralizedLinearModel):
+class WeightedRegression(GeneralizedLinearModel):
     """The model that `ipw` fits."""
 
     name = "ipw"
@@ -151,13 +151,13 @@ class Weighted(GeneralizedLinearModel):
         else:
             z, names = _response_design(self.response, table)
         check_size(len(names), "The model of who is complete")
-        response = _Response(z, names, frame.rows)
-        if (is_lost := response.chances < _NO_CHANCE).any():
+        response = _ResponseModel(z, names, frame.rows)
+        if (is_lost := response.probabilities < _LEAST_PROBABILITY).any():
             raise FcsValueError(
                 f"No complete row resembles row {listed(table.index[is_lost], 3)}, so no weight "
                 "can stand for it. Merge levels, or give response= fewer terms."
             )
-        weights = 1 / response.chances[frame.rows]
+        weights = 1 / response.probabilities[frame.rows]
         fit = self.fit_frame(
             _WeightedFrame(**vars(frame) | {"weights": weights}, response=response)
         )
@@ -224,4 +224,4 @@ def ipw(data: pd.DataFrame, model: Analysis | str, response: str | None = None) 
     -------
     A fit that also has ``weights``, ``max_weight`` and ``effective_n``.
     """
-    return Weighted(as_model(model, "ipw"), response)(check_frame(data))
+    return WeightedRegression(as_model(model, "ipw"), response)(check_frame(data))

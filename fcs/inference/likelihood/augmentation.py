@@ -19,11 +19,11 @@ from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
 from fcs.errors import FcsValueError, listed, warn
 from fcs.inference.likelihood.augmentation_kernels import draw_gaps
-from fcs.inference.likelihood.normal import Curvature, converged
+from fcs.inference.likelihood.normal import ObservedInformation, run_em
 from fcs.inference.likelihood.posterior import (
-    Filled,
     JointPrior,
     Posterior,
+    SampledColumn,
     joint_prior,
     own_frame,
     sampler_record,
@@ -48,32 +48,32 @@ from fcs.threads import single_threaded_blas, thread_count
 # A residual variance this far below its estimate means that the chain is falling into a pole.
 _COLLAPSE = 1e7
 _NAME = "data_augmentation"
-_FORGOTTEN = 1e-4  # What may be left of a chain's start in its slowest direction.
+_START_SHARE = 1e-4  # What may be left of a chain's start in its slowest direction.
 _LEAST_BURN_IN, _MOST_BURN_IN = 10, 20_000
 _THREADED_CELLS = 50_000
 
 
-class Chain(NamedTuple):
+class _AugmentationChain(NamedTuple):
     cells: list[np.ndarray]  # Each variable's last imputations, in the order of the rows.
     sums: np.ndarray  # (iterations, 2, variables): of the imputations, and of their squares
     means: np.ndarray  # (draws, variables)
     covariances: np.ndarray  # (draws, variables, variables)
 
 
-class Augmenter:
+class _AugmentationSampler:
     """What the chains share. The complete variables must come first."""
 
-    def __init__(self, scaled: Scaled, prior: JointPrior, start: Curvature) -> None:
+    def __init__(self, scaled: Scaled, prior: JointPrior, start: ObservedInformation) -> None:
         self.start, self.stop = start, threading.Event()
         n, p = scaled.scores.shape
-        gappy = scaled.missing.any(axis=1)
-        patterns = patterns_by_size(scaled.missing[gappy])
+        incomplete = scaled.missing.any(axis=1)
+        patterns = patterns_by_size(scaled.missing[incomplete])
         self.missing = patterns.missing
         self.bounds = np.append(0, np.cumsum(patterns.counts))
-        self.table = np.ascontiguousarray(scaled.scores[gappy][patterns.rows])
+        self.table = np.ascontiguousarray(scaled.scores[incomplete][patterns.rows])
         back = np.argsort(patterns.rows)
-        self.places = [back[own] for own in scaled.missing[gappy].T]
-        whole = scaled.scores[~gappy]
+        self.places = [back[own] for own in scaled.missing[incomplete].T]
+        whole = scaled.scores[~incomplete]
         self.totals = whole.sum(axis=0) + prior.weights @ prior.rows
         self.products = whole.T @ whole + prior.rows.T @ prior.rows
         self.mass = n + prior.weights @ prior.weights
@@ -105,7 +105,7 @@ class Augmenter:
         loadings = lapack.dtrtri(whitening, lower=True)[0]
         return average + loadings @ noise[0] / np.sqrt(self.mass), whitening.T @ whitening, loadings
 
-    def run(self, burn_in: int, draws: int, rng: np.random.Generator) -> Chain:
+    def run(self, burn_in: int, draws: int, rng: np.random.Generator) -> _AugmentationChain:
         table, p = self.table.copy(), self.table.shape[1]
         noise = np.empty(sum(map(len, self.places)))
         sums = np.zeros((burn_in + draws, 2, p))
@@ -119,12 +119,12 @@ class Augmenter:
             mean, precision, loadings = self._parameters(table, rng)
             if kept >= 0:
                 means[kept], covariances[kept] = mean, loadings @ loadings.T
-        return Chain(
+        return _AugmentationChain(
             [table[rows, j] for j, rows in enumerate(self.places)], sums, means, covariances
         )
 
 
-class Augmented(Mids):
+class AugmentationMids(Mids):
     """The `Mids` of `data_augmentation`, with the `posterior`, EM's `rate` and the `burn_in`."""
 
     posterior: Posterior
@@ -136,7 +136,9 @@ class Augmented(Mids):
         vars(self).update(posterior=posterior, rate=rate, burn_in=burn_in)  # A Mids is frozen.
 
 
-def _set_aside(columns: list[Column], m: int) -> tuple[list[Column], list[Filled], list[Event]]:
+def _set_aside(
+    columns: list[Column], m: int
+) -> tuple[list[Column], list[SampledColumn], list[Event]]:
     """Return the columns to model, and what becomes of constants, identifiers and the like."""
     modelled, filled, events = [], [], []
     for column in columns:
@@ -150,7 +152,7 @@ def _set_aside(columns: list[Column], m: int) -> tuple[list[Column], list[Filled
             events.append(Event(0, 0, label, _NAME, "is constant; any gap takes its value"))
             if gaps:
                 filled.append(
-                    Filled(column, np.full((m, gaps), np.nanmin(column.values)), None, [])
+                    SampledColumn(column, np.full((m, gaps), np.nanmin(column.values)), None, [])
                 )
         elif gaps and has_two_values(column.values):
             raise categorical_gaps(label)
@@ -187,14 +189,14 @@ def _without_redundant(variables: Variables, events: list[Event]) -> Variables:
     return Variables(variables.values[:, keep], names, sources)
 
 
-def _check_counts(columns: list[Column], m: int, draws: int, burn_in: int) -> None:
+def _check_room(columns: list[Column], m: int, draws: int, burn_in: int) -> None:
     n_cells, p = sum(one.n_missing for one in columns), sum(one.usable for one in columns)
     each = CHAIN_BYTES + 8 * (n_cells + draws * p**2 + 2 * (burn_in + draws) * p)
     check_memory(m * each, _NAME, "Lower m, draws or burn_in, or use fewer columns.")
 
 
 def _burn_in(given: int | None, rate: float) -> int:
-    needed = math.log(_FORGOTTEN) / math.log(min(max(rate, 1e-9), 1 - 1e-9))
+    needed = math.log(_START_SHARE) / math.log(min(max(rate, 1e-9), 1 - 1e-9))
     if given is None and needed > _MOST_BURN_IN:
         raise FcsValueError(
             f"{rate:.2%} of the information on some parameter is missing, so the chains would "
@@ -208,7 +210,9 @@ def _burn_in(given: int | None, rate: float) -> int:
     return max(_LEAST_BURN_IN, math.ceil(needed)) if given is None else given
 
 
-def _run(sampler: Augmenter, burn_in: int, draws: int, rngs: Any, threads: int) -> list[Chain]:
+def _run(
+    sampler: _AugmentationSampler, burn_in: int, draws: int, rngs: Any, threads: int
+) -> list[_AugmentationChain]:
     run = functools.partial(sampler.run, burn_in, draws)
     if threads == 1 or sampler.table.size < _THREADED_CELLS:
         return list(map(run, rngs))
@@ -219,7 +223,9 @@ def _run(sampler: Augmenter, burn_in: int, draws: int, rngs: Any, threads: int) 
             sampler.stop.set()
 
 
-def _imputations(chains: list[Chain], variables: Variables, scaled: Scaled) -> list[Filled]:
+def _imputations(
+    chains: list[_AugmentationChain], variables: Variables, scaled: Scaled
+) -> list[SampledColumn]:
     labels = {column.label for column in variables.sources}
     filled = []
     for j, column in enumerate(variables.sources):
@@ -229,11 +235,13 @@ def _imputations(chains: list[Chain], variables: Variables, scaled: Scaled) -> l
             variance = (squares - total**2 / count) / (count - 1 or np.nan)
             moments = np.array([centre + scale * total / count, variance * scale**2])
             numbers = centre + scale * np.array([chain.cells[j] for chain in chains])
-            filled.append(Filled(column, numbers, moments, labels))
+            filled.append(SampledColumn(column, numbers, moments, labels))
     return filled
 
 
-def _posterior(chains: list[Chain], names: list[Any], centre: Any, scale: Any) -> Posterior:
+def _posterior(
+    chains: list[_AugmentationChain], names: list[Any], centre: Any, scale: Any
+) -> Posterior:
     i, j = np.triu_indices(len(names))
     values = [
         np.hstack([centre + scale * one.means, one.covariances[:, i, j] * scale[i] * scale[j]])
@@ -254,7 +262,7 @@ def data_augmentation(
     draws: int = 10,
     seed: Any = None,
     n_jobs: int | None = None,
-) -> Augmented:
+) -> AugmentationMids:
     """Impute from a multivariate normal, by Tanner and Wong's (1987) Gibbs sampler.
 
     Each imputation ends a chain of its own, which starts at EM's estimate (Schafer 1997,
@@ -279,7 +287,7 @@ def data_augmentation(
     check_count("burn_in", 0 if burn_in is None else burn_in, least=0)
     threads, seed, source = thread_count(n_jobs), resolve_seed(seed), own_frame(data)
     columns = read_columns(source[0])
-    _check_counts(columns, int(m), int(draws), int(burn_in or 0))
+    _check_room(columns, int(m), int(draws), int(burn_in or 0))
     columns, filled, events = _set_aside(columns, m)
     if not (isinstance(prior, Mapping) and "scale" in prior):  # That one gives every effect.
         columns = _without_constant_predictors(columns, events)
@@ -289,17 +297,19 @@ def data_augmentation(
             variables = _without_redundant(variables, events)
         names, scaled = variables.names, scale_columns(variables.values, variables.names)
         centre = scaled.centre + [float(column.origin) for column in variables.sources]
-        beliefs = joint_prior(prior, names, centre, scaled.scale)
+        wishart = joint_prior(prior, names, centre, scaled.scale)
         cure = f"Leave out such a column, or give a prior such as {{'ridge': {len(names)}}}."
-        if beliefs.df <= len(names) - 1:  # The prior is improper.
+        if wishart.df <= len(names) - 1:  # The prior is improper.
             check_identified(scaled, names, cure)
-        start = converged(beliefs.added_to(scaled.sample()), names, _MOST_BURN_IN, cure, 1e-5)
+        start = run_em(wishart.added_to(scaled.sample()), names, _MOST_BURN_IN, cure, 1e-5)
         burn_in = _burn_in(burn_in, start.rate)
         rngs = np.random.default_rng(seed).spawn(m)
-        chains = _run(Augmenter(scaled, beliefs, start), burn_in, draws, rngs, threads)
+        chains = _run(_AugmentationSampler(scaled, wishart, start), burn_in, draws, rngs, threads)
     announce(events)
     filled += _imputations(chains, variables, scaled)
     record = sampler_record(
         source, _NAME, filled, m=m, seed=seed, iteration=burn_in + draws, events=events
     )
-    return Augmented(record, _posterior(chains, names, centre, scaled.scale), start.rate, burn_in)
+    return AugmentationMids(
+        record, _posterior(chains, names, centre, scaled.scale), start.rate, burn_in
+    )

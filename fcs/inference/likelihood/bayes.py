@@ -23,10 +23,16 @@ from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.expressions import Expression, Formula, Term, parse_expression, parse_formula
 from fcs.expressions.expression import column_expression
 from fcs.expressions.values import from_column
-from fcs.inference.likelihood.gibbs import INVERSES, Equation, Normal, Sampler, Submodel
+from fcs.inference.likelihood.gibbs import (
+    INVERSES,
+    Equation,
+    GibbsSampler,
+    NormalSubmodel,
+    Submodel,
+)
 from fcs.inference.likelihood.posterior import (
-    Filled,
     Posterior,
+    SampledColumn,
     SigmaPrior,
     chain_moments,
     coefficient_prior,
@@ -71,13 +77,13 @@ class BayesFit(Posterior):
         return Mids(record)
 
 
-class _Run(NamedTuple):
+class _Draws(NamedTuple):
     values: np.ndarray  # (chains, draws, coefficients + 1)
-    filled: list[Filled]
+    filled: list[SampledColumn]
     spacing: int
 
 
-def is_invertible(expression: Expression) -> bool:
+def _is_invertible(expression: Expression) -> bool:
     """Whether this is a column, or its logarithm."""
     node = expression.node
     is_log = node.is_call(*INVERSES) and len(node.args) == 1 and node.args[0].kind == "name"
@@ -103,7 +109,7 @@ def _given_formulas(covariates: Any, data: pd.DataFrame, outcome: Expression) ->
     given = {}
     for text in texts:
         formula = parse_formula(text, data.columns)
-        if formula.response is None or not is_invertible(formula.response) or formula.offsets:
+        if formula.response is None or not _is_invertible(formula.response) or formula.offsets:
             raise FcsValueError(f"{text!r} needs a column or its log on the left, and no offset.")
         if set(formula.columns) & set(outcome.columns):
             raise FcsValueError(
@@ -141,7 +147,7 @@ def _without_constant_terms(formula: Formula, column: Column, data: pd.DataFrame
     return replace(formula, terms=kept)
 
 
-def fillable(label: Hashable, data: pd.DataFrame) -> Column:
+def _sampled_column(label: Hashable, data: pd.DataFrame) -> Column:
     """Read a column whose gaps are to be sampled."""
     column = read_column(label, data[label])
     if column.origin or not column.usable:
@@ -195,7 +201,7 @@ def _reads(formula: Formula) -> set[Hashable]:
     return {label for term in formula.terms for label in term.columns}
 
 
-def covariate_equations(formula: Formula, covariates: Any, data: pd.DataFrame) -> list[Equation]:
+def _covariate_equations(formula: Formula, covariates: Any, data: pd.DataFrame) -> list[Equation]:
     """Return a regression for each incomplete covariate, in the order of their dependence."""
     assert formula.response is not None
     given = _given_formulas(covariates, data, formula.response)
@@ -204,7 +210,7 @@ def covariate_equations(formula: Formula, covariates: Any, data: pd.DataFrame) -
     labels = dict.fromkeys(label for one in variables for label in one.columns)
     if idle := [label for label in given if label not in labels]:
         raise FcsValueError(f"covariates has a model for {listed(idle)}, which is no covariate.")
-    columns = {label: fillable(label, data) for label in labels if data[label].isna().any()}
+    columns = {label: _sampled_column(label, data) for label in labels if data[label].isna().any()}
     for label in columns:
         if label in formula.response.columns or _wrapped_in(["is.na"], label, variables):
             raise FcsValueError(
@@ -227,16 +233,16 @@ def covariate_equations(formula: Formula, covariates: Any, data: pd.DataFrame) -
 
 def _equations(text: str, covariates: Any, data: pd.DataFrame) -> list[Equation]:
     formula, response, y = read_formula(text, data)
-    equations = covariate_equations(formula, covariates, data)
+    equations = _covariate_equations(formula, covariates, data)
     design = formula.fix([data])
     if not design.names:
         raise FcsValueError(f"{text!r} has no coefficient. Keep the intercept.")
-    can_fill = np.isnan(y).any() and is_invertible(response) and not has_two_values(y)
-    column = fillable(response.columns[0], data) if can_fill else None
+    can_fill = np.isnan(y).any() and _is_invertible(response) and not has_two_values(y)
+    column = _sampled_column(response.columns[0], data) if can_fill else None
     return [*equations, Equation(response, design, y, column)]
 
 
-def _check_counts(equations: list[Equation], chains: int, draws: int, m: int) -> None:
+def _check_room(equations: list[Equation], chains: int, draws: int, m: int) -> None:
     missing = np.isnan([equation.values for equation in equations])
     widths = [len(equation.design.names) + 1 for equation in equations]
     each = draws * widths[-1] + int(missing.any(axis=0).sum()) * sum(widths)
@@ -250,7 +256,9 @@ def _unknown(model: Submodel, rows: Any, among: np.ndarray) -> list[str]:
     return list(compress(compress(model.equation.design.names, among), redundant(x.T @ x)))
 
 
-def _check_identified(model: Normal, is_flat: np.ndarray, cure: str, is_outcome: bool) -> None:
+def _check_identified(
+    model: NormalSubmodel, is_flat: np.ndarray, cure: str, is_outcome: bool
+) -> None:
     """A covariate's model may have aliased terms, so long as it has them in all rows."""
     seen, name = ~np.isnan(model.seen), model.equation.response.text
     harmless = [] if is_outcome else _unknown(model, slice(None), is_flat)
@@ -266,7 +274,7 @@ def _check_identified(model: Normal, is_flat: np.ndarray, cure: str, is_outcome:
         )
 
 
-def _prepare(sampler: Sampler, prior: Any, sigma_prior: Any) -> None:
+def _prepare(sampler: GibbsSampler, prior: Any, sigma_prior: Any) -> None:
     outcome, equations = sampler.outcome, [model.equation for model in sampler.models]
     means, sds = coefficient_prior(prior, outcome.equation.design.names)
     outcome.set_prior(means, sds, SigmaPrior.read(sigma_prior, outcome.unit))
@@ -275,12 +283,14 @@ def _prepare(sampler: Sampler, prior: Any, sigma_prior: Any) -> None:
         missing = np.isnan([equation.values for equation in equations]).T
         check_pairs(missing, [one.response.text for one in equations], "Leave one out.")
     for model in sampler.models[:-1]:
-        if isinstance(model, Normal):
+        if isinstance(model, NormalSubmodel):
             everything = np.ones(len(model.scale), bool)
             _check_identified(model, everything, "Give it a smaller model in covariates=.", False)
 
 
-def _sample(sampler: Sampler, burn_in: int, draws: int, m: int, rng: np.random.Generator) -> _Run:
+def _sample(
+    sampler: GibbsSampler, burn_in: int, draws: int, m: int, rng: np.random.Generator
+) -> _Draws:
     """Imputation k comes from chain k mod chains; its trace is the stretch that led up to it."""
     outcome, chains = sampler.outcome, len(sampler.outcome.y)
     rounds = -(-m // chains)
@@ -289,7 +299,7 @@ def _sample(sampler: Sampler, burn_in: int, draws: int, m: int, rng: np.random.G
     cells = [np.empty((rounds, chains, len(model.gaps))) for model in models]
     moments = np.empty((len(models), 2, spacing, rounds, chains))
     values = np.empty((chains, draws, len(outcome.scale) + 1))
-    sampler.scatter(rng)
+    sampler.initialise(rng)
     for draw in range(-burn_in, draws):
         sampler.sweep(rng)
         if draw >= 0:
@@ -307,7 +317,7 @@ def _sample(sampler: Sampler, burn_in: int, draws: int, m: int, rng: np.random.G
     used: set[Hashable] = set(outcome.equation.response.columns)
     used = used.union(*(model.equation.reads for model in sampler.models))
     filled = [
-        Filled(
+        SampledColumn(
             column,
             own.reshape(rounds * chains, -1)[:m],
             trace.reshape(2, spacing, -1)[..., :m],
@@ -316,10 +326,10 @@ def _sample(sampler: Sampler, burn_in: int, draws: int, m: int, rng: np.random.G
         for model, own, trace in zip(models, cells, moments, strict=True)
         if (column := model.equation.column) is not None
     ]
-    return _Run(values, filled, spacing)
+    return _Draws(values, filled, spacing)
 
 
-def _warn_of_limit(outcome: Normal, sigmas: np.ndarray) -> None:
+def _warn_of_limit(outcome: NormalSubmodel, sigmas: np.ndarray) -> None:
     sigma, rows = float(np.median(sigmas)), int(np.isfinite(outcome.seen).sum())
     if outcome.sigma_prior.binds(sigma / outcome.unit, rows):
         warn(
@@ -328,7 +338,7 @@ def _warn_of_limit(outcome: Normal, sigmas: np.ndarray) -> None:
         )
 
 
-def _cautions(run: _Run, outcome: Equation, m: int) -> list[Event]:
+def _mixing_events(run: _Draws, outcome: Equation, m: int) -> list[Event]:
     """Warn of poor mixing now; return what to say when the imputations are asked for."""
     worst, fewest = np.max(rhat(run.values)), np.min(effective_size(run.values))
     if not (worst <= _HIGHEST_RHAT and fewest >= _FEWEST_EFFECTIVE):
@@ -390,13 +400,13 @@ def bayes_lm(
         raise FcsValueError(f"m={m} is more than the {chains * draws} draws. Raise draws.")
     seed, source = resolve_seed(seed), own_frame(data)
     equations = _equations(formula, covariates, source[0])
-    _check_counts(equations, int(chains), int(draws), int(m))
+    _check_room(equations, int(chains), int(draws), int(m))
     with single_threaded_blas(), np.errstate(over="ignore", invalid="ignore"):
-        sampler = Sampler(equations, source[0], chains)
+        sampler = GibbsSampler(equations, source[0], chains)
         _prepare(sampler, prior, sigma_prior)
         run = _sample(sampler, burn_in, draws, m, np.random.default_rng(seed))
     _warn_of_limit(sampler.outcome, run.values[..., -1])
     history = {"m": m, "seed": seed, "iteration": run.spacing}
-    events = _cautions(run, equations[-1], m)
+    events = _mixing_events(run, equations[-1], m)
     record = partial(sampler_record, source, "bayes_lm", run.filled, events=events, **history)
     return BayesFit(run.values, equations, record)

@@ -25,7 +25,7 @@ _COLLAPSED = 1e-12
 _WIDE, _LOGISTIC = 10.0, 2.5
 INVERSES: dict[str, Any] = {"log": np.exp, "log2": np.exp2, "log10": lambda power: 10.0**power}
 _CANDIDATES = 8
-_REACHES = np.array([0.04, 0.25, 1.0, 1.0, 1.0, 1.7, 3.0])
+_STEP_SIZES = np.array([0.04, 0.25, 1.0, 1.0, 1.0, 1.7, 3.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,16 +51,16 @@ class Equation:
         terms = " + ".join(term.label for term in self.design.terms) or "1"
         return f"{self.response.text} ~ {terms}{'' if self.design.intercept else ' - 1'}"
 
-    def undo(self, values: np.ndarray) -> np.ndarray:
+    def invert(self, values: np.ndarray) -> np.ndarray:
         """Return the numeric column at which the response has `values`."""
         node = self.response.node
         return values if node.kind == "name" else INVERSES[node.value](values)
 
 
-def _gaussian(precision: np.ndarray, pull: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _gaussian(precision: np.ndarray, potential: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw (chains, k, 1) from the normal with mean precision⁻¹·pull."""
-    noise = np.linalg.cholesky(precision) @ rng.standard_normal(pull.shape)
-    return np.linalg.solve(precision, pull + noise)
+    noise = np.linalg.cholesky(precision) @ rng.standard_normal(potential.shape)
+    return np.linalg.solve(precision, potential + noise)
 
 
 class Submodel:
@@ -101,7 +101,7 @@ class Submodel:
         raise NotImplementedError
 
 
-class Normal(Submodel):
+class NormalSubmodel(Submodel):
     """A linear regression. Its priors start as those of a covariate's model."""
 
     def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
@@ -110,7 +110,7 @@ class Normal(Submodel):
         self.products = closed.T @ closed
         self.variance, self.sigma_prior = np.ones(chains), SigmaPrior()
         self.axes = np.eye(x.shape[1])
-        self.precision, self.pull = self.axes / _WIDE**2, np.zeros((x.shape[1], 1))
+        self.precision, self.potential = self.axes / _WIDE**2, np.zeros((x.shape[1], 1))
 
     def _responses(self) -> np.ndarray:
         values = self.equation.values
@@ -130,7 +130,7 @@ class Normal(Submodel):
         transform, shift = self.to_units()
         left, roots, self.axes = np.linalg.svd(transform / sds[:, None])
         self.precision = np.diag(roots**2)
-        self.pull = (roots * ((means - shift) / sds @ left))[:, None]
+        self.potential = (roots * ((means - shift) / sds @ left))[:, None]
         self.sigma_prior = sigma_prior
 
     def log_density(self, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -143,7 +143,7 @@ class Normal(Submodel):
         products = self.products + table.transpose(0, 2, 1) @ table
         weighted = self.axes @ products[:, :-1] / self.variance[:, None, None]
         precision = weighted[..., :-1] @ self.axes.T + self.precision
-        beta = self.axes.T @ _gaussian(precision, weighted[..., -1:] + self.pull, rng)
+        beta = self.axes.T @ _gaussian(precision, weighted[..., -1:] + self.potential, rng)
         slack = products[:, :-1, :-1] @ beta - 2 * products[:, :-1, -1:]
         rss = np.maximum(products[:, -1, -1] + (beta * slack).sum(axis=(1, 2)), 1e-20)
         rows = len(self.closed_y) + int(self.trains.sum())
@@ -158,7 +158,7 @@ class Normal(Submodel):
             )
 
 
-class Multinomial(Submodel):
+class MultinomialSubmodel(Submodel):
     """A logistic regression, a level at a time by Pólya–Gamma draws (Polson and others 2013)."""
 
     def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
@@ -186,15 +186,15 @@ class Multinomial(Submodel):
         for level in range(1, count):
             others = np.logaddexp.reduce(np.delete(scores, level, axis=0))
             weights = polya_gamma((scores[level] - others).ravel(), rng).reshape(y.shape)
-            pull = across @ ((y == level) - 0.5 + weights * others)[..., None]
-            beta = _gaussian(across * weights[:, None] @ x + np.diag(self.sds**-2), pull, rng)
+            potential = across @ ((y == level) - 0.5 + weights * others)[..., None]
+            beta = _gaussian(across * weights[:, None] @ x + np.diag(self.sds**-2), potential, rng)
             self.coefficients[..., level], scores[level] = beta[..., 0], (x @ beta)[..., 0]
 
 
-def _natural(model: Submodel, column: Value, responses: np.ndarray) -> np.ndarray:
+def _as_column_data(model: Submodel, column: Value, responses: np.ndarray) -> np.ndarray:
     """Turn a model's responses into the data of its `column`, as expressions read them."""
-    if isinstance(model, Normal):
-        return model.equation.undo(model.origin + model.unit * responses)
+    if isinstance(model, NormalSubmodel):
+        return model.equation.invert(model.origin + model.unit * responses)
     return column.data[model.equation.examples][responses.astype(int)]
 
 
@@ -204,7 +204,7 @@ def _choose(log_weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return keys.argmax(axis=0)
 
 
-def _chosen(candidates: np.ndarray, choice: np.ndarray) -> np.ndarray:
+def _pick(candidates: np.ndarray, choice: np.ndarray) -> np.ndarray:
     """Pick from (candidates, chains, rows, ...) by the (chains, rows) `choice`."""
     chains, rows = np.arange(len(choice))[:, None], np.arange(choice.shape[1])
     return candidates[choice, chains % candidates.shape[1], rows]
@@ -222,13 +222,15 @@ class OpenRows:
         model.y[:, model.gaps] = responses
         label = model.equation.response.columns[0]
         if label in self.current:
-            self.current[label][:, model.gaps] = _natural(model, self.columns[label], responses)
+            self.current[label][:, model.gaps] = _as_column_data(
+                model, self.columns[label], responses
+            )
 
     def at(self, label: Hashable, rows: np.ndarray) -> np.ndarray:
         return self.current.get(label, self.fixed[label])[..., rows]
 
 
-class Link:
+class CovariateTerms:
     """The columns of `child`'s design that depend on the covariate that `parent` models."""
 
     def __init__(self, parent: Submodel, child: Submodel, table: OpenRows) -> None:
@@ -244,14 +246,14 @@ class Link:
         )
         self.others = {label for term in self.terms for label in term.columns} - {self.label}
         forms = {v.text for term in self.terms for v in term.variables if self.label in v.columns}
-        self.is_linear = isinstance(child, Normal) and forms == {response.text}
+        self.is_linear = isinstance(child, NormalSubmodel) and forms == {response.text}
         self._kept: np.ndarray | None = None
 
     def blocks(self, responses: np.ndarray) -> np.ndarray:
         """Return the columns at candidate `responses`: (candidates, chains or 1, rows, columns)."""
         columns, child = self.table.columns, self.child
         data = {label: self.table.at(label, self.rows) for label in self.others}
-        data[self.label] = _natural(self.parent, columns[self.label], responses)
+        data[self.label] = _as_column_data(self.parent, columns[self.label], responses)
         shape = np.broadcast_shapes(self.rows.shape, *(own.shape for own in data.values()))
         table = {
             k: columns[k].with_data(np.broadcast_to(v, shape).ravel()) for k, v in data.items()
@@ -278,14 +280,16 @@ class Link:
         self.child.x[:, self.rows[:, None], self.places] = block
 
 
-def _draw_levels(model: Submodel, links: list[Link], rng: np.random.Generator) -> np.ndarray:
+def _draw_levels(
+    model: Submodel, links: list[CovariateTerms], rng: np.random.Generator
+) -> np.ndarray:
     log_weights = model.scores(model.gaps).transpose(2, 0, 1)
     blocks = [link.blocks_at_counts(len(log_weights)) for link in links]
     for link, own in zip(links, blocks, strict=True):
         log_weights = log_weights + link.log_density(own)
     choice = _choose(log_weights, rng)
     for link, own in zip(links, blocks, strict=True):
-        link.write(_chosen(own, choice))
+        link.write(_pick(own, choice))
     return choice
 
 
@@ -293,7 +297,7 @@ def _resample(
     current: np.ndarray,
     mean: np.ndarray,
     sd: np.ndarray,
-    links: list[Link],
+    links: list[CovariateTerms],
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Move cells whose density is N(mean, sd²) times the likelihood of the curved `links`.
@@ -302,11 +306,11 @@ def _resample(
     choosing among them by weight keeps the target. Small steps explore a narrow mode, and wide
     ones free a cell from the wrong branch of a parabola.
     """
-    reach = _REACHES[rng.integers(len(_REACHES), size=current.shape)]
+    reach = _STEP_SIZES[rng.integers(len(_STEP_SIZES), size=current.shape)]
     step, width = np.minimum(reach, 1.0), np.maximum(reach, 1.0)
     kept, start = np.sqrt(1 - step**2), (current - mean) / (sd * width)
-    hub = kept * start + step * rng.standard_normal(current.shape)
-    scores = kept * hub + step * rng.standard_normal((_CANDIDATES, *hub.shape))
+    auxiliary = kept * start + step * rng.standard_normal(current.shape)
+    scores = kept * auxiliary + step * rng.standard_normal((_CANDIDATES, *auxiliary.shape))
     scores[0] = start
     candidates = mean + sd * width * scores
     candidates[0] = current
@@ -314,24 +318,26 @@ def _resample(
     densities = [link.log_density(own) for link, own in zip(links, blocks, strict=True)]
     choice = _choose(sum(densities, scores**2 * (1 - width**2) / 2), rng)
     for link, own in zip(links, blocks, strict=True):
-        link.write(_chosen(own, choice))
-    return _chosen(candidates, choice)
+        link.write(_pick(own, choice))
+    return _pick(candidates, choice)
 
 
-def _draw_numbers(model: Normal, links: list[Link], rng: np.random.Generator) -> np.ndarray:
+def _draw_numbers(
+    model: NormalSubmodel, links: list[CovariateTerms], rng: np.random.Generator
+) -> np.ndarray:
     """The normal models that are linear in the gaps combine into an exact normal draw."""
     rows = model.gaps
     precision = 1 / model.variance[:, None]
-    pull = precision * model.scores(rows)[..., 0]
+    potential = precision * model.scores(rows)[..., 0]
     lines = {link: link.blocks_at_counts(2) for link in links if link.is_linear}
     for link, ends in lines.items():
         child = link.child
-        assert isinstance(child, Normal)
+        assert isinstance(child, NormalSubmodel)
         at_zero, at_one = link.scores(ends)[..., 0]
         weighted = (at_one - at_zero) * (child.trains[rows] / child.variance[:, None])
         precision = precision + weighted * (at_one - at_zero)
-        pull = pull + weighted * (child.y[:, rows] - at_zero)
-    mean, sd = pull / precision, precision**-0.5
+        potential = potential + weighted * (child.y[:, rows] - at_zero)
+    mean, sd = potential / precision, precision**-0.5
     if curved := [link for link in links if not link.is_linear]:
         drawn = _resample(model.y[:, rows], mean, sd, curved, rng)
     else:
@@ -350,7 +356,7 @@ def _typical(equation: Equation, column: Value) -> Value:
     return column.with_data(np.where(column.missing(), column.data[row], column.data))
 
 
-class Sampler:
+class GibbsSampler:
     """`equations` are the covariates' in order, and then the outcome's."""
 
     def __init__(self, equations: Sequence[Equation], data: pd.DataFrame, chains: int) -> None:
@@ -368,22 +374,22 @@ class Sampler:
                     f"{equation.text!r} is undefined at typical values of the covariates with "
                     "gaps. Compute such a term as a column."
                 )
-            kind = Normal if equation.examples is None else Multinomial
+            kind = NormalSubmodel if equation.examples is None else MultinomialSubmodel
             self.models.append(kind(equation, x, is_open, chains))
-        assert isinstance(self.models[-1], Normal)
+        assert isinstance(self.models[-1], NormalSubmodel)
         self.outcome = self.models[-1]
         # A missing outcome says nothing about the parameters, and leaving it out speeds mixing.
         self.outcome.trains[self.outcome.gaps] = 0.0
         self.table = OpenRows(columns, is_open)
-        self.links: list[list[Link]] = []
+        self.links: list[list[CovariateTerms]] = []
         for model in self.models[:-1]:
             label = model.equation.response.columns[0]
             self.table.current[label] = np.tile(self.table.fixed[label], (chains, 1))
             children = [child for child in self.models if label in child.equation.reads]
-            self.links.append([Link(model, child, self.table) for child in children])
+            self.links.append([CovariateTerms(model, child, self.table) for child in children])
         self.links.append([])
 
-    def scatter(self, rng: np.random.Generator) -> None:
+    def initialise(self, rng: np.random.Generator) -> None:
         """Start each chain from observed values drawn at random, where the terms allow them."""
         for model, links in zip(self.models, self.links, strict=True):
             seen = model.seen[~np.isnan(model.seen)]
@@ -399,14 +405,14 @@ class Sampler:
                 )
             choice = is_defined.argmax(axis=0)
             for link, own in zip(links, blocks, strict=True):
-                link.write(_chosen(own, choice))
-            self.table.store(model, _chosen(candidates, choice))
+                link.write(_pick(own, choice))
+            self.table.store(model, _pick(candidates, choice))
 
     def sweep(self, rng: np.random.Generator) -> None:
         for model in self.models:
             model.draw_parameters(rng)
         for model, links in zip(self.models, self.links, strict=True):
-            if not isinstance(model, Normal):
+            if not isinstance(model, NormalSubmodel):
                 self.table.store(model, _draw_levels(model, links, rng))
             elif len(model.gaps):
                 self.table.store(model, _draw_numbers(model, links, rng))
@@ -415,4 +421,4 @@ class Sampler:
         """Return the (chains, gaps) current values of a model's column, as `Column` numbers."""
         column = model.equation.column
         assert column is not None
-        return _natural(model, Value("numeric", column.values), model.y[:, model.gaps])
+        return _as_column_data(model, Value("numeric", column.values), model.y[:, model.gaps])

@@ -45,13 +45,13 @@ from fcs.signatures import names_keywords
 from fcs.threads import single_threaded_blas
 
 _CURE = "Leave out such a column, or use fcs.mice."
-_SLOW = 30
-MAX_VARIABLES = 100
+_MANY_ITERATIONS = 30
+_MOST_VARIABLES = 100
 _CELLS = 2**21  # Of a block of rows times p².
 _LANCZOS_STEPS = 60
 
 
-class Curvature:
+class ObservedInformation:
     """The likelihood of `sample` around its maximum `fit`, both in standardised units.
 
     Standard errors and EM's rate are worked out in coordinates where complete data would have
@@ -78,7 +78,7 @@ class Curvature:
 
     def error_roots(self, gradients: np.ndarray) -> np.ndarray:
         """Return R with RRᵀ the covariance, by the delta method, of functions with `gradients`."""
-        return scipy.linalg.solve_triangular(self.information_root, gradients.T, lower=True).T
+        return scipy.linalg.solve_triangular(self.cholesky, gradients.T, lower=True).T
 
     def small_sample_df(self, gradients: np.ndarray, x: Sequence[int], y: int) -> float:
         """The degrees of freedom of a regression, whose coefficients have `gradients`.
@@ -93,10 +93,10 @@ class Curvature:
         return float(max(np.clip(equivalent, least, most) - len(gradients), 1))
 
     @cached_property
-    def information_root(self) -> np.ndarray:
-        if len(self.names) > MAX_VARIABLES:
+    def cholesky(self) -> np.ndarray:
+        if len(self.names) > _MOST_VARIABLES:
             raise FcsValueError(
-                f"Standard errors are computed for at most {MAX_VARIABLES} variables, not "
+                f"Standard errors are computed for at most {_MOST_VARIABLES} variables, not "
                 f"{len(self.names)}. Give fcs.em fewer columns, or use fcs.mice."
             )
         with single_threaded_blas():
@@ -111,9 +111,9 @@ class Curvature:
     def _projectors(self, missing: np.ndarray) -> np.ndarray:
         """Return each pattern's inverse covariance of what it observes, in our coordinates."""
         size = missing.sum(axis=1).max()
-        gaps = np.argsort(~missing, axis=1, kind="stable")[:, :size]
-        real = np.take_along_axis(missing, gaps, axis=1)[:, None]
-        basis = np.linalg.qr(self.root[gaps].transpose(0, 2, 1))[0] * real
+        unseen = np.argsort(~missing, axis=1, kind="stable")[:, :size]
+        real = np.take_along_axis(missing, unseen, axis=1)[:, None]
+        basis = np.linalg.qr(self.root[unseen].transpose(0, 2, 1))[0] * real
         return np.eye(len(self.root)) - basis @ basis.transpose(0, 2, 1)
 
     def _pattern_sums(self) -> np.ndarray:
@@ -183,46 +183,46 @@ class Curvature:
         return float(np.clip(roots[-1], 0, 1))
 
 
-class Joint(NamedTuple):
-    """`fit` is in the data's units, and `curvature` in units of `scale`."""
+class JointNormal(NamedTuple):
+    """`fit` is in the data's units, and `information` in units of `scale`."""
 
     fit: NormalFit
     scale: np.ndarray
-    curvature: Curvature
+    information: ObservedInformation
 
     @property
     def nobs(self) -> int:
-        return int(self.curvature.sample.counts.sum())
+        return int(self.information.sample.counts.sum())
 
 
-def converged(
+def run_em(
     sample: PatternSample,
     names: Sequence[Hashable],
     maxit: int,
     cure: str,
     tolerance: float = 1e-10,
-) -> Curvature:
+) -> ObservedInformation:
     try:
         fit = maximise(sample, names, maxit, tolerance)
     except FcsValueError as singular:
         raise FcsValueError(f"{str(singular).removesuffix('Leave it out.')}{cure}") from None
-    curvature = Curvature(sample, fit, names)
+    information = ObservedInformation(sample, fit, names)
     # Extrapolation can settle on a ridge or a saddle, where EM's rate is 1 or more.
-    if not fit.converged or (fit.iterations > _SLOW and curvature.rate > 1 - 1e-6):
+    if not fit.converged or (fit.iterations > _MANY_ITERATIONS and information.rate > 1 - 1e-6):
         raise FcsValueError(
             f"EM did not converge in {fit.iterations} iterations: the data say almost nothing "
             f"about some sparse column, or the likelihood has no maximum. {cure}"
         )
-    return curvature
+    return information
 
 
-def fit_joint(values: np.ndarray, names: Sequence[Hashable], maxit: int) -> Joint:
+def _fit_joint(values: np.ndarray, names: Sequence[Hashable], maxit: int) -> JointNormal:
     """Fit (rows, variables) `values`, NaN where missing."""
     scaled = scale_columns(values, names)
     with single_threaded_blas():
         check_identified(scaled, names, _CURE)
-        curvature = converged(scaled.sample(), names, maxit, _CURE)
-    return Joint(scaled.restore(curvature.fit), scaled.scale, curvature)
+        information = run_em(scaled.sample(), names, maxit, _CURE)
+    return JointNormal(scaled.restore(information.fit), scaled.scale, information)
 
 
 def warn_of_two_values(values: np.ndarray, names: Sequence[Hashable]) -> None:
@@ -234,7 +234,7 @@ def warn_of_two_values(values: np.ndarray, names: Sequence[Hashable]) -> None:
         )
 
 
-class Implied(Analysis):
+class ImpliedRegression(Analysis):
     """The model of a `Fit` that comes from `fcs.em`. It predicts, but fits nothing itself."""
 
     name = "em"
@@ -254,7 +254,7 @@ class Implied(Analysis):
         return pd.DataFrame({"fit": x @ beta, "se.fit": errors}, newdata.index)
 
 
-def check_linear(design: DesignSpec, outcome: Expression, incomplete: set[Hashable]) -> None:
+def _check_linear(design: DesignSpec, outcome: Expression, incomplete: set[Hashable]) -> None:
     """Refuse terms that cannot be jointly normal: each incomplete column gives one variable."""
     if not design.intercept:
         raise FcsValueError("The regression of a joint normal model has an intercept. Keep it.")
@@ -286,7 +286,7 @@ def _is_replaced(column: Column, values: np.ndarray) -> bool:
     return any((signs == way * rises[:, None]).all(axis=0).any() for way in (1, -1))
 
 
-def auxiliaries(
+def _auxiliaries(
     columns: Sequence[Column], used: set[Hashable], values: np.ndarray
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Return the variables to model beside a regression's own `values`, and their names.
@@ -305,20 +305,22 @@ def auxiliaries(
     return found[:, keep], list(compress(names, keep))
 
 
-def implied_regression(model: Implied, joint: Joint, x: Sequence[int], y: int) -> Fit:
+def _implied_regression(
+    model: ImpliedRegression, joint: JointNormal, x: Sequence[int], y: int
+) -> Fit:
     """Regress the variable at `y` on those at `x`; the others are auxiliary."""
-    curvature, scale, x = joint.curvature, joint.scale, list(x)
-    covariance = curvature.fit.covariance
+    information, scale, x = joint.information, joint.scale, list(x)
+    covariance = information.fit.covariance
     inverse = np.zeros((len(x), len(scale)))
     inverse[:, x] = np.linalg.inv(covariance[np.ix_(x, x)])
     slopes = inverse @ covariance[y]
     residual = np.zeros((1, len(scale)))
     residual[0, y], residual[0, x] = 1.0, -slopes
-    _ = curvature.information_root  # It refuses a model too wide, before gradients are built.
-    gradients = [curvature.of_means(residual), curvature.of_covariances(inverse, residual)]
+    _ = information.cholesky  # It refuses a model too wide, before gradients are built.
+    gradients = [information.of_means(residual), information.of_covariances(inverse, residual)]
     units = scale[y] / np.append(1.0, scale[x])
-    triangle = np.linalg.qr(curvature.error_roots(np.vstack(gradients)).T, mode="r")
-    df = curvature.small_sample_df(np.vstack(gradients), x, y)
+    triangle = np.linalg.qr(information.error_roots(np.vstack(gradients)).T, mode="r")
+    df = information.small_sample_df(np.vstack(gradients), x, y)
     # As least squares does, allow for the coefficients that the residual variance has lost.
     root = np.transpose(triangle) * units[:, None] * np.sqrt(1 + len(units) / df)
     centre, beta = (
@@ -370,7 +372,7 @@ class NormalEstimates(Displayed):
         if self._index.has_duplicates:
             twice = listed(self._index[self._index.duplicated()])
             raise FcsValueError(f"A level would be named {twice}, as a column is. Rename one.")
-        self._joint = fit_joint(values, self._names, maxit)
+        self._joint = _fit_joint(values, self._names, maxit)
         warn_of_two_values(values, self._names)
         self.loglik, self.nobs = self._joint.fit.log_likelihood, self._joint.nobs
         self.iterations = self._joint.fit.iterations
@@ -392,17 +394,17 @@ class NormalEstimates(Displayed):
 
     @property
     def mean_se(self) -> pd.Series:
-        curvature = self._joint.curvature
-        roots = curvature.error_roots(curvature.of_means(np.diag(self._joint.scale)))
+        information = self._joint.information
+        roots = information.error_roots(information.of_means(np.diag(self._joint.scale)))
         return pd.Series(np.linalg.norm(roots, axis=1), self._index, name="std.error")
 
     @property
     def cov_se(self) -> pd.DataFrame:
         """The standard errors of `cov`. They rest on normality, so a dummy's are NaN."""
-        curvature, units = self._joint.curvature, np.diag(self._joint.scale)
+        information, units = self._joint.information, np.diag(self._joint.scale)
         errors = np.empty(units.shape)
         for j, unit in enumerate(units):
-            roots = curvature.error_roots(curvature.of_covariances(units[j:], unit[None]))
+            roots = information.error_roots(information.of_covariances(units[j:], unit[None]))
             errors[j, j:] = errors[j:, j] = np.linalg.norm(roots, axis=1)
         dummies = [isinstance(column, LevelColumn) for column in self._sources]
         errors[dummies] = errors[:, dummies] = np.nan
@@ -411,7 +413,7 @@ class NormalEstimates(Displayed):
     @property
     def rate(self) -> float:
         """EM's rate of convergence, which is the largest fraction of missing information."""
-        return self._joint.curvature.rate
+        return self._joint.information.rate
 
     @names_keywords
     def summary(self, conf_int: bool = False, conf_level: float = 0.95) -> pd.DataFrame:
@@ -420,7 +422,7 @@ class NormalEstimates(Displayed):
         The errors are `mean_se` with a small-sample correction, so a complete column's are those
         of the one-sample t test.
         """
-        sample = self._joint.curvature.sample
+        sample = self._joint.information.sample
         df = sample.counts @ ~sample.missing - 1.0
         variances = pd.DataFrame(np.diag(self.mean_se**2 * (1 + 1 / df)))
         means = Fit(None, self.mean, variances, np.inf, self.nobs, test_df=df)  # type: ignore[arg-type]
@@ -438,19 +440,19 @@ class NormalEstimates(Displayed):
         data = self._data
         parsed, outcome, y = read_formula(formula, data)
         check_terms(parsed, data)
-        model = Implied(formula, parsed.fix([data]))
-        check_linear(model.design, outcome, {one.label for one in self._columns if one.n_missing})
+        model = ImpliedRegression(formula, parsed.fix([data]))
+        _check_linear(model.design, outcome, {one.label for one in self._columns if one.n_missing})
         places = {one.label: at for at, one in enumerate(self._sources) if not one.n_levels}
         plain = [*(term.column for term in parsed.terms), outcome.column]
         if all(label in places and not self._sources[places[label]].origin for label in plain):
             *x, last = (places[label] for label in plain)
-            return implied_regression(model, self._joint, x, last)
+            return _implied_regression(model, self._joint, x, last)
         values = np.column_stack([y, model.design.matrix(data)[:, 1:]])
         used = set(outcome.columns).union(*(term.columns for term in parsed.terms))
-        others, names = auxiliaries(self._columns, used, values)
+        others, names = _auxiliaries(self._columns, used, values)
         names = [outcome.text, *model.design.names[1:], *names]
-        joint = fit_joint(np.hstack([values, others]), names, self._maxit)
-        return implied_regression(model, joint, range(1, len(model.design.names)), 0)
+        joint = _fit_joint(np.hstack([values, others]), names, self._maxit)
+        return _implied_regression(model, joint, range(1, len(model.design.names)), 0)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
         how = f"{self.iterations} EM iterations" if self.iterations else "closed form"

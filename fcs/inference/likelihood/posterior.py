@@ -18,7 +18,7 @@ from fcs.engine.plan.arguments import Settings, label_index
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError, listed, suggestion
-from fcs.inference.pooling.display import Displayed, Table
+from fcs.inference.pooling.display import Displayed, WideTable
 from fcs.missingness.inputs import label_order
 from fcs.models.mixing import effective_size, rhat
 from fcs.models.normal_em import PatternSample
@@ -58,14 +58,14 @@ class Posterior(Displayed):
         for name in shares if conf_int else ["median"]:
             table[name] = np.quantile(draws.to_numpy(), shares[name], axis=0)
         table |= {"rhat": rhat(self._values), "ess": effective_size(self._values)}
-        return Table(table, self._names)
+        return WideTable(table, self._names)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
         chains, draws = self._values.shape[:2]
         return f"{self._title}: {chains} chains of {draws:,} draws", self.summary()
 
 
-class Filled(NamedTuple):
+class SampledColumn(NamedTuple):
     """A column's (m, gaps) `numbers`, and its (2, iterations, m) chain means and variances."""
 
     column: Column
@@ -90,7 +90,7 @@ def chain_moments(cells: np.ndarray) -> np.ndarray:
 def sampler_record(
     source: tuple[pd.DataFrame, Flavour],
     method: str,
-    filled: Sequence[Filled],
+    filled: Sequence[SampledColumn],
     *,
     m: int,
     seed: int,
@@ -252,6 +252,6 @@ class SigmaPrior:
         # Chances are counted from the nearer tail, where they keep their digits.
         upper = ends[0] > shape
         tails = np.where(upper, special.gammaincc(shape, ends), special.gammainc(shape, ends))
-        chance = np.maximum(tails[1] + uniform * (tails[0] - tails[1]), 1e-300)
-        inverses = special.gammainccinv(shape, chance), special.gammaincinv(shape, chance)
+        probability = np.maximum(tails[1] + uniform * (tails[0] - tails[1]), 1e-300)
+        inverses = special.gammainccinv(shape, probability), special.gammaincinv(shape, probability)
         return np.where(upper, *inverses).clip(*ends)

@@ -150,12 +150,12 @@ def _check_scaling(expression: Expression, data: pd.DataFrame) -> None:
     """Under MAR the observed values have the wrong mean and SD to standardise by."""
     for call in (node for node in expression.node.walk() if node.is_call("scale")):
         own = parse_expression(call.text, data.columns)
-        gappy = [label for label in own.columns if data[label].isna().any()]
-        if gappy and (len(call.args) < 3 or {"TRUE", "T"} & {arg.text for arg in call.args}):
+        incomplete = [label for label in own.columns if data[label].isna().any()]
+        if incomplete and (len(call.args) < 3 or {"TRUE", "T"} & {arg.text for arg in call.args}):
             raise FcsValueError(
                 f"{call.text!r} would take its mean and SD from the observed values of "
-                f"{gappy[0]!r} alone, which biases standardised coefficients. Give the numbers, "
-                "as in scale(x, 50, 10); fcs.em(data) estimates them."
+                f"{incomplete[0]!r} alone, which biases standardised coefficients. Give the "
+                "numbers, as in scale(x, 50, 10); fcs.em(data) estimates them."
             )
 
 

@@ -14,7 +14,13 @@ from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.inference.pooling.estimates import Estimates, term_index
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import as_mira, glance_of
-from fcs.inference.pooling.rules import RUBIN, Rule, TotalVariance, check_several, chosen_dfcom
+from fcs.inference.pooling.rules import (
+    RUBIN,
+    PoolingRule,
+    TotalVariance,
+    check_several,
+    chosen_dfcom,
+)
 from fcs.models.analysis.degrees_of_freedom import ListedDf
 from fcs.signatures import names_keywords
 
@@ -45,7 +51,7 @@ def pool(
     Unlike mice, it refuses a single imputation and terms that some fits lack, and leaves out a
     term that no fit could estimate, with a warning.
     """
-    return combine(as_mira(fits).estimates(), dfcom, Rule(rule, custom_t))
+    return combine(as_mira(fits).estimates(), dfcom, PoolingRule(rule, custom_t))
 
 
 @names_keywords
@@ -61,7 +67,9 @@ def as_mipo(fits: Any, dfcom: float | None = None) -> Mipo:
     return pool(fits, dfcom)
 
 
-def combine(estimates: Sequence[Estimates], dfcom: float | None = None, rule: Rule = RUBIN) -> Mipo:
+def combine(
+    estimates: Sequence[Estimates], dfcom: float | None = None, rule: PoolingRule = RUBIN
+) -> Mipo:
     """Align the fits' terms by label, in the order of the first."""
     check_several(len(estimates))
     first, terms = estimates[0], _shared_terms(estimates)
@@ -128,14 +136,14 @@ def pool_table(
     or else the first imputation's in a column ``df.residual``. `Mira.tidy` gives those columns.
     """
     check_choice("type", type, ("all", "minimal", "tests"))
-    table = _stacked(w)
+    table = _stack(w)
     terms, rows = _rows_by_term(table)
     errors = as_floats("std.error", table["robust.se" if "robust.se" in table else "std.error"])
     if (errors < 0).any():
         raise FcsValueError("The table has a negative std.error.")
     term_df = _term_df(table, rows) if dfcom is None else []
     estimates = as_floats("estimate", table["estimate"])[rows]
-    dfcom, rules = chosen_dfcom(dfcom, None), Rule(rule, custom_t)
+    dfcom, rules = chosen_dfcom(dfcom, None), PoolingRule(rule, custom_t)
     pooled = Mipo(terms, estimates, errors[rows] ** 2, None, dfcom, rules, term_df=term_df)
     if type == "minimal":
         return pooled.pooled
@@ -149,7 +157,7 @@ def _term_df(table: pd.DataFrame, rows: np.ndarray) -> list[ListedDf]:
     return []
 
 
-def _stacked(w: Any) -> pd.DataFrame:
+def _stack(w: Any) -> pd.DataFrame:
     tables = w if isinstance(w, Sequence) else [w]
     if not tables or not all(isinstance(table, pd.DataFrame) for table in tables):
         raise FcsTypeError("pool_table() takes a DataFrame or a list of them. Fits go to pool().")

@@ -19,11 +19,16 @@ from fcs.data.checks import as_floats, check_choice
 from fcs.errors import FcsValueError, listed, warn
 from fcs.inference.pooling.combining import as_mipo, combine
 from fcs.inference.pooling.display import Displayed
-from fcs.inference.pooling.estimates import Estimates, last_labels, respeller
-from fcs.inference.pooling.imputations import Imputations, Report, as_imputations, original
+from fcs.inference.pooling.estimates import Estimates, last_labels, term_matcher
+from fcs.inference.pooling.imputations import (
+    Imputations,
+    ImputationWarnings,
+    as_imputations,
+    incomplete_data,
+)
 from fcs.inference.pooling.mipo import Mipo, unknown_term
 from fcs.inference.pooling.mira import Mira, as_mira
-from fcs.inference.pooling.rules import barnard_rubin, centred, check_several
+from fcs.inference.pooling.rules import barnard_rubin, centre, check_several
 from fcs.models.analysis.base import Fit
 from fcs.models.analysis.frame import ModelFrame
 from fcs.signatures import names_keywords
@@ -80,9 +85,9 @@ def D1(fit1: Any, fit0: Any = None, dfcom: float | None = None, terms: Any = Non
     for k(m − 1) ≤ 4 or very few rows, they are (k + 1)/2 times Barnard and Rubin's (Marchenko and
     Reiter 2009), so that a test of one coefficient is the t test of `Mipo.summary`.
     """
-    _, complete, estimates, covariances = _tested(fit1, fit0, terms, dfcom)
+    _, complete, estimates, covariances = _wald_inputs(fit1, fit0, terms, dfcom)
     m, k = estimates.shape
-    qbar, deviations = centred(estimates)
+    qbar, deviations = centre(estimates)
     lengths = _squared_lengths(np.vstack([qbar, deviations]), covariances.mean(axis=0))
     riv = float((1 + 1 / m) * lengths[1:].sum() / (m - 1) / k)
     statistic = float(lengths[0] / (k * (1 + riv)))
@@ -111,15 +116,15 @@ def D2(
             raise FcsValueError("df goes with plain statistics, not with fit0 or terms.")
         k, statistics = df, _given_statistics(fit1, df)
     elif use == "likelihood":
-        k, statistics, _ = likelihood_ratios(fit1, fit0, terms, imp, at_pooled=False)
+        k, statistics, _ = _likelihood_ratios(fit1, fit0, terms, imp, at_pooled=False)
     else:
-        pooled, complete, estimates, covariances = _tested(fit1, fit0, terms)
+        pooled, complete, estimates, covariances = _wald_inputs(fit1, fit0, terms)
         k = estimates.shape[1]
         statistics = np.concatenate(list(map(_squared_lengths, estimates[:, None], covariances)))
         if pooled.term_df and complete < np.inf:
             statistics = _as_chi_squared(statistics, k, complete)
     m = len(statistics)
-    riv = float((1 + 1 / m) * np.sum(centred(np.sqrt(statistics))[1] ** 2) / (m - 1))
+    riv = float((1 + 1 / m) * np.sum(centre(np.sqrt(statistics))[1] ** 2) / (m - 1))
     statistic = (float(statistics.mean()) / k - riv * (m + 1) / (m - 1)) / (1 + riv)
     df2 = k ** (-3 / m) * _scalar_df(m, riv, np.inf)
     return Comparison("D2", m, statistic, int(k), df2, riv)
@@ -138,7 +143,7 @@ def D3(
     Every parameter is fixed at its pooled value, as in the paper and in mitml; mice estimates
     the intercept and the variances anew.
     """
-    k, own, at_pooled = likelihood_ratios(fit1, fit0, terms, imp, at_pooled=True)
+    k, own, at_pooled = _likelihood_ratios(fit1, fit0, terms, imp, at_pooled=True)
     m = len(own)
     riv = float((m + 1) * (own.mean() - at_pooled.mean()) / (k * (m - 1)))
     if not riv > -1:
@@ -162,7 +167,7 @@ def anova(*fits: Any, method: str = "D1", use: str = "wald", **options: Any) -> 
         raise FcsValueError("anova() needs at least one result of with_().")
     models = dict(enumerate(map(as_mira, fits), 1))
     check_several(min(map(len, models.values())))
-    order = sorted(models, key=lambda place: -parameter_count(models[place].estimates()[0]))
+    order = sorted(models, key=lambda place: -_parameter_count(models[place].estimates()[0]))
     rows = {
         f"{larger} ~~ {smaller}": tests[method](models[larger], models.get(smaller), **options)
         for larger, smaller in list(pairwise(order)) or [(1, 0)]
@@ -171,17 +176,17 @@ def anova(*fits: Any, method: str = "D1", use: str = "wald", **options: Any) -> 
     return table.set_axis(pd.Index(list(rows), name="test"))
 
 
-def _tested(
+def _wald_inputs(
     fit1: Any, fit0: Any, terms: Any, dfcom: float | None = None
 ) -> tuple[Mipo, float, np.ndarray, np.ndarray]:
     """Return the larger model, and the test's dfcom, (m, k) estimates and (m, k, k) covariances."""
-    check_one_null(fit0, terms)
+    _check_one_null(fit0, terms)
     pooled = as_mipo(fit1, dfcom)
     if fit0 is None:
-        positions = named_terms(pooled, terms)
+        positions = _named_terms(pooled, terms)
     else:
         smaller, pooled = sorted([as_mipo(fit0, dfcom), pooled], key=lambda one: len(one.terms))
-        positions = extra_terms(pooled, smaller)
+        positions = _extra_terms(pooled, smaller)
     if pooled.rule.synthetic or pooled.rule.custom_t:
         raise FcsValueError("These tests hold under Rubin's rules only. Pool with the defaults.")
     covariances = pooled.covariances_of(positions)
@@ -247,13 +252,13 @@ def _wald_df(k: int, m: int, riv: float, dfcom: float) -> float:
     return 4 + 1 / (1 / h + a**2 / (t - 4) * series)
 
 
-def check_one_null(fit0: object, terms: object) -> None:
+def _check_one_null(fit0: object, terms: object) -> None:
     """Refuse two statements of the null hypothesis."""
     if fit0 is not None and terms is not None:
         raise FcsValueError("Give either the smaller model or terms, not both.")
 
 
-def check_comparable(one: Mipo, other: Mipo) -> None:
+def _check_comparable(one: Mipo, other: Mipo) -> None:
     """Refuse two models that were not fitted to the same imputations and rows."""
     if one.m != other.m:
         raise FcsValueError(
@@ -267,20 +272,22 @@ def check_comparable(one: Mipo, other: Mipo) -> None:
         )
 
 
-def extra_terms(larger: Mipo, smaller: Mipo) -> np.ndarray:
+def _extra_terms(larger: Mipo, smaller: Mipo) -> np.ndarray:
     """Return the positions of the coefficients that `smaller` lacks."""
-    check_comparable(larger, smaller)
-    known, spelt = set(larger.terms), respeller(larger.terms)
+    _check_comparable(larger, smaller)
+    known, spelt = set(larger.terms), term_matcher(larger.terms)
     kept = dict.fromkeys(map(spelt, smaller.terms))
     if foreign := [term for term in kept if term not in known]:
         raise FcsValueError(
             f"The models are not nested: the larger one lacks {listed(foreign)}. Write the smaller "
             "model with some of the larger one's terms."
         )
-    return _some([term not in kept for term in larger.terms], "The two models have the same terms.")
+    return _positions(
+        [term not in kept for term in larger.terms], "The two models have the same terms."
+    )
 
 
-def named_terms(pooled: Mipo, terms: Any) -> np.ndarray:
+def _named_terms(pooled: Mipo, terms: Any) -> np.ndarray:
     """Return the positions of the coefficients that `terms` names; None is all but the baseline.
 
     A name is a coefficient or a term of the formula, and covers every level of the outcome.
@@ -288,21 +295,23 @@ def named_terms(pooled: Mipo, terms: Any) -> np.ndarray:
     if terms is None:
         baseline = set(pooled.baseline)
         slopes = [term not in baseline for term in pooled.terms]
-        return _some(slopes, "The model has no coefficient but its intercept.")
+        return _positions(slopes, "The model has no coefficient but its intercept.")
     labels = list(zip(pooled.terms, last_labels(pooled.terms), strict=True))
     known: dict[Hashable, Any] = {label: [label] for pair in labels for label in pair}
     known.update(pooled.groups)
     wanted: set[Hashable] = set()
-    spelt = respeller(known)
+    spelt = term_matcher(known)
     single = not is_list_like(terms) or (isinstance(terms, tuple) and spelt(terms) in known)
     for name in [terms] if single else terms:
         if not isinstance(name, Hashable) or spelt(name) not in known:
             raise unknown_term(name, known)
         wanted.update(known[spelt(name)])
-    return _some([not wanted.isdisjoint(pair) for pair in labels], "terms names no coefficient.")
+    return _positions(
+        [not wanted.isdisjoint(pair) for pair in labels], "terms names no coefficient."
+    )
 
 
-def _some(chosen: list[bool], reason: str) -> np.ndarray:
+def _positions(chosen: list[bool], reason: str) -> np.ndarray:
     if not any(chosen):
         raise FcsValueError(f"{reason} There is nothing to test.")
     return np.flatnonzero(chosen)
@@ -316,14 +325,14 @@ class Ratios(NamedTuple):
     at_pooled: np.ndarray
 
 
-def parameter_count(estimates: Estimates) -> int:
+def _parameter_count(estimates: Estimates) -> int:
     """Count the coefficients and nuisance parameters; a matrix is a symmetric one."""
     shapes = [np.shape(value) for value in estimates.nuisance.values()]
     sizes = [s[0] * (s[0] + 1) // 2 if len(s) == 2 else int(np.prod(s)) for s in shapes]
     return int(estimates.coefficients.count()) + sum(sizes)
 
 
-class _Model:
+class _Likelihoods:
     """The m fits of one model, with their log-likelihoods.
 
     Built-in fits hold no data, so theirs are found from the imputations, less the design's
@@ -335,7 +344,7 @@ class _Model:
         self.imp = mira.imp if imp is None else as_imputations(imp)
         self.estimates = mira.estimates()
         self.pooled: Mipo = combine(self.estimates)
-        self.size = parameter_count(self.estimates[0])
+        self.size = _parameter_count(self.estimates[0])
         self.built_in = all(isinstance(fit, Fit) for fit in mira)
         if not all(map(self._has_likelihood, mira, self.estimates)):
             raise FcsValueError(
@@ -349,13 +358,13 @@ class _Model:
             return np.isfinite(fit.loglik) and not any(map(fit.extras.get, ("reml", "robust")))
         return estimates.loglik is not None
 
-    def without(self, terms: Any) -> "_Model":
+    def without(self, terms: Any) -> "_Likelihoods":
         """Refit with the coefficients that `terms` names fixed at 0."""
         if not self.built_in:
             raise FcsValueError(
                 "Only fcs's own models can be refitted here. Give the smaller model as fit0."
             )
-        positions = named_terms(self.pooled, terms)
+        positions = _named_terms(self.pooled, terms)
         labels = last_labels(self.pooled.terms)
         dropped = set(labels[positions])
         columns = self.mira[0].model.builder.design.names
@@ -363,13 +372,13 @@ class _Model:
             raise FcsValueError("A likelihood test drops whole columns of the design. Use D1.")
         # An aliased column would otherwise step in for the one that is dropped.
         dropped |= set(columns) - set(labels)
-        report, fits = Report(self.mira.m), []
+        report, fits = ImputationWarnings(self.mira.m), []
         for k, fit in enumerate(self.mira, 1):
             with report.imputation(k):
                 fits.append(fit.model.fit_frame(self._frame(k, dropped)))
             report.note(k, [note for note in fits[-1].notes if note not in fit.notes])
         report.warn()
-        return _Model(Mira(fits), self.imp, dropped)
+        return _Likelihoods(Mira(fits), self.imp, dropped)
 
     def _source(self) -> Imputations:
         if self.imp is None or self.imp.m != self.mira.m:
@@ -381,7 +390,7 @@ class _Model:
 
     def _frame(self, k: int, dropped: Collection[Hashable]) -> ModelFrame:
         source, model = self._source(), self.mira.getfit(k).model
-        columns = list(model.columns(original(source).columns))
+        columns = list(model.columns(incomplete_data(source).columns))
         frame = model.frame(source.complete(k, columns=columns))
         if not dropped:
             return frame
@@ -428,7 +437,7 @@ def _mean_nuisance(estimates: Sequence[Estimates]) -> dict[str, Any]:
 def _warn_of_few_groups(larger: Mipo, smaller: Mipo) -> None:
     if not larger.term_df:
         return
-    kept = set(map(respeller(larger.terms), smaller.terms))
+    kept = set(map(term_matcher(larger.terms), smaller.terms))
     by_term = zip(larger.terms, larger.dfcom_by_term, strict=True)
     if few := [term for term, df in by_term if df < _FEW_DF and term not in kept]:
         warn(
@@ -437,14 +446,14 @@ def _warn_of_few_groups(larger: Mipo, smaller: Mipo) -> None:
         )
 
 
-def likelihood_ratios(fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: bool) -> Ratios:
+def _likelihood_ratios(fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: bool) -> Ratios:
     """Compare `fit1` with `fit0`, or with itself less `terms`; pooled ratios only if asked for."""
-    check_one_null(fit0, terms)
-    larger = _Model(as_mira(fit1), imp)
+    _check_one_null(fit0, terms)
+    larger = _Likelihoods(as_mira(fit1), imp)
     if fit0 is None and larger.built_in:
         larger.check_tables()
-    smaller = larger.without(terms) if fit0 is None else _Model(as_mira(fit0), imp)
-    check_comparable(larger.pooled, smaller.pooled)
+    smaller = larger.without(terms) if fit0 is None else _Likelihoods(as_mira(fit0), imp)
+    _check_comparable(larger.pooled, smaller.pooled)
     if larger.size < smaller.size:
         larger, smaller = smaller, larger
     maxima = larger.own()

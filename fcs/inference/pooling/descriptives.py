@@ -9,9 +9,9 @@ import pandas as pd
 from pandas.api import types
 
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column, warn
-from fcs.inference.pooling.imputations import Imputations, as_imputations, original
+from fcs.inference.pooling.imputations import Imputations, as_imputations, incomplete_data
 from fcs.inference.pooling.quantities import fisher_z
-from fcs.inference.pooling.rules import RUBIN, Combined, check_several, ratio
+from fcs.inference.pooling.rules import RUBIN, PooledFigures, check_several, ratio
 from fcs.signatures import names_keywords
 
 _MOST_LEVELS = 200
@@ -20,7 +20,7 @@ _MOST_LEVELS = 200
 Measure = Callable[[pd.DataFrame], tuple[np.ndarray, np.ndarray, np.ndarray]]
 
 
-class _Measured(NamedTuple):
+class _Measurements(NamedTuple):
     """The labels of k quantities, and their (m, k) figures."""
 
     labels: pd.Index
@@ -41,14 +41,14 @@ def pool_mean(
     Returns n (the mean number of rows), estimate, std.error, df, conf.low, conf.high, fmi and
     mc.error, the Monte Carlo error of the estimate.
     """
-    source, columns, by = _resolved(imp, columns, by, numeric=True)
+    source, columns, by = _read_arguments(imp, columns, by, numeric=True)
 
     def measure(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         values = _numbers(rows)
         n = values.count().to_numpy()
         return values.mean().to_numpy(), ratio(values.var().to_numpy(), n), n
 
-    found = _measured(source, columns, by, measure, {"variable": columns})
+    found = _measure_groups(source, columns, by, measure, {"variable": columns})
     pooled = RUBIN.combine(found.estimates, found.variances, found.n.mean(axis=0) - 1)
     return _table(found, pooled, pooled.qbar, pooled.limits(conf_level))
 
@@ -63,7 +63,7 @@ def pool_proportion(
     pooled shares add up to 1. The limits are Wilson's, at the effective sample size p(1 − p)/T
     and with a t quantile, so they stay within 0 and 1 and serve for shares of 0 too.
     """
-    source, columns, by = _resolved(imp, columns, by, numeric=False)
+    source, columns, by = _read_arguments(imp, columns, by, numeric=False)
     levels = [_levels(source, column) for column in columns]
     sizes = [len(known) for known in levels]
 
@@ -78,17 +78,19 @@ def pool_proportion(
         "variable": [c for c, known in zip(columns, levels, strict=True) for _ in known],
         "level": [level for known in levels for level in known],
     }
-    found = _measured(source, columns, by, measure, labels)
+    found = _measure_groups(source, columns, by, measure, labels)
     pooled = RUBIN.combine(found.estimates, found.variances)
     return _table(found, pooled, pooled.qbar, _wilson(pooled, found.n.mean(axis=0), conf_level))
 
 
-def _wilson(pooled: Combined, n: np.ndarray, conf_level: float) -> tuple[np.ndarray, np.ndarray]:
+def _wilson(
+    pooled: PooledFigures, n: np.ndarray, conf_level: float
+) -> tuple[np.ndarray, np.ndarray]:
     p = pooled.qbar
     effective = np.where(pooled.t > 0, ratio(p * (1 - p), pooled.t), n)
-    pull = pooled.quantile(conf_level) ** 2 / effective
-    margin = np.sqrt(pull * p * (1 - p) + pull**2 / 4)
-    low, high = ((p + pull / 2 + sign * margin) / (1 + pull) for sign in (-1, 1))
+    shrinkage = pooled.quantile(conf_level) ** 2 / effective
+    margin = np.sqrt(shrinkage * p * (1 - p) + shrinkage**2 / 4)
+    low, high = ((p + shrinkage / 2 + sign * margin) / (1 + shrinkage) for sign in (-1, 1))
     return np.clip(low, 0, p), np.clip(high, p, 1)
 
 
@@ -101,7 +103,7 @@ def pool_correlation(
     Arguments and result are those of `pool_mean`, with a p.value for no correlation added.
     std.error and mc.error are carried back from z by the delta method.
     """
-    source, columns, by = _resolved(imp, columns, by, numeric=True)
+    source, columns, by = _read_arguments(imp, columns, by, numeric=True)
     if len(columns) < 2:
         raise FcsValueError(f"A correlation needs two columns, not only {listed(columns)}.")
     pairs = np.triu_indices(len(columns), 1)
@@ -113,7 +115,7 @@ def pool_correlation(
         return np.where(n > 3, _pearson(values)[pairs], np.nan), np.zeros(len(n)), n
 
     first, second = zip(*combinations(columns, 2), strict=True)
-    found = _measured(source, columns, by, measure, {"x": list(first), "y": list(second)})
+    found = _measure_groups(source, columns, by, measure, {"x": list(first), "y": list(second)})
     pooled = fisher_z(found.estimates, found.n)
     estimate = np.tanh(pooled.qbar)
     table = _table(found, pooled, estimate, np.tanh(pooled.limits(conf_level)), 1 - estimate**2)
@@ -129,12 +131,12 @@ def _pearson(values: pd.DataFrame) -> np.ndarray:
         return np.corrcoef(array - array[0], rowvar=False)
 
 
-def _resolved(
+def _read_arguments(
     imp: Any, columns: Any, by: Any, numeric: bool
 ) -> tuple[Imputations, list[Hashable], list[Hashable]]:
     source = as_imputations(imp)
     check_several(source.m)
-    dtypes = dict(original(source).dtypes.items())
+    dtypes = dict(incomplete_data(source).dtypes.items())
     by = _labels(by, dtypes, "by")
     suits = types.is_numeric_dtype if numeric else _is_categorical
     if columns is None:
@@ -196,13 +198,13 @@ def _groups(table: pd.DataFrame, by: list[Hashable]) -> Iterator[tuple[tuple, pd
     return iter(table.iloc[:, : -len(by)].groupby([pd.Index(key) for key in keys], observed=True))
 
 
-def _measured(
+def _measure_groups(
     source: Imputations,
     columns: list[Hashable],
     by: list[Hashable],
     measure: Measure,
     labels: dict[str, list[Any]],
-) -> _Measured:
+) -> _Measurements:
     """Apply `measure` to each group of each table; `labels` name the quantities that it returns."""
     if both := [label for label in by if label in columns]:
         raise FcsValueError(f"{listed(both)} is in both columns and by. Leave it out of one.")
@@ -223,13 +225,13 @@ def _measured(
         warn(f"The table omits {listed(keys[j] for j in np.flatnonzero(~defined))}: {reason}.")
     kept = [keys[j] for j in np.flatnonzero(defined)]
     index = pd.MultiIndex.from_tuples(kept, names=[*by, *labels])
-    return _Measured(
+    return _Measurements(
         index if index.nlevels > 1 else index.get_level_values(0), *figures[:, :, defined]
     )
 
 
 def _table(
-    found: _Measured, pooled: Combined, estimate: np.ndarray, limits: Any, slope: Any = 1.0
+    found: _Measurements, pooled: PooledFigures, estimate: np.ndarray, limits: Any, slope: Any = 1.0
 ) -> pd.DataFrame:
     """Lay out the result; `slope` carries errors from the scale of the pooling."""
     table = {

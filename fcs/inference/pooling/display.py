@@ -7,7 +7,7 @@ import pandas as pd
 _FIGURES = "{:.5g}".format
 
 
-class Table(pd.DataFrame):
+class WideTable(pd.DataFrame):
     """A DataFrame that prints all its columns; pandas would hide the p-value in a terminal."""
 
     def __repr__(self) -> str:
@@ -24,7 +24,7 @@ class Displayed:
         heading, table = self._display()
         if table is None:
             return heading
-        return f"{heading}\n{Table(table)!r}"
+        return f"{heading}\n{WideTable(table)!r}"
 
     def _repr_html_(self) -> str:
         heading, table = self._display()

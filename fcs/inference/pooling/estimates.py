@@ -80,7 +80,7 @@ class Estimates(Displayed):
     def __post_init__(self) -> None:
         labelled = isinstance(self.coefficients, pd.Series | Mapping)
         self.coefficients = labelled_values(self.coefficients, "coefficients")
-        self.covariance = _matched(self.covariance, self.terms, labelled, "covariance")
+        self.covariance = _match_terms(self.covariance, self.terms, labelled, "covariance")
         k = len(self.terms)
         if self.covariance.shape not in ((k,), (k, k)):
             raise FcsValueError(
@@ -88,7 +88,7 @@ class Estimates(Displayed):
                 f"not shape {self.covariance.shape}."
             )
         if isinstance(self.dfcom, Mapping) or np.ndim(self.dfcom):
-            df = _matched(self.dfcom, self.terms, labelled, "dfcom")
+            df = _match_terms(self.dfcom, self.terms, labelled, "dfcom")
             if df.shape != (k,):
                 raise FcsValueError("dfcom must be one number, or one for each term.")
             self.term_df, self.dfcom = ListedDf(known_dfcom(df)), None
@@ -132,7 +132,7 @@ def labelled_values(given: Any, argument: str) -> pd.Series:
     return pd.Series(values, index, name="estimate")
 
 
-def _matched(given: Any, terms: pd.Index, by_label: bool, argument: str) -> np.ndarray:
+def _match_terms(given: Any, terms: pd.Index, by_label: bool, argument: str) -> np.ndarray:
     if isinstance(given, Mapping):
         given = labelled_values(given, argument)
     values = np.atleast_1d(as_floats(argument, given))
@@ -162,7 +162,7 @@ def _meaning(label: Hashable) -> Hashable:
     return ":".join(sorted(factor.strip() for factor in factors))
 
 
-def respeller(known: Iterable[Hashable]) -> Callable[[Hashable], Hashable]:
+def term_matcher(known: Iterable[Hashable]) -> Callable[[Hashable], Hashable]:
     """Return a function that spells a label as in `known`, if just one there means the same."""
     meanings = {label: _meaning(label) for label in known}
     counts = Counter(meanings.values())

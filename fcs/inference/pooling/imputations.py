@@ -65,7 +65,7 @@ class _Tables:
         return table.take([positions[label] for label in columns], axis=1)
 
 
-def original(source: Imputations) -> pd.DataFrame:
+def incomplete_data(source: Imputations) -> pd.DataFrame:
     """Return ``source.data`` to be read only, without the copy that a `Mids` makes."""
     return getattr(source, "_record", source).data
 
@@ -90,7 +90,7 @@ def as_imputations(imp: Any) -> Imputations:
     )
 
 
-class Report:
+class ImputationWarnings:
     """What went wrong over m imputations. Run each within `imputation`, then call `warn`."""
 
     def __init__(self, m: int) -> None:

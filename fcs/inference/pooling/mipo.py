@@ -10,13 +10,13 @@ import pandas as pd
 
 from fcs.data.checks import as_floats, check_choice
 from fcs.errors import FcsValueError, listed, suggestion
-from fcs.inference.pooling.display import Displayed, Table
-from fcs.inference.pooling.estimates import labelled_values, respeller, term_index
+from fcs.inference.pooling.display import Displayed, WideTable
+from fcs.inference.pooling.estimates import labelled_values, term_index, term_matcher
 from fcs.inference.pooling.rules import (
     RUBIN,
-    Combined,
-    Rule,
-    centred,
+    PooledFigures,
+    PoolingRule,
+    centre,
     check_poolable,
     check_several,
     known_dfcom,
@@ -59,7 +59,7 @@ class Mipo(Displayed):
     u: np.ndarray
     covariances: np.ndarray | None
     dfcom: float
-    rule: Rule = RUBIN
+    rule: PoolingRule = RUBIN
     baseline: Sequence[Hashable] = ()
     groups: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
     glanced: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -91,7 +91,7 @@ class Mipo(Displayed):
         return JointDf(float(harmonic_mean(df)), float(np.mean(inflation)))
 
     @cached_property
-    def combined(self) -> Combined:
+    def combined(self) -> PooledFigures:
         """The pooled figures as arrays."""
         return self.rule.combine(self.qhat, self.u, self.dfcom_by_term)
 
@@ -114,7 +114,7 @@ class Mipo(Displayed):
     @property
     def between(self) -> pd.DataFrame:
         """B, the covariance matrix of the estimates across imputations."""
-        deviations = centred(self.qhat)[1]
+        deviations = centre(self.qhat)[1]
         return pd.DataFrame(deviations.T @ deviations / (self.m - 1), self.terms, self.terms)
 
     @property
@@ -152,7 +152,7 @@ class Mipo(Displayed):
         columns = _TESTS + _LIMITS * bool(conf_int)
         figures = self._figures(self.combined, conf_level, exponentiate)
         columns = ["m", *columns, *_VARIANCES] if type == "all" else columns
-        return Table(self._table(figures, columns))
+        return WideTable(self._table(figures, columns))
 
     @names_keywords
     def tidy(
@@ -201,9 +201,9 @@ class Mipo(Displayed):
         is a dict of those by name, or a DataFrame with a row for each. An array has a column for
         every term.
         """
-        names, matrix = contrast_weights(weights, self.terms)
+        names, matrix = _contrast_weights(weights, self.terms)
         gradients = np.broadcast_to(matrix, (self.m, *matrix.shape))
-        return self._derived(names, self.qhat @ matrix.T, gradients)
+        return self._derive(names, self.qhat @ matrix.T, gradients)
 
     def transform(self, function: Callable[[pd.Series], Any]) -> "Mipo":
         """Pool a smooth function of the coefficients, by the delta method in each imputation.
@@ -212,9 +212,9 @@ class Mipo(Displayed):
         Rubin's rules suit quantities that are near normal: pool the log of a positive ratio, and
         exponentiate in `summary`.
         """
-        return self._derived(*values_and_gradients(function, self.terms, self.qhat, self.u))
+        return self._derive(*_values_and_gradients(function, self.terms, self.qhat, self.u))
 
-    def _derived(self, names: pd.Index, values: np.ndarray, gradients: np.ndarray) -> "Mipo":
+    def _derive(self, names: pd.Index, values: np.ndarray, gradients: np.ndarray) -> "Mipo":
         used = np.flatnonzero(gradients.any(axis=(0, 1)))
         slopes = gradients[:, :, used]
         if not len(used):
@@ -231,7 +231,7 @@ class Mipo(Displayed):
         return replace(self, **derived, baseline=(), groups={}, term_df=term_df)
 
     def _figures(
-        self, pooled: Combined, conf_level: float = 0.95, exponentiate: bool = False
+        self, pooled: PooledFigures, conf_level: float = 0.95, exponentiate: bool = False
     ) -> dict[str, Any]:
         shown = np.array([pooled.qbar, *pooled.limits(conf_level)])
         with np.errstate(over="ignore"):
@@ -262,7 +262,7 @@ def unknown_term(label: object, known: Any) -> FcsValueError:
     return FcsValueError(f"The model has no term {label!r}. {suggestion(label, known)}")
 
 
-def contrast_weights(weights: Any, terms: pd.Index) -> tuple[pd.Index, np.ndarray]:
+def _contrast_weights(weights: Any, terms: pd.Index) -> tuple[pd.Index, np.ndarray]:
     """Return the names of c contrasts and their (c, k) weights; see `Mipo.contrast`."""
     if isinstance(weights, pd.DataFrame):
         weights = {name: row.dropna() for name, row in weights.iterrows()}
@@ -281,7 +281,7 @@ def contrast_weights(weights: Any, terms: pd.Index) -> tuple[pd.Index, np.ndarra
 
 def _by_label(weights: Any, terms: pd.Index) -> np.ndarray:
     row: dict[Hashable, float] = dict.fromkeys(terms, 0.0)
-    spelt = respeller(terms)
+    spelt = term_matcher(terms)
     for term, weight in labelled_values(weights, "A contrast").items():
         if spelt(term) not in row:
             raise unknown_term(term, terms)
@@ -289,7 +289,7 @@ def _by_label(weights: Any, terms: pd.Index) -> np.ndarray:
     return np.array(list(row.values()))
 
 
-def values_and_gradients(
+def _values_and_gradients(
     function: Callable[[pd.Series], Any], terms: pd.Index, qhat: np.ndarray, u: np.ndarray
 ) -> tuple[pd.Index, np.ndarray, np.ndarray]:
     """Return c names, the (m, c) values of `function` and its (m, c, k) central differences."""

@@ -12,7 +12,12 @@ from fcs.errors import FcsTypeError, FcsValueError, HeldWarning
 from fcs.inference.pooling.adapters import estimates_of
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates
-from fcs.inference.pooling.imputations import Imputations, Report, as_imputations, original
+from fcs.inference.pooling.imputations import (
+    Imputations,
+    ImputationWarnings,
+    as_imputations,
+    incomplete_data,
+)
 from fcs.models.analysis.base import Analysis
 from fcs.results.partitioned import is_partitioned
 from fcs.signatures import names_keywords
@@ -80,7 +85,7 @@ class Mira(Displayed, Sequence[Any]):
 
     def estimates(self) -> list[Estimates]:
         """Return each fit as its adapter sees it."""
-        report, estimates = Report(self.m), []
+        report, estimates = ImputationWarnings(self.m), []
         for k, fit in enumerate(self.analyses, 1):
             with report.imputation(k):
                 estimates.append(estimates_of(fit))
@@ -121,7 +126,7 @@ class Mira(Displayed, Sequence[Any]):
         kind = self.call or ", ".join(dict.fromkeys(type(fit).__name__ for fit in self.analyses))
         heading = f"Mira: {self.m} analyses, {kind}"
         try:
-            with Report(self.m).imputation(1):  # Printing neither warns nor fails.
+            with ImputationWarnings(self.m).imputation(1):  # Printing neither warns nor fails.
                 columns = {k: estimates_of(fit).coefficients for k, fit in enumerate(self[:8], 1)}
                 table = pd.concat(columns, axis=1, names=[".imp"], sort=False)
         except Exception:
@@ -175,7 +180,7 @@ def with_(
     source = as_imputations(imp)
     workers = min(thread_count(n_jobs), source.m)
     if isinstance(model, Analysis):
-        small = n_jobs is None and len(original(source)) < _ROWS_FOR_THREADS
+        small = n_jobs is None and len(incomplete_data(source)) < _ROWS_FOR_THREADS
         with single_threaded_blas():
             fits = _fit_built_in(source, model, 1 if small else workers, executor)
         return Mira(fits, repr(model), source)
@@ -184,16 +189,16 @@ def with_(
             "with_() takes a model such as fcs.lm('y ~ x'), or a function of one completed "
             f"table, not this {type(model).__name__}."
         )
-    report = Report(source.m)
+    report = ImputationWarnings(source.m)
     results = _each(source, None, model, 1 if n_jobs is None else workers, executor, report)
     report.warn()
     return Mira(results, imp=source)
 
 
 def _fit_built_in(source: Imputations, model: Analysis, workers: int, executor: Any) -> list[Any]:
-    columns = list(model.columns(original(source).columns))
+    columns = list(model.columns(incomplete_data(source).columns))
     prepared = model.prepare(source.complete(k + 1, columns=columns) for k in range(source.m))
-    report = Report(source.m)
+    report = ImputationWarnings(source.m)
     fits = _each(source, columns, prepared.fit, workers, executor, report)
     for k, fit in enumerate(fits, 1):
         report.note(k, fit.notes)
@@ -207,7 +212,7 @@ def _each(
     analyse: Callable[[pd.DataFrame], Any],
     workers: int,
     executor: Any,
-    report: Report,
+    report: ImputationWarnings,
 ) -> list[Any]:
     one = functools.partial(_one, source, columns, analyse, report)
     numbers = range(1, source.m + 1)
@@ -231,7 +236,11 @@ def _each(
 
 
 def _one(
-    source: Imputations, columns: list[Hashable] | None, analyse: Any, report: Report, k: int
+    source: Imputations,
+    columns: list[Hashable] | None,
+    analyse: Any,
+    report: ImputationWarnings,
+    k: int,
 ) -> Any:
     with report.imputation(k):
         return analyse(source.complete(k, columns=columns))
@@ -241,6 +250,6 @@ def _some(
     columns: list[Hashable] | None, analyse: Any, numbers: range, source: Imputations
 ) -> tuple[list[Any], dict[int, list[HeldWarning]]]:
     """One worker's share of the results, and the warnings that it held back."""
-    report = Report(source.m)
+    report = ImputationWarnings(source.m)
     with single_threaded_blas():
         return [_one(source, columns, analyse, report, k) for k in numbers], report.held

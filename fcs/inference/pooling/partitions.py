@@ -19,7 +19,7 @@ from fcs.backends.dask import tasks
 from fcs.engine.partitions.planning import refuse
 from fcs.engine.partitions.survey import stacked_frames
 from fcs.expressions.expression import level_codes
-from fcs.inference.pooling.imputations import Report
+from fcs.inference.pooling.imputations import ImputationWarnings
 from fcs.inference.pooling.mira import Mira
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
@@ -32,7 +32,7 @@ _ELSEWHERE = "Use fcs.lm or fcs.glm, or work on the Dask frames of complete('all
 _BY_ROW = (np.where, np.clip, np.ones_like, np.einsum)
 
 
-class _Node(NamedTuple):
+class _LazyCall(NamedTuple):
     """A call on constants and other nodes; without arguments, on a partition's block."""
 
     function: Callable[..., Any]
@@ -40,12 +40,14 @@ class _Node(NamedTuple):
 
     def value(self, block: Any, known: dict[int, Any]) -> Any:
         if id(self) not in known:
-            given = [a.value(block, known) if isinstance(a, _Node) else a for a in self.arguments]
+            given = [
+                a.value(block, known) if isinstance(a, _LazyCall) else a for a in self.arguments
+            ]
             known[id(self)] = self.function(*(given or [block]))
         return known[id(self)]
 
 
-def _reduced(node: _Node, block: Any) -> Any:
+def _evaluate(node: _LazyCall, block: Any) -> Any:
     with np.errstate(all="ignore"):
         return None if block is None else node.value(block, {})
 
@@ -54,7 +56,7 @@ def _unless_empty(function: Callable[..., Any], first: np.ndarray, *rest: Any) -
     return function(first, *rest) if len(first) else None
 
 
-class Blocks(NamedTuple):
+class _Blocks(NamedTuple):
     """A block of arrays for each partition, None where it has no rows."""
 
     client: Client
@@ -68,46 +70,48 @@ class RowArray(NDArrayOperatorsMixin):
     trip, and returns NumPy's own result.
     """
 
-    def __init__(self, blocks: Blocks, node: _Node, like: np.ndarray, n_rows: int | None) -> None:
+    def __init__(
+        self, blocks: _Blocks, node: _LazyCall, like: np.ndarray, n_rows: int | None
+    ) -> None:
         self._blocks, self._node, self._like, self._n_rows = blocks, node, like, n_rows
         self.ndim = like.ndim
 
     @classmethod
-    def named(cls, blocks: Blocks, name: str, like: np.ndarray, n_rows: int) -> "RowArray":
+    def named(cls, blocks: _Blocks, name: str, like: np.ndarray, n_rows: int) -> "RowArray":
         """The attribute `name` of the blocks."""
-        return cls(blocks, _Node(operator.attrgetter(name)), like[:0], n_rows)
+        return cls(blocks, _LazyCall(operator.attrgetter(name)), like[:0], n_rows)
 
-    def _mapped(self, function: Callable[..., Any], *arguments: Any) -> "RowArray":
+    def _map(self, function: Callable[..., Any], *arguments: Any) -> "RowArray":
         like = function(*(a._like if isinstance(a, RowArray) else a for a in arguments))
         return RowArray(self._blocks, _call(function, arguments), like, self._n_rows)
 
     def _reduce(self, function: Callable[..., Any], merge: Any, *arguments: Any) -> Any:
         node = _call(functools.partial(_unless_empty, function), arguments or (self,))
         client, futures = self._blocks
-        answers = tasks.each(client, "sum", functools.partial(_reduced, node), futures)
+        answers = tasks.each(client, "sum", functools.partial(_evaluate, node), futures)
         return tasks.merged(client, answers, merge)
 
-    def _folded(self, ufunc: np.ufunc, axis: int | None) -> Any:
+    def _fold(self, ufunc: np.ufunc, axis: int | None) -> Any:
         fold = functools.partial(ufunc.reduce, axis=axis)
         if axis:
-            return self._mapped(fold, self)
+            return self._map(fold, self)
         result = self._reduce(fold, functools.partial(functools.reduce, ufunc))
         return fold(self._like) if result is None else result
 
     def sum(self, axis: int | None = None) -> Any:
-        return self._folded(np.add, axis)
+        return self._fold(np.add, axis)
 
     def min(self, axis: int | None = None) -> Any:
-        return self._folded(np.minimum, axis)
+        return self._fold(np.minimum, axis)
 
     def max(self, axis: int | None = None) -> Any:
-        return self._folded(np.maximum, axis)
+        return self._fold(np.maximum, axis)
 
     def all(self, axis: int | None = None) -> Any:
-        return self._folded(np.logical_and, axis)
+        return self._fold(np.logical_and, axis)
 
     def any(self, axis: int | None = None) -> Any:
-        return self._folded(np.logical_or, axis)
+        return self._fold(np.logical_or, axis)
 
     def mean(self) -> Any:
         return self.sum() / len(self)
@@ -126,7 +130,7 @@ class RowArray(NDArrayOperatorsMixin):
         is_mask = isinstance(key, RowArray)
         if not (is_mask or (isinstance(key, tuple) and key[0] == slice(None))):
             raise TypeError("Rows in partitions have no positions.")
-        taken = self._mapped(operator.getitem, self, key)
+        taken = self._map(operator.getitem, self, key)
         taken._n_rows = None if is_mask else self._n_rows
         return taken
 
@@ -137,11 +141,11 @@ class RowArray(NDArrayOperatorsMixin):
         if ufunc is np.matmul and isinstance(inputs[1], RowArray):
             total = self._reduce(ufunc, sum, *inputs)
             return inputs[0]._like @ inputs[1]._like if total is None else total
-        return self._mapped(ufunc, *inputs)
+        return self._map(ufunc, *inputs)
 
     def __array_function__(self, function: Any, _: Any, given: Any, options: Any) -> Any:
         if function in _BY_ROW:
-            return self._mapped(functools.partial(function, **options), *given)
+            return self._map(functools.partial(function, **options), *given)
         if function is np.max:
             return self.max(**options)
         if function is np.average:
@@ -157,8 +161,8 @@ class RowArray(NDArrayOperatorsMixin):
         raise TypeError("Rows in partitions are neither true nor false.")
 
 
-def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> _Node:
-    return _Node(function, tuple(a._node if isinstance(a, RowArray) else a for a in arguments))
+def _call(function: Callable[..., Any], arguments: Sequence[Any]) -> _LazyCall:
+    return _LazyCall(function, tuple(a._node if isinstance(a, RowArray) else a for a in arguments))
 
 
 def _stacked_factor(factors: list[np.ndarray]) -> np.ndarray:
@@ -183,20 +187,20 @@ def _frame_size(frame: ModelFrame) -> int:
 def with_partitions(imp: PartitionedMids, model: Any) -> Mira:
     """Fit `model` to one imputation after another."""
     columns, client = _columns(model, list(imp.nmis.index)), imp._cluster.client
-    numbers, witnesses = range(1, imp.m + 1), functools.partial(_witnesses, model)
+    numbers, examples = range(1, imp.m + 1), functools.partial(_level_examples, model)
 
     def merge(tables: list[pd.DataFrame]) -> pd.DataFrame:
-        return witnesses(stacked_frames(tables))
+        return examples(stacked_frames(tables))
 
     tables = [
-        tasks.merged(client, imp._each("levels", witnesses, k, columns), merge) for k in numbers
+        tasks.merged(client, imp._each("levels", examples, k, columns), merge) for k in numbers
     ]
-    prepared, report, fits = model.prepare(tables), Report(imp.m), []
+    prepared, report, fits = model.prepare(tables), ImputationWarnings(imp.m), []
     for k, table in zip(numbers, tables, strict=True):
         with report.imputation(k):
             like = prepared.frame(table)
             frames = imp._each("design", functools.partial(_frame, prepared), k, columns)
-            fits.append(_fit(prepared, like, Blocks(client, frames)))
+            fits.append(_fit(prepared, like, _Blocks(client, frames)))
         report.note(k, fits[-1].notes)
         del frames
     report.warn()
@@ -225,7 +229,7 @@ def _columns(model: Any, labels: list[Hashable]) -> tuple[Hashable, ...]:
     return model.columns(labels)
 
 
-def _witnesses(model: Analysis, table: pd.DataFrame) -> pd.DataFrame:
+def _level_examples(model: Analysis, table: pd.DataFrame) -> pd.DataFrame:
     """A few rows from which `model` takes the same levels as from all of `table`."""
     labels = list(table.columns)
     used, values, _ = model.builder_over(labels, [table]).usable(table)
@@ -242,7 +246,7 @@ def _count(frame: ModelFrame | None) -> int:
     return 0 if frame is None else len(frame.y)
 
 
-def _fit(prepared: Analysis, like: ModelFrame, blocks: Blocks) -> Fit:
+def _fit(prepared: Analysis, like: ModelFrame, blocks: _Blocks) -> Fit:
     client = blocks.client
     n_rows = tasks.merged(client, tasks.each(client, "count", _count, blocks.futures), sum)
     arrays: dict[str, Any] = {

@@ -15,12 +15,12 @@ from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, term_index
-from fcs.inference.pooling.imputations import Report, as_imputations, original
+from fcs.inference.pooling.imputations import ImputationWarnings, as_imputations, incomplete_data
 from fcs.inference.pooling.mira import as_mira
 from fcs.inference.pooling.rules import (
     RUBIN,
-    Combined,
-    Rule,
+    PooledFigures,
+    PoolingRule,
     check_poolable,
     check_several,
     chosen_dfcom,
@@ -32,7 +32,7 @@ from fcs.signatures import names_keywords
 Elementwise = Callable[[np.ndarray], np.ndarray]
 
 
-class Scale(NamedTuple):
+class Transformation(NamedTuple):
     """A transformation, its inverse and its derivative, on the open interval (low, high)."""
 
     forward: Elementwise
@@ -54,14 +54,14 @@ class Scale(NamedTuple):
 
 
 _SCALES = {
-    "identity": Scale(np.positive, np.positive, np.ones_like, -np.inf, np.inf),
-    "log": Scale(np.log, np.exp, np.reciprocal, 0, np.inf),
-    "logit": Scale(special.logit, special.expit, lambda p: 1 / (p * (1 - p)), 0, 1),
-    "fisher_z": Scale(np.arctanh, np.tanh, lambda r: 1 / (1 - r**2), -1, 1),
+    "identity": Transformation(np.positive, np.positive, np.ones_like, -np.inf, np.inf),
+    "log": Transformation(np.log, np.exp, np.reciprocal, 0, np.inf),
+    "logit": Transformation(special.logit, special.expit, lambda p: 1 / (p * (1 - p)), 0, 1),
+    "fisher_z": Transformation(np.arctanh, np.tanh, lambda r: 1 / (1 - r**2), -1, 1),
 }
 
 
-def scale_named(name: str) -> Scale:
+def _scale_named(name: str) -> Transformation:
     """Return the scale "identity", "log", "logit" or "fisher_z"."""
     check_choice("scale", name, _SCALES)
     return _SCALES[name]
@@ -127,7 +127,7 @@ def pool_scalar(
     """
     if not all(isinstance(number, Real) for number in (n, k)) or not n - k >= 1:
         raise FcsValueError(f"n and k must be numbers with n - k at least 1, not {n!r} and {k!r}.")
-    transform, values = scale_named(scale), as_floats("q", q)
+    transform, values = _scale_named(scale), as_floats("q", q)
     if u is None and not (scale == "fisher_z" and 3 < n < np.inf):
         raise FcsValueError(
             "pool_scalar() needs the variances u. Only scale='fisher_z' with an n above 3 does not."
@@ -143,7 +143,7 @@ def pool_scalar(
     if u is None:
         variances, dfcom = np.full_like(values, 1 / (n - 3)), np.inf
     check_poolable(["q"], values[:, None], variances[:, None])
-    pooled = Rule(rule).combine(values[:, None], variances[:, None], dfcom)
+    pooled = PoolingRule(rule).combine(values[:, None], variances[:, None], dfcom)
     estimate = transform.inverse(pooled.qbar)
     with np.errstate(over="ignore"):
         low, high = map(transform.inverse, pooled.limits(conf_level))
@@ -160,7 +160,7 @@ def pool_scalar(
     return PooledScalar(pooled.m, values, variances, scale=scale, **numbers)
 
 
-def fisher_z(correlations: np.ndarray, n: np.ndarray) -> Combined:
+def fisher_z(correlations: np.ndarray, n: np.ndarray) -> PooledFigures:
     """Pool (m, k) correlations of `n` rows as Fisher's z, whose variance is 1/(n − 3)."""
     nearly_one = 1 - 1e-15
     return RUBIN.combine(np.arctanh(np.clip(correlations, -nearly_one, nearly_one)), 1 / (n - 3))
@@ -224,7 +224,7 @@ def predict_mi(
     """
     check_choice("interval", interval, ("none", "confidence", "prediction"))
     check_choice("type", type, ("link", "response"))
-    transform, estimates = scale_named(scale), as_mira(fits).estimates()
+    transform, estimates = _scale_named(scale), as_mira(fits).estimates()
     check_several(len(estimates))
     index, values, errors = _predictions(estimates, newdata, type)
     if not pool:
@@ -261,7 +261,7 @@ def _predictions(
     source = as_imputations([newdata] * m if is_table(newdata) else newdata)
     if source.m != m:
         raise FcsValueError(f"There are {m} fits but {source.m} tables. Give one table, or {m}.")
-    index, report = original(source).index, Report(m)
+    index, report = incomplete_data(source).index, ImputationWarnings(m)
     predicted = np.empty((2, m, len(index)))
     for k, one in enumerate(estimates, 1):
         if one.predict is None:
@@ -327,7 +327,7 @@ def pool_draws(draws: Any) -> PooledDraws:
     """
     given = as_mira(draws)
     check_several(given.m)
-    report, tables = Report(given.m), list[pd.DataFrame]()
+    report, tables = ImputationWarnings(given.m), list[pd.DataFrame]()
     for k, sample in enumerate(given, 1):
         with report.imputation(k):
             table = _as_table(sample)

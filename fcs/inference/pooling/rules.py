@@ -66,7 +66,7 @@ def barnard_rubin(m: int, lambda_: np.ndarray, dfcom: np.ndarray | float) -> np.
         return 1 / (lambda_**2 / (m - 1) + np.where(np.isinf(dfcom), 0.0, 1 / observed))
 
 
-def centred(estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centre(estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean over the first axis and the deviations, exactly 0 if all agree."""
     shifted = estimates - estimates[0]
     shift = shifted.mean(axis=0)
@@ -74,7 +74,7 @@ def centred(estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Combined:
+class PooledFigures:
     """The pooled figures of k quantities, each (k,), under the names of mice."""
 
     m: int
@@ -111,7 +111,7 @@ class Combined:
 
 
 @dataclass(frozen=True)
-class Rule:
+class PoolingRule:
     """How within and between variance add up: for missing data, or for synthetic data.
 
     "rubin1987" has T = Ū + (1 + 1/m)B. "reiter2003" has T = Ū + B/m, on (m − 1)(1 + mŪ/B)²
@@ -138,7 +138,7 @@ class Rule:
 
     def combine(
         self, estimates: np.ndarray, variances: np.ndarray, dfcom: np.ndarray | float = np.inf
-    ) -> Combined:
+    ) -> PooledFigures:
         """Pool (m, k) `estimates` and `variances` (Rubin 1987, section 3.1).
 
         Where mice gives NaN the limits are used: T = 0 counts as nothing missing, and
@@ -146,7 +146,7 @@ class Rule:
         """
         m = len(estimates)
         check_several(m)
-        qbar, deviations = centred(estimates)
+        qbar, deviations = centre(estimates)
         ubar, b = variances.mean(axis=0), (deviations**2).sum(axis=0) / (m - 1)
         t = self.total(ubar, b, m)
         if np.any(t < 0):
@@ -156,11 +156,11 @@ class Rule:
         if self.synthetic:
             df = barnard_rubin(m, ratio(b / m, ubar + b / m), np.inf)
             undefined = np.full_like(b, np.nan)
-            return Combined(m, qbar, ubar, b, t, df, riv, undefined, undefined)
+            return PooledFigures(m, qbar, ubar, b, t, df, riv, undefined, undefined)
         lambda_ = ratio(added, t)
         df = barnard_rubin(m, lambda_, dfcom)
         fmi = ratio(added, ubar + added) + 2 / (df + 3) / (1 + riv)
-        return Combined(m, qbar, ubar, b, t, df, riv, lambda_, fmi)
+        return PooledFigures(m, qbar, ubar, b, t, df, riv, lambda_, fmi)
 
 
-RUBIN = Rule()
+RUBIN = PoolingRule()

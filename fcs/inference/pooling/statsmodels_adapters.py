@@ -92,7 +92,7 @@ def _any_model(results: Any) -> Estimates:
             "Return fcs.Estimates(coefficients, covariance) from the analysis."
         )
     coefficients = pd.Series(np.asarray(results.params), _flat(names))
-    estimates = _labelled(results, coefficients, np.asarray(results.cov_params()), dfcom)
+    estimates = _make_estimates(results, coefficients, np.asarray(results.cov_params()), dfcom)
     if (slopes := _is_slope(results.model, names)) is not None:
         estimates.baseline = list(estimates.terms[~slopes])
     return estimates
@@ -102,7 +102,7 @@ def _flat(names: Any) -> pd.Index:
     return pd.Index(list(names), tupleize_cols=False)
 
 
-def _labelled(
+def _make_estimates(
     results: Any, coefficients: pd.Series, covariance: np.ndarray, dfcom: float | None
 ) -> Estimates:
     groups: dict[Hashable, list[Hashable]] = {}
@@ -247,7 +247,7 @@ def _multinomial(results: Any) -> Estimates:
     levels = [model._ynames_map[code] for code in range(1, model.J)]
     terms = pd.MultiIndex.from_product([levels, _flat(model.exog_names)], names=["y.level", "term"])
     coefficients = pd.Series(results.params.ravel(order="F"), terms)
-    estimates = _labelled(results, coefficients, results.cov_params(), results.df_resid)
+    estimates = _make_estimates(results, coefficients, results.cov_params(), results.df_resid)
     return replace(estimates, loglik=partial(_at_coefficients, model))
 
 
@@ -268,7 +268,9 @@ def _ordered(results: Any) -> Estimates:
         return model.loglike(np.append(values[: slopes + 1], np.log(np.diff(values[slopes:]))))
 
     covariance = jacobian @ results.cov_params() @ jacobian.T
-    estimates = _labelled(results, coefficients, covariance, len(model.endog) - len(parameters))
+    estimates = _make_estimates(
+        results, coefficients, covariance, len(model.endog) - len(parameters)
+    )
     return replace(estimates, baseline=cuts, loglik=loglik)
 
 
@@ -283,7 +285,9 @@ def _mixed(results: Any) -> Estimates:
     model, k = results.model, results.k_fe
     coefficients = pd.Series(np.asarray(results.fe_params), _flat(model.exog_names[:k]))
     dfcom = len(model.endog) - len(results.params) - 1
-    estimates = _labelled(results, coefficients, np.asarray(results.cov_params())[:k, :k], dfcom)
+    estimates = _make_estimates(
+        results, coefficients, np.asarray(results.cov_params())[:k, :k], dfcom
+    )
     estimates = replace(estimates, term_df=_mixed_df(results))
     if results.method == "REML" or model.k_vc:
         return estimates
