@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.checks import check_count, check_level
-from fcs.diagnostics.scales import ColumnScale, imputed_columns, scale_of
+from fcs.diagnostics.scales import ColumnScale, HeldOut, imputed_columns, scale_of
 from fcs.engine.plan.arguments import label_index
 from fcs.engine.plan.checks import sparing_levels
 from fcs.engine.plan.predictors import CLUSTER
@@ -30,16 +30,6 @@ _FIGURES = ["cells", "measure", "actual", "expected", "std.error", "bias", "rmse
 
 # Two columns go missing together if they share this many gaps, and this share of all theirs.
 _FEWEST_SHARED, _ALIKE = 3, 0.8
-
-
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """The (cells,) `truth` in some `rows` of a column, and its (m, cells) sorted `draws`."""
-
-    scale: ColumnScale
-    rows: np.ndarray
-    truth: np.ndarray
-    draws: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,9 +70,9 @@ class Overimputation(Displayed):
 
     def plot(self, *, figure: "FigureBase | None" = None) -> "FigureBase":
         """Draw what was observed against what was predicted, and return the figure."""
-        from fcs.diagnostics.plots.checks import calibration_plot
+        from fcs.diagnostics.plots.checks import plot_calibration
 
-        return calibration_plot(self, figure)
+        return plot_calibration(self.held_out, self.table, self.depth, figure)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
         m = len(next(iter(self.held_out.values())).draws)

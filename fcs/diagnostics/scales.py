@@ -50,6 +50,16 @@ class Cells:
     imputed: np.ndarray
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """The (cells,) `truth` in some `rows` of a column, and its (m, cells) sorted `draws`."""
+
+    scale: ColumnScale
+    rows: np.ndarray
+    truth: np.ndarray
+    draws: np.ndarray
+
+
 def _objects(values: Any) -> pd.Index:
     return pd.Index(np.asarray(values, dtype=object), dtype=object, tupleize_cols=False)
 

@@ -1,16 +1,18 @@
 """Checks of a run: the chains' traces, and the calibration of predictions for held-out cells."""
 
+from collections.abc import Hashable, Mapping
+
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
 
 from fcs.data.typing import Columns
 from fcs.diagnostics.chains import traced_columns, traces_of
-from fcs.diagnostics.overimputation import HeldOut, Overimputation
 from fcs.diagnostics.plots import canvas
-from fcs.diagnostics.scales import scale_of
+from fcs.diagnostics.scales import HeldOut, scale_of
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids
 from fcs.signatures import names_keywords
@@ -72,12 +74,15 @@ def _draw_chains(axes: Axes, trace: np.ndarray) -> None:
     axes.autoscale_view()
 
 
-def calibration_plot(result: Overimputation, figure: FigureBase | None) -> FigureBase:
-    figure, panels = canvas.make_panels(figure, len(result.held_out))
-    figures = result.table[["measure", "actual", "expected"]].itertuples(index=False)
-    for (label, held), row, axes in zip(result.held_out.items(), figures, panels, strict=True):
+def plot_calibration(
+    held_out: Mapping[Hashable, HeldOut], table: pd.DataFrame, depth: int, figure: FigureBase | None
+) -> FigureBase:
+    """Draw what was observed against what was predicted, from the parts of an `Overimputation`."""
+    figure, panels = canvas.make_panels(figure, len(held_out))
+    figures = table[["measure", "actual", "expected"]].itertuples(index=False)
+    for (label, held), row, axes in zip(held_out.items(), figures, panels, strict=True):
         if held.scale.levels is None:
-            _draw_intervals(axes, held, result.depth)
+            _draw_intervals(axes, held, depth)
         else:
             _draw_reliability(axes, held)
         canvas.set_title(axes, label)
