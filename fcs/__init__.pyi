@@ -60,7 +60,6 @@ from .inference.pooling.quantities import pool_r_squared as pool_r_squared
 from .inference.pooling.quantities import pool_scalar as pool_scalar
 from .inference.pooling.quantities import predict_mi as predict_mi
 from .inference.sensitivity.grid import sensitivity as sensitivity
-from .io.runs import load as load
 from .kit import Method as Method
 from .methods.estimators import from_estimator as from_estimator
 from .methods.registry import list_methods as list_methods
@@ -90,6 +89,7 @@ from .results.combining import filter as filter
 from .results.combining import ibind as ibind
 from .results.combining import rbind as rbind
 from .results.files import as_mids as as_mids
+from .results.files import load as load
 from .results.imputing import complete as complete
 from .results.imputing import mice as mice
 from .results.imputing import mice_mids as mice_mids

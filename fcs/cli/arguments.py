@@ -5,18 +5,8 @@ import codecs
 from pathlib import Path
 from typing import Any, NoReturn
 
-FORMATS = {
-    "csv": (".csv", ".txt"),
-    "tsv": (".tsv", ".tab"),
-    "parquet": (".parquet", ".pq"),
-    "excel": (".xlsx", ".xlsm"),
-    "spss": (".sav", ".zsav"),
-    "stata": (".dta",),
-    "sas": (".sas7bdat",),
-    "xport": (".xpt",),
-    "rds": (".rds",),
-    "run": (".fcs",),
-}
+from fcs.io.options import FORMATS
+
 ANALYSES = ("lm", "glm", "coxph", "lmer", "polr", "multinom")
 _IMPUTED = "a long file, as fcs impute -o writes it, or a run saved with --save"
 

@@ -1,8 +1,11 @@
 """What each command does. Results go to standard output, and the rest to standard error."""
 
+import dataclasses
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,10 +15,11 @@ from fcs.cli.arguments import UsageError
 from fcs.engine.plan.choices import method_name
 from fcs.errors import FcsValueError, listed
 from fcs.io import writing
-from fcs.io.atomic import replacing
+from fcs.io.atomic import replacing, writable
 from fcs.io.cells import FileColumn
-from fcs.io.options import pairs
-from fcs.io.reading import frame_of_fields, read_fields, read_long_fields, reading_of
+from fcs.io.options import FORMATS, ReadOptions, format_of, pairs
+from fcs.io.reading import frame_of_fields, read_fields, read_long_fields
+from fcs.results.mids import record_of
 
 
 def run_methods(arguments: Namespace) -> None:
@@ -27,7 +31,7 @@ def run_methods(arguments: Namespace) -> None:
 
 
 def run_pattern(arguments: Namespace) -> None:
-    fields = read_fields(reading_of(arguments))
+    fields = read_fields(_read_options(arguments))
     data = frame_of_fields(fields)
     print(f"{len(data):,} rows, {fcs.ncc(data):,} of them complete\n\n{_columns(fields)}")
     table = fcs.md_pattern(data)
@@ -51,8 +55,8 @@ def run_impute(arguments: Namespace) -> None:
     if model and (output == writing.STANDARD_OUTPUT or arguments.m < 2):
         raise UsageError("--model needs -m 2 or more, and standard output for its table.")
     others = {f"--{name}": getattr(arguments, name) for name in ("save", "report", "checkpoint")}
-    writing.check_targets(arguments.file, {"-o": output, **others})
-    reading = reading_of(arguments)
+    _check_targets(arguments.file, {"-o": output, **others})
+    reading = _read_options(arguments)
     fields = read_fields(reading)
     data = frame_of_fields(fields)
     if output:
@@ -65,7 +69,7 @@ def run_impute(arguments: Namespace) -> None:
     if arguments.save:
         imp.save(arguments.save)
     if output:
-        writing.write_long(imp, fields, output, reading)
+        writing.write_long(record_of(imp), fields, output, reading)
     pooled = model and imp.with_(model).pool()
     if arguments.report:
         imp.report(arguments.report, pooled, **_scale(arguments))
@@ -75,7 +79,7 @@ def run_impute(arguments: Namespace) -> None:
 
 def run_pool(arguments: Namespace) -> None:
     model = _model(arguments)
-    writing.check_targets(arguments.file, {"-o": arguments.output})
+    _check_targets(arguments.file, {"-o": arguments.output})
     table = _summary(_loaded(arguments).with_(model).pool(), arguments)
     if arguments.output == writing.STANDARD_OUTPUT:
         sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
@@ -89,9 +93,39 @@ def run_pool(arguments: Namespace) -> None:
 
 def run_report(arguments: Namespace) -> None:
     model = _model(arguments)
-    writing.check_targets(arguments.file, {"--output": arguments.output})
+    _check_targets(arguments.file, {"--output": arguments.output})
     imp = _loaded(arguments)
     imp.report(arguments.output, model and imp.with_(model).pool(), **_scale(arguments))
+
+
+def _read_options(arguments: Namespace) -> ReadOptions:
+    format = arguments.format or format_of(arguments.file)
+    if format is None:
+        raise FcsValueError(
+            f"The suffix of {arguments.file} names no format that fcs reads. If it is one of "
+            f"{', '.join(FORMATS)}, give --format; save an .xls or .ods file as .xlsx."
+        )
+    names = {field.name for field in dataclasses.fields(ReadOptions)}
+    given = {name: value for name, value in vars(arguments).items() if name in names}
+    return ReadOptions(**{**given, "format": format})
+
+
+def _check_targets(source: Path, targets: dict[str, Path | None]) -> None:
+    """Raise, before any work, unless each option names a file of its own that is not the input."""
+    taken = {"the input": source}
+    for flag, given in targets.items():
+        if given is None or (flag, given) == ("-o", writing.STANDARD_OUTPUT):
+            continue
+        if given == writing.STANDARD_OUTPUT:
+            raise FcsValueError(f"{flag} needs a file's name; it cannot write to standard output.")
+        path = writable(given, flag)
+        for owner, other in taken.items():
+            are_there = path.exists() and other.exists()
+            if path == other.resolve() or (are_there and path.samefile(other)):
+                raise FcsValueError(f"{flag} {given} is the same file as {owner}. Choose another.")
+        if not os.access(path.parent, os.W_OK):
+            raise FcsValueError(f"{flag} {given} is in a folder that cannot be written to.")
+        taken[flag] = path
 
 
 def _imputed(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "fcs.Mids":
@@ -121,7 +155,7 @@ def _imputed(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "f
 
 
 def _loaded(arguments: Namespace) -> "fcs.Mids":
-    reading = reading_of(arguments)
+    reading = _read_options(arguments)
     if reading.format == "run":
         return fcs.load(arguments.file)
     fields = read_long_fields(reading)
@@ -158,7 +192,7 @@ def _print_pooled(table: pd.DataFrame) -> None:
 
 def _columns(fields: Sequence[FileColumn], methods: Sequence[str] = ()) -> str:
     rows: list[tuple[Any, ...]] = [
-        (field.values.name, field.kind, int(field.values.isna().sum())) for field in fields
+        (field.name, field.kind, int(field.values.isna().sum())) for field in fields
     ]
     if not methods:
         return _aligned(("column", "type", "missing"), rows)

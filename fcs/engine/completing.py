@@ -16,7 +16,7 @@ from fcs.errors import FcsValueError, suggestion
 _LAYOUTS = ("all", "long", "stacked", "broad", "repeated")
 
 
-def _joined(arrays: list[Any]) -> Any:
+def _join(arrays: list[Any]) -> Any:
     return arrays[0].copy() if len(arrays) == 1 else concatenated(arrays)
 
 
@@ -53,13 +53,13 @@ class Completer:
         """See `Mids.complete`."""
         layout, numbers = self.asked(action, include, order)
         if mild or layout == "all":
-            return [self._stacked([number]) for number in numbers]
+            return [self.stack([number]) for number in numbers]
         if layout == "long":
             long = self.long(numbers, order)
             # An array has no labels to tell .imp and .id by.
             return long if self._flavour.kind == "numpy" else self._flavour.restore(long)
         if layout == "stacked":
-            return self._stacked(numbers)
+            return self.stack(numbers)
         return self._side_by_side(numbers, by_column=layout == "repeated")
 
     def _numbers(self, action: Any) -> list[int]:
@@ -73,18 +73,19 @@ class Completer:
         return [int(number) for number in numbers]
 
     def _column(self, label: Hashable, series: pd.Series, numbers: Sequence[int]) -> Any:
-        array = _joined([array_of(series)] * len(numbers))
+        array = _join([array_of(series)] * len(numbers))
         cells = self._imputed.get(label)
         copies = [(at, number) for at, number in enumerate(numbers) if number]
         if cells is None or not copies:
             return array
         positions = np.concatenate([cells.rows + at * len(series) for at, _ in copies])
-        return put(array, positions, _joined([cells.values[k - 1] for _, k in copies]))
+        return put(array, positions, _join([cells.values[k - 1] for _, k in copies]))
 
     def _arrays(self, numbers: Sequence[int]) -> list[Any]:
         return [self._column(label, series, numbers) for label, series in self._columns]
 
-    def _stacked(self, numbers: Sequence[int]) -> Any:
+    def stack(self, numbers: Sequence[int]) -> Any:
+        """Return the imputations `numbers`, one below another, as the user's kind of table."""
         data = self._data
         index = data.index if len(numbers) == 1 else pd.RangeIndex(len(data) * len(numbers))
         frame = frame_of(self._arrays(numbers), index.copy(), self._labels.copy())

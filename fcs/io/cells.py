@@ -4,7 +4,7 @@ import csv
 import functools
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -15,13 +15,12 @@ from pandas.api import types
 
 from fcs.data.column import time_series
 from fcs.data.columns import read_column, why_unusable
+from fcs.data.frames import array_of
 from fcs.errors import FcsValueError, listed, warn
 from fcs.io import ambiguities
 from fcs.io.labelled import Codebook
 from fcs.io.options import ColumnOptions, ReadOptions, option
-from fcs.results.files import CONVENTIONS
 
-COUNTERS = (*(counter for counter, _ in CONVENTIONS.values()), "_mi_m")
 _NO_NUMBER = frozenset(("NA", "NaN", "nan"))
 _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?")
@@ -44,9 +43,13 @@ class FileColumn:
     book: Codebook = field(default_factory=Codebook)
 
     @property
+    def name(self) -> str:
+        return str(self.values.name)
+
+    @property
     def kind(self) -> str:
         """The type, in the words of ``--type``."""
-        column = read_column(self.values.name, self.values)
+        column = read_column(self.name, self.values)
         if not column.usable:
             return "text"
         if column.n_levels:
@@ -68,12 +71,13 @@ class FileColumn:
             cells[filled[donors < 0]] = self._styled(imputed[donors < 0])
         return cells
 
-    def typed(self, completed: pd.Series) -> pd.Series:
-        """Return a completed column as a file with types should hold it."""
+    def typed(self, completed: pd.Series) -> Any:
+        """Return a completed column as the array that a file with types should hold."""
         if not self.stays_text:
-            return completed
-        cells = pd.Series(self.spelled(completed), completed.index, dtype=object)
-        return cells.where(completed.notna(), None)
+            return array_of(completed)
+        cells = self.spelled(completed)
+        cells[completed.isna().to_numpy()] = None
+        return cells
 
     @functools.cached_property
     def _cells(self) -> np.ndarray:
@@ -164,11 +168,6 @@ class _Numerals:
         given = list(numerals)
         text = "\n".join(given)
         return given if (plain := text.translate(self._plain)) == text else plain.split()
-
-
-def count_copies(columns: Mapping[str, Any]) -> int:
-    """Return how often a file holds each row: once, or in the long form once a table."""
-    return max((len(set(columns[name])) for name in COUNTERS if name in columns), default=1)
 
 
 def read_cells(

@@ -9,7 +9,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,7 @@ from fcs.expressions.values import level_text
 
 _TITLE = "Imputed by fcs"
 _PROGRAMS = {".dta": "stata", ".sav": "spss"}
+_READERS = {"spss": "read_sav", "stata": "read_dta", "sas": "read_sas7bdat", "xport": "read_xport"}
 # Past this, a .dta file needs release 119, which only Stata/MP opens.
 _MOST_VARIABLES_118 = 32_767
 
@@ -115,41 +116,87 @@ class Codebook:
     codes: Mapping[str, Any] = field(default_factory=dict)
 
 
-def read(path: Path) -> pd.DataFrame:
-    """Read a file, with each column that has a label for all of its values as a category."""
+@dataclass(frozen=True, eq=False)
+class StoredColumn:
+    """A column of a file that has types.
+
+    `storage` is pyreadstat's name for its type there. `letters` are those of the extended missing
+    values, .a to .z, that it held; in `values` they are missing like any other.
+    """
+
+    values: pd.Series
+    book: Codebook = field(default_factory=Codebook)
+    is_ordinal: bool = False
+    storage: str = ""
+    letters: Sequence[str] = ()
+
+
+def read(
+    path: Path, program: str, encoding: str | None = None, rows: int | None = None
+) -> tuple[list[StoredColumn], str]:
+    """Return a file's columns and its label. Empty text and SPSS's missing codes are missing."""
     import pyreadstat
 
-    program = _PROGRAMS[path.suffix.lower()]
-    reader = pyreadstat.read_sav if program == "spss" else pyreadstat.read_dta
+    options: dict[str, Any] = {"encoding": encoding, "row_limit": rows or 0}
+    if program in ("stata", "sas"):
+        options["user_missing"] = True
+    reader = getattr(pyreadstat, _READERS[program])
+    frame, details = reader(str(path), disable_datetime_conversion=True, **options)
+    columns = []
+    for name, values in frame.items():
+        storage = details.readstat_variable_types[name]
+        if letters := details.missing_user_values.get(name, ()):
+            values = values.mask(values.isin(letters), np.nan).infer_objects()
+        elif storage == "string":
+            values = values.mask(values == "")
+        labels = _code_labels(name, details.variable_value_labels.get(name, {}), program)
+        if not is_fully_labelled(values, labels):
+            values = as_times(values, details.original_variable_types[name], program)
+        book = Codebook(details.column_names_to_labels.get(name) or "", labels)
+        is_ordinal = details.variable_measure.get(name) == "ordinal"
+        columns.append(StoredColumn(values, book, is_ordinal, storage, letters))
+    return columns, details.file_label
+
+
+def read_frame(path: Path) -> pd.DataFrame:
+    """Undo `write`: a fully labelled column gets all of its labels as levels, used or not."""
+    import pyreadstat
+
     try:
-        frame, details = reader(path, disable_datetime_conversion=True)
+        columns, file_label = read(path, _PROGRAMS[path.suffix.lower()])
     except (pyreadstat.PyreadstatError, pyreadstat.ReadstatError) as error:
         raise FcsValueError(f"{str(path)!r} cannot be read: {error}") from None
-    for name, series in frame.items():
-        if pd.api.types.infer_dtype(series) == "string":
-            frame[name] = series = series.mask(series == "")
-        given = details.variable_value_labels.get(name, {})
-        # Stata's labels of .a to .z have letters for codes.
-        codes = sorted(code for code in given if program == "spss" or not isinstance(code, str))
-        labels = {code: given[code] for code in codes}
-        if labels and name != "Imputation_" and series.dropna().isin(list(labels)).all():
-            levels = level_names(labels)
-            dtype = pd.CategoricalDtype(levels, details.variable_measure.get(name) == "ordinal")
-            frame[name] = series.map(dict(zip(labels, levels, strict=True))).astype(dtype)
-        else:
-            frame[name] = as_times(series, details.original_variable_types[name], program)
-    if details.file_label == _TITLE:
-        frame.columns = [details.column_names_to_labels.get(name) or name for name in frame.columns]
-    return frame
+    parts = []
+    for column in columns:
+        values, book = column.values, column.book
+        if is_fully_labelled(values, book.labels):
+            values = as_categories(values, book.labels, column.is_ordinal)
+        parts.append(values.rename(book.title) if book.title and file_label == _TITLE else values)
+    return pd.concat(parts, axis=1)
 
 
-def level_names(labels: Mapping[Any, str]) -> list[str]:
-    """Name each code by its value label, with the code added where that is blank or repeated."""
+def _code_labels(name: str, given: Mapping[Any, str], program: str) -> dict[Any, str]:
+    """Return the value labels that may become levels, in the order of their codes."""
+    if name == "Imputation_":  # SPSS labels the numbers of its imputations.
+        return {}
+    # Stata's labels of .a to .z have letters for codes.
+    codes = sorted(code for code in given if program == "spss" or not isinstance(code, str))
+    return {code: given[code] for code in codes}
+
+
+def is_fully_labelled(values: pd.Series, labels: Mapping[Any, str]) -> bool:
+    return bool(labels) and bool(values.dropna().isin(list(labels)).all())
+
+
+def as_categories(values: pd.Series, labels: Mapping[Any, str], ordered: bool) -> pd.Series:
+    """Make a level of each label, with its code added where the label is blank or repeated."""
     uses = Counter(labels.values())
-    return [
+    levels = [
         label if uses[label] == 1 and label.strip() else f"{label} ({level_text(code)})".strip()
         for code, label in labels.items()
     ]
+    categories = pd.Categorical(values, list(labels), ordered).rename_categories(levels)
+    return pd.Series(categories, name=values.name)
 
 
 def as_times(series: pd.Series, format: str | None, program: str) -> pd.Series:
@@ -197,13 +244,13 @@ def write(frame: pd.DataFrame, path: Path, suffix: str, books: Mapping[str, Code
             series, labels[name] = _recoded(series, book, suffix) if is_kept else _coded(series)
         elif series.dtype.kind in "iuf":
             own = _number_labels(book, suffix)
-            if not series.dropna().isin(list(own)).all():  # It would be read as a category.
+            if not is_fully_labelled(series, own):  # It would be read as a category.
                 labels[name] = own
         elif stored := _times_as_numbers(series, program):
             series, formats[name], measures[name] = *stored, "scale"
         columns[name] = _storable(series)
     originals = dict(zip(names, frame.columns, strict=True))
-    # Under its own title alone, `read` takes the labels for the columns' names.
+    # Under its own title alone, `read_frame` takes the labels for the columns' names.
     has_titles = any(book.title for book in books.values())
     details: dict[str, Any] = {
         "file_label": _TITLE + ", with the labels of its source" * has_titles,
@@ -318,7 +365,7 @@ def _recoded(series: pd.Series, book: Codebook, suffix: str) -> tuple[pd.Series,
 def _storable(series: pd.Series) -> pd.Series:
     if series.dtype.kind == "m":
         return pd.Series(in_units(series, "s"))
-    if pd.api.types.infer_dtype(series) == "string":  # Stata's long strings cannot be missing.
+    if infer_dtype(series) == "string":  # Stata's long strings cannot be missing.
         return series.fillna("")
     if series.dtype.kind in "biuf":
         return pd.Series(series.to_numpy(float, na_value=np.nan))

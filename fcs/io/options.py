@@ -1,13 +1,24 @@
-"""How to read a file, as the command line says."""
+"""The formats of files, and the options that say how to read one. Nothing heavy is imported."""
 
 import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fcs.cli.arguments import FORMATS
 from fcs.errors import FcsValueError, suggestion, unknown_column
 
+FORMATS = {
+    "csv": (".csv", ".txt"),
+    "tsv": (".tsv", ".tab"),
+    "parquet": (".parquet", ".pq"),
+    "excel": (".xlsx", ".xlsm"),
+    "spss": (".sav", ".zsav"),
+    "stata": (".dta",),
+    "sas": (".sas7bdat",),
+    "xport": (".xpt",),
+    "rds": (".rds",),
+    "run": (".fcs",),
+}
 TYPES = ("number", "integer", "category", "ordered", "date")
 ROW_NAMES = "row.names"
 """The name for the first column of R's write.csv, which is carried."""

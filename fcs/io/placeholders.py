@@ -5,7 +5,7 @@ import datetime
 import functools
 import hashlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -52,7 +52,7 @@ def options_of(value: Any) -> tuple[tuple[str, str], ...]:
             **{f"argument {at}": one for at, one in enumerate(value.args, 1)},
             **value.keywords,
         }
-        return tuple(sorted((name, _spelled(one)) for name, one in given.items()))
+        return tuple(sorted((name, _spell(one)) for name, one in given.items()))
     if isinstance(value, Method):
         given = {
             one.name: getattr(value, one.name) for one in dataclasses.fields(value) if one.init
@@ -62,12 +62,12 @@ def options_of(value: Any) -> tuple[tuple[str, str], ...]:
     else:
         return ()
     parameters = inspect.signature(type(value)).parameters
-    defaults = {name: _spelled(one.default) for name, one in parameters.items()}
-    spelled = ((name, _spelled(one)) for name, one in given.items())
+    defaults = {name: _spell(one.default) for name, one in parameters.items()}
+    spelled = ((name, _spell(one)) for name, one in given.items())
     return tuple(sorted(pair for pair in spelled if pair not in defaults.items()))
 
 
-def _spelled(value: Any) -> str:
+def _spell(value: Any) -> str:
     """Text that is the same for equal values, in any process and version of NumPy."""
     if isinstance(value, np.ndarray | np.generic | pd.Series | pd.Index | pd.DataFrame):
         value = np.asarray(value).tolist()
@@ -77,9 +77,9 @@ def _spelled(value: Any) -> str:
         return repr(value)
     if isinstance(value, Mapping | Set):
         entries = value.items() if isinstance(value, Mapping) else value
-        text = f"{{{', '.join(sorted(map(_spelled, entries)))}}}"
+        text = f"{{{', '.join(sorted(map(_spell, entries)))}}}"
     elif isinstance(value, list | tuple | range):
-        text = f"[{', '.join(map(_spelled, value))}]"
+        text = f"[{', '.join(map(_spell, value))}]"
     else:
         options = ", ".join(map("=".join, options_of(value)))
         text = method_name(value) + f"({options})" * bool(options)
@@ -141,13 +141,13 @@ def check_present(settings: Settings) -> None:
         )
 
 
-def with_supplied(record: Record, given: Mapping[str, Any]) -> Record:
+def fill_placeholders(record: Record, given: Mapping[str, Any]) -> Record:
     """Put the objects in the arguments `given` where the saved arguments lack them."""
     saved, found = _arguments(record.settings), dict[Placeholder, Any]()
     for name, value in given.items():
         if name not in saved:
             raise unknown_keyword(name, saved, "load(), for this file,")
-        for placeholder, own in _matched(saved[name], value, name):
+        for placeholder, own in _match(saved[name], value, name):
             if method_name(own) == placeholder.name:
                 _check_options(placeholder, own)
             found[placeholder] = own
@@ -156,17 +156,13 @@ def with_supplied(record: Record, given: Mapping[str, Any]) -> Record:
             warn(f"The run was saved with {placeholder.name}, but is loaded with {name}.")
     if not found:
         return record
-    settings = _replaced(
-        vars(record.settings), lambda placeholder: found.get(placeholder, placeholder)
-    )
-    method = _replaced(
-        record.outline.method, lambda placeholder: found.get(placeholder, placeholder)
-    )
+    settings = _replace(vars(record.settings), found)
+    method = _replace(record.outline.method, found)
     outline = dataclasses.replace(record.outline, method=method)
     return dataclasses.replace(record, settings=Settings(**settings), outline=outline)
 
 
-def _matched(saved: Any, given: Any, argument: str) -> Iterator[tuple[Placeholder, Any]]:
+def _match(saved: Any, given: Any, argument: str) -> Iterator[tuple[Placeholder, Any]]:
     if isinstance(saved, Placeholder) and not isinstance(given, str | Passive | Mapping | None):
         yield saved, given
         return
@@ -179,7 +175,7 @@ def _matched(saved: Any, given: Any, argument: str) -> Iterator[tuple[Placeholde
         for key, part in theirs.items():
             if key not in ours:
                 raise unknown_column(key, ours, f"Unlike the saved run's, {argument}")
-            yield from _matched(ours[key], part, argument)
+            yield from _match(ours[key], part, argument)
     elif not _is_same(saved, given):
         raise FcsValueError(
             f"The run was saved with {saved!r:.80} in {argument}, not {given!r:.80}. fcs.load "
@@ -193,12 +189,12 @@ def _is_same(saved: Any, given: Any) -> bool:
     return repr(saved) == repr(given)
 
 
-def _replaced(value: Any, replace: Callable[[Placeholder], Any]) -> Any:
+def _replace(value: Any, found: Mapping[Placeholder, Any]) -> Any:
     if isinstance(value, Placeholder):
-        return replace(value)
+        return found.get(value, value)
     if not any(_placeholders_in(value)):
         return value
-    parts = {key: _replaced(part, replace) for key, part in _entries(value).items()}
+    parts = {key: _replace(part, found) for key, part in _entries(value).items()}
     if isinstance(value, Passive):
         return Passive(**parts)
     if isinstance(value, pd.Series | Mapping):

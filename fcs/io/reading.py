@@ -1,39 +1,31 @@
-"""Reading a file of any format into fields."""
+"""Reading a file of any format: into columns by the options given, or a long file as it is.
+
+Text and worksheets pass through `grids` and `cells`. The other formats store their columns' types.
+"""
 
 import dataclasses
-from argparse import Namespace
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from fcs.cli.arguments import FORMATS
 from fcs.data.frames import array_of, frame_of
+from fcs.data.typing import FilePath
 from fcs.errors import FcsError, FcsValueError, Problems
-from fcs.io import ambiguities, grids
-from fcs.io.cells import COUNTERS, FileColumn, as_integers, count_copies, read_cells, with_point
-from fcs.io.exchange import read_long
-from fcs.io.grids import check_names, renamed
-from fcs.io.labelled import Codebook, as_times, level_names
-from fcs.io.options import ROW_NAMES, ColumnOptions, ReadOptions, format_of, option
+from fcs.io import ambiguities, grids, labelled, rds
+from fcs.io.atomic import as_path
+from fcs.io.cells import FileColumn, as_integers, read_cells, with_point
+from fcs.io.labelled import StoredColumn
+from fcs.io.options import ROW_NAMES, ColumnOptions, ReadOptions, option
+from fcs.io.writing import CONVENTIONS, PARQUET_LEVELS, check_suffix
 
-_READERS = {"spss": "read_sav", "stata": "read_dta", "sas": "read_sas7bdat", "xport": "read_xport"}
+_COUNTERS = (*(counter for counter, _ in CONVENTIONS.values()), "_mi_m")
 
 T = TypeVar("T")
-
-
-def reading_of(arguments: Namespace) -> ReadOptions:
-    format = arguments.format or format_of(arguments.file)
-    if format is None:
-        raise FcsValueError(
-            f"The suffix of {arguments.file} names no format that fcs reads. If it is one of "
-            f"{', '.join(FORMATS)}, give --format; save an .xls or .ods file as .xlsx."
-        )
-    names = {field.name for field in dataclasses.fields(ReadOptions)}
-    given = {name: value for name, value in vars(arguments).items() if name in names}
-    return ReadOptions(**{**given, "format": format})
 
 
 def read_fields(reading: ReadOptions) -> list[FileColumn]:
@@ -57,39 +49,65 @@ def read_long_fields(reading: ReadOptions) -> list[FileColumn]:
     """Read stacked imputations; the files of `Mids.export` get their names and levels back."""
     if reading.file.suffix.lower() in (".parquet", ".sav", ".dta", ".rds"):
         long = read_long(reading.file).iloc[: reading.rows]
-        fields = fields_of(long.items(), reading)
+        fields = _typed_columns([StoredColumn(series) for _, series in long.items()], reading)
     else:
         fields = read_fields(reading)
-    if not any(field.values.name in COUNTERS for field in fields):
+    if not any(field.name in _COUNTERS for field in fields):
         raise FcsValueError(
             f"{reading.file} has no column '.imp', so it holds no imputations. Make them with "
             "fcs impute -o."
         )
-    return [field for field in fields if field.values.name != ROW_NAMES]  # R numbers every row.
+    return [field for field in fields if field.name != ROW_NAMES]  # R numbers every row.
 
 
-def _read(reading: ReadOptions) -> list[FileColumn]:
-    if reading.format == "parquet":
-        return read_parquet(reading)
-    if reading.format not in ("csv", "tsv", "excel"):
-        return read_statistical(reading)
-    columns = (grids.read_workbook if reading.format == "excel" else grids.read_text)(reading)
-    declared = reading.by_column(columns)
-    copies = count_copies(columns)
-    return read_each(
-        lambda name, cells: read_cells(name, cells, declared[name], reading, copies),
-        columns.items(),
-    )
+def read_long(given: FilePath) -> pd.DataFrame:
+    """Read a long file of a kind that keeps the columns' types, as it is, without options."""
+    path = as_path(given)
+    suffix = check_suffix(path, [".rds", ".dta", ".sav", ".parquet"])
+    path.stat()
+    if suffix == ".parquet":
+        return _read_long_parquet(path)
+    return rds.read(path) if suffix == ".rds" else labelled.read_frame(path)
 
 
 def frame_of_fields(fields: Sequence[FileColumn]) -> pd.DataFrame:
     """Rows are numbered from 1, as R and a spreadsheet's user count them."""
     arrays = [array_of(field.values) for field in fields]
-    names = pd.Index([field.values.name for field in fields])
+    names = pd.Index([field.name for field in fields])
     return frame_of(arrays, pd.RangeIndex(1, len(arrays[0]) + 1), names)
 
 
-def read_parquet(reading: ReadOptions) -> list[FileColumn]:
+def _read(reading: ReadOptions) -> list[FileColumn]:
+    if reading.format == "parquet":
+        return _typed_columns(_read_parquet(reading), reading)
+    if reading.format not in ("csv", "tsv", "excel"):
+        stored, _ = labelled.read(reading.file, reading.format, reading.encoding, reading.rows)
+        narrow = [dataclasses.replace(one, values=_narrow(one)) for one in stored]
+        return _typed_columns(narrow, reading)
+    columns = (grids.read_workbook if reading.format == "excel" else grids.read_text)(reading)
+    declared = reading.by_column(columns)
+    copies = _count_copies(columns)
+    return _read_each(
+        lambda name, cells: read_cells(name, cells, declared[name], reading, copies), columns
+    )
+
+
+def _read_each(read: Callable[[str, T], FileColumn], columns: Mapping[str, T]) -> list[FileColumn]:
+    """Return ``read(name, column)`` for all `columns`, or raise one error for all that fail."""
+    problems, results = Problems(), []
+    for name, column in columns.items():
+        with problems:
+            results.append(read(name, column))
+    problems.raise_all()
+    return results
+
+
+def _count_copies(columns: Mapping[str, Any]) -> int:
+    """Return how often a file holds each row: once, or in the long form once a table."""
+    return max((len(set(columns[name])) for name in _COUNTERS if name in columns), default=1)
+
+
+def _read_parquet(reading: ReadOptions) -> list[StoredColumn]:
     import pyarrow.parquet
 
     with reading.file.open("rb") as file:
@@ -106,18 +124,8 @@ def read_parquet(reading: ReadOptions) -> list[FileColumn]:
         if name in orders and series.dtype != "category":  # Parquet forgets this of numbers.
             series = series.astype(pd.CategoricalDtype(ordered=orders[name]))
         if not name.startswith("__index_level_"):  # An unnamed index of pandas.
-            columns.append((name, series))
-    return fields_of(columns, reading)
-
-
-def fields_of(stored: Iterable[tuple[Any, pd.Series]], reading: ReadOptions) -> list[FileColumn]:
-    given = list(stored)
-    names = _names([name for name, _ in given], reading)
-    columns = {name: series.rename(name) for name, (_, series) in zip(names, given, strict=True)}
-    declared, copies = reading.by_column(names), count_copies(columns)
-    return read_each(
-        lambda name, one: _field(one, declared[name], reading, copies), columns.items()
-    )
+            columns.append(StoredColumn(series.rename(name)))
+    return columns
 
 
 def _series_of(column: Any) -> pd.Series:
@@ -132,52 +140,25 @@ def _series_of(column: Any) -> pd.Series:
     return column.to_pandas()
 
 
-def read_statistical(reading: ReadOptions) -> list[FileColumn]:
-    """SPSS's user-missing values are gaps. Stata's and SAS's .a to .z are what ``--na`` says."""
-    import pyreadstat
+def _read_long_parquet(path: Path) -> pd.DataFrame:
+    import pyarrow as pa
+    from pyarrow import parquet
 
-    options: dict[str, Any] = {"encoding": reading.encoding, "row_limit": reading.rows or 0}
-    options["disable_datetime_conversion"] = True
-    if reading.format in ("stata", "sas"):
-        options["user_missing"] = True
-    frame, meta = getattr(pyreadstat, _READERS[reading.format])(str(reading.file), **options)
-    names = _names(list(frame), reading)
-    declared = reading.by_column(names)
-
-    def read(name: str, stored: str) -> FileColumn:
-        series, said = frame[stored].rename(name), declared[name]
-        if letters := meta.missing_user_values.get(stored):
-            series = _without_letters(series, letters, said)
-        series = as_times(series, meta.original_variable_types[stored], reading.format)
-        series = _narrowed(series, meta.readstat_variable_types[stored])
-        labels = meta.variable_value_labels.get(stored, {})
-        is_ordinal = meta.variable_measure.get(stored) == "ordinal"
-        field = _labelled(series, labels, said, is_ordinal) or _field(series, said, reading)
-        book = Codebook(meta.column_names_to_labels.get(stored) or "", labels, field.book.codes)
-        return dataclasses.replace(field, book=book)
-
-    return read_each(read, zip(names, frame, strict=True))
+    try:
+        with parquet.ParquetFile(path) as file:
+            table = file.read()
+    except pa.ArrowException as error:
+        raise FcsValueError(f"{str(path)!r} cannot be read: {error}") from None
+    levels = json.loads((table.schema.metadata or {}).get(PARQUET_LEVELS, "{}"))
+    frame = table.to_pandas(integer_object_nulls=True)
+    for name in frame.columns.intersection(list(levels)):
+        frame[name] = frame[name].astype(object).astype(pd.CategoricalDtype(*levels[name]))
+    return frame
 
 
-def _names(stored: list[str], reading: ReadOptions) -> list[str]:
-    names = renamed(stored, reading)
-    check_names(dict(enumerate(names, 1)))
-    return names
-
-
-def _without_letters(series: pd.Series, letters: list[str], declared: ColumnOptions) -> pd.Series:
-    for letter in letters:
-        if not {f".{letter.lower()}", f".{letter.upper()}"} & declared.missing:
-            raise FcsValueError(
-                f"Column {series.name!r} holds the extended missing value .{letter}, which often "
-                f"means that no value exists. Give {option('--na', series.name, f'.{letter}')} to "
-                "impute such cells; otherwise recode them first."
-            )
-    return series.mask(series.isin(letters), np.nan).infer_objects()
-
-
-def _narrowed(series: pd.Series, storage: str) -> pd.Series:
-    """Undo the reader's widening: these formats give every number as a double, or an object."""
+def _narrow(stored: StoredColumn) -> pd.Series:
+    """Undo pyreadstat's widening: it gives every number as a double, or an object."""
+    series, storage = stored.values, stored.storage
     is_time = series.dtype.kind in "mM" or types.infer_dtype(series) in ("date", "time")
     if storage == "string" or is_time:
         return series
@@ -188,45 +169,57 @@ def _narrowed(series: pd.Series, storage: str) -> pd.Series:
     return numbers.astype(np.float32) if storage == "float" else numbers
 
 
-def _without_codes(series: pd.Series, declared: ColumnOptions) -> pd.Series:
-    if not declared.missing:
-        return series
-    codes = pd.Series(list(declared.missing))
-    if types.is_numeric_dtype(series):
-        numbers = pd.to_numeric(codes, errors="coerce").dropna()
-        is_missing = series.isin(
-            numbers.astype(np.float32 if series.dtype == np.float32 else float)
-        )
-    else:
-        is_missing = series.astype(str).isin(codes)
-    series = series.mask(is_missing)
-    is_category = isinstance(series.dtype, pd.CategoricalDtype)
-    return series.cat.remove_unused_categories() if is_category and is_missing.any() else series
+def _typed_columns(stored: Sequence[StoredColumn], reading: ReadOptions) -> list[FileColumn]:
+    """Apply the options to the columns of a file that has types."""
+    names = grids.renamed([str(one.values.name) for one in stored], reading)
+    grids.check_names(dict(enumerate(names, 1)))
+    by_name = dict(zip(names, stored, strict=True))
+    declared = reading.by_column(names)
+    copies = _count_copies({name: one.values for name, one in by_name.items()})
+
+    def read(name: str, one: StoredColumn) -> FileColumn:
+        series, own = one.values.rename(name), declared[name]
+        _check_letters(name, one.letters, own)
+        if column := _labelled_column(series, one, own):
+            return column
+        series = series.fillna("") if one.storage == "string" else series  # Text, even if empty.
+        return dataclasses.replace(_plain_column(series, own, reading, copies), book=one.book)
+
+    return _read_each(read, by_name)
 
 
-def _labelled(
-    series: pd.Series, labels: Mapping[Any, str], declared: ColumnOptions, is_ordinal: bool
+def _check_letters(name: str, letters: Sequence[str], declared: ColumnOptions) -> None:
+    """Stata's and SAS's .a to .z are imputed only where ``--na`` says so."""
+    for letter in letters:
+        if not {f".{letter.lower()}", f".{letter.upper()}"} & declared.missing:
+            raise FcsValueError(
+                f"Column {name!r} holds the extended missing value .{letter}, which often "
+                f"means that no value exists. Give {option('--na', name, f'.{letter}')} to "
+                "impute such cells; otherwise recode them first."
+            )
+
+
+def _labelled_column(
+    series: pd.Series, stored: StoredColumn, declared: ColumnOptions
 ) -> FileColumn | None:
-    """Return categories in the order of their codes, if every value has a label."""
+    """Return categories if every value has a label. A label that no value has is no level."""
+    labels = stored.book.labels
     if not labels or declared.type not in ("", "category", "ordered") or declared.detail:
         return None
-    series = _without_codes(series, declared)
-    if types.is_string_dtype(series.dropna()):
-        series = series.mask(series == "")
-    gaps = [code for code, label in labels.items() if label in declared.missing]
-    series = series.mask(series.isin(gaps))
+    missing = [code for code, label in labels.items() if label in declared.missing]
+    series = _without_codes(series.mask(series.isin(missing)), declared)
     codes = sorted(series.dropna().unique().tolist())
-    if not codes or not (declared.type or all(code in labels for code in codes)):
+    if not codes or not (declared.type or labelled.is_fully_labelled(series, labels)):
         return None
-    names = level_names({code: labels.get(code, str(code)) for code in codes})
-    ordered = declared.type == "ordered" if declared.type else is_ordinal
-    values = pd.Categorical(series, codes, ordered).rename_categories(names)
-    book = Codebook(codes=dict(zip(names, codes, strict=True)))
-    return FileColumn(pd.Series(values, name=series.name), book=book)
+    ordered = declared.type == "ordered" if declared.type else stored.is_ordinal
+    used = {code: labels.get(code, str(code)) for code in codes}
+    values = labelled.as_categories(series, used, ordered)
+    by_level = dict(zip(values.cat.categories, codes, strict=True))
+    return FileColumn(values, book=dataclasses.replace(stored.book, codes=by_level))
 
 
-def _field(
-    series: pd.Series, declared: ColumnOptions, reading: ReadOptions, copies: int = 1
+def _plain_column(
+    series: pd.Series, declared: ColumnOptions, reading: ReadOptions, copies: int
 ) -> FileColumn:
     name, is_text = str(series.name), types.infer_dtype(series) == "string"
     series = series if is_text else _without_codes(series, declared)
@@ -250,11 +243,17 @@ def _field(
     return dataclasses.replace(field, stays_text=is_text and field.values.dtype != "category")
 
 
-def read_each(read: Callable[..., T], columns: Iterable[tuple[Hashable, Any]]) -> list[T]:
-    """Return ``read(label, column)`` for all `columns`, or raise one error for all that fail."""
-    problems, results = Problems(), []
-    for label, column in columns:
-        with problems:
-            results.append(read(label, column))
-    problems.raise_all()
-    return results
+def _without_codes(series: pd.Series, declared: ColumnOptions) -> pd.Series:
+    if not declared.missing:
+        return series
+    codes = pd.Series(list(declared.missing))
+    if types.is_numeric_dtype(series):
+        numbers = pd.to_numeric(codes, errors="coerce").dropna()
+        is_missing = series.isin(
+            numbers.astype(np.float32 if series.dtype == np.float32 else float)
+        )
+    else:
+        is_missing = series.astype(str).isin(codes)
+    series = series.mask(is_missing)
+    is_category = isinstance(series.dtype, pd.CategoricalDtype)
+    return series.cat.remove_unused_categories() if is_category and is_missing.any() else series

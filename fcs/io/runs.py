@@ -26,9 +26,8 @@ from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsError, FcsTypeError, FcsValueError, warn
 from fcs.io.atomic import as_path, replacing
-from fcs.io.placeholders import Placeholder, options_of, with_supplied
+from fcs.io.placeholders import Placeholder, options_of
 from fcs.io.serialization import PLAIN_DTYPE, ArrayWriter, Decoder, Encoder
-from fcs.results.mids import Mids
 
 _MODELS = ("blocks", "method", "predictor_matrix", "visit_sequence", "formulas")
 _TABLE = ("kind", "schema", "dtypes", "enums")
@@ -62,19 +61,6 @@ def software_of(record: Record) -> list[str]:
 def save(record: Record, path: Any, **extras: Any) -> None:
     """Write `record`, with `extras` as further entries of the manifest."""
     _write_archive(path, lambda writer: {"fcs": release(), **extras, **_described(record, writer)})
-
-
-def load(path: Any, **functions: Any) -> Mids:
-    """Read what `Mids.save` or a checkpoint wrote. No code is run, and none is imported by name.
-
-    The result can be completed, analysed and plotted as it is. To continue it or to impute new
-    rows, pass again the arguments of `mice` that held your functions or `Method` objects, whole
-    or only those entries: ``fcs.load(path, method={"bmi": hot_deck})``.
-
-    With the version of fcs that wrote the file, a run continues exactly as if it had never
-    stopped. With another it continues from the same imputations, but its fits start afresh.
-    """
-    return Mids(with_supplied(read(path)[0], functions))
 
 
 def read(given: Any) -> tuple[Record, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""From the long form back to a `Mids`."""
+"""A `Mids` from a saved run, or from the long form in a table or a file."""
 
 import os
 from collections.abc import Hashable
@@ -10,18 +10,34 @@ import pandas as pd
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, differs, frame_of
+from fcs.data.typing import FilePath
 from fcs.engine.plan.arguments import Labels, Settings
 from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
 from fcs.engine.plan.steps import Outline
 from fcs.engine.record import Imputed, Record
 from fcs.errors import FcsValueError
+from fcs.io import runs
+from fcs.io.placeholders import fill_placeholders
+from fcs.io.reading import read_long
+from fcs.io.writing import CONVENTIONS
 from fcs.results.imputing import labelled, resolve_seed
 from fcs.results.mids import Mids
 from fcs.signatures import names_keywords
 
-CONVENTIONS = {"r": (".imp", ".id"), "stata": ("_mj", "_mi"), "spss": ("Imputation_", "Id_")}
-"""The columns that number the imputations and name the rows."""
 _STATA_OWN = ("_mi_m", "_mi_id")
+
+
+def load(path: FilePath, **functions: object) -> Mids:
+    """Read what `Mids.save` or a checkpoint wrote. No code is run, and none is imported by name.
+
+    The result can be completed, analysed and plotted as it is. To continue it or to impute new
+    rows, pass again the arguments of `mice` that held your functions or `Method` objects, whole
+    or only those entries: ``fcs.load(path, method={"bmi": hot_deck})``.
+
+    With the version of fcs that wrote the file, a run continues exactly as if it had never
+    stopped. With another it continues from the same imputations, but its fits start afresh.
+    """
+    return Mids(fill_placeholders(runs.read(path)[0], functions))
 
 
 @names_keywords
@@ -42,8 +58,6 @@ def as_mids(
     further iterations.
     """
     if isinstance(long, str | os.PathLike):
-        from fcs.io.exchange import read_long
-
         long = read_long(long)
     long, flavour = to_pandas(long)
     labels = Labels(check_frame(long))

@@ -261,9 +261,9 @@ class Mids:
         columns: "r" (``.imp``, ``.id``), "stata" (``_mj``, ``_mi``) or "spss" (``Imputation_``,
         ``Id_``). It follows the format, and is otherwise "r".
         """
-        from fcs.io.exchange import export
+        from fcs.io.writing import export
 
-        export(self, path, convention)
+        export(self._record, path, convention)
 
     def filter(self, condition: Any) -> "Mids":
         """Keep some rows; see `fcs.filter`."""

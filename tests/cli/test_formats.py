@@ -190,3 +190,23 @@ def test_stata_dates_with_a_format_of_their_own(command):
     frame = pd.DataFrame({"day": [20000, 20001, 20002, 20003, None], "x": [1, 2, 4, 3, 5]})
     pyreadstat.write_dta(frame, "a.dta", variable_format={"day": "%tdDD/NN/CCYY"})
     assert "0,1,2014-10-04,1" in command.impute("a.dta").out
+
+
+@pytest.mark.parametrize("suffix", ["sav", "zsav"])
+def test_labels_of_the_imputations_make_no_category(command, coded, suffix):
+    model = ("--model", "weight ~ income")
+    pyreadstat.write_sav(coded, "a.sav")
+    pooled = command.impute("a.sav", *model, "-o", "out.sav").out
+    labels = {"Imputation_": {0: "Original data", 1: "First", 2: "Second"}}
+    long = pyreadstat.read_sav("out.sav")[0]
+    pyreadstat.write_sav(
+        long, f"b.{suffix}", variable_value_labels=labels, compress=suffix == "zsav"
+    )
+    assert command.ok("pool", f"b.{suffix}", *model).out == pooled
+
+
+def test_a_fully_labelled_column_is_a_category_whatever_its_format(command, coded):
+    pyreadstat.write_dta(
+        coded, "a.dta", variable_value_labels=LABELS, variable_format={"grade": "%td"}
+    )
+    assert command.impute("a.dta").out.splitlines()[1].endswith(",low")

@@ -284,3 +284,12 @@ def test_far_dates_are_read_and_written_back(command, cells, options):
     pd.DataFrame({"x": [*cells * 4, ""], "y": range(13)}).to_csv("a.csv", index=False)
     command("impute", "a.csv", "-m", "2", "--method", "sample", "-o", "b.csv", *options)
     assert set(pd.read_csv("b.csv").x.dropna()) == set(cells)
+
+
+def test_a_percent_sign_may_separate_cells_or_stand_in_them(command, table):
+    table = table.assign(note=["5%", "%s", "a\nb", "%%"] * 5)
+    table.to_csv("a.csv", index=False, sep="%")
+    command.impute("a.csv", "--sep", "%", "--carry", "note", "-o", "out.csv")
+    long = pd.read_csv("out.csv", sep="%", dtype=object, keep_default_na=False)
+    assert long.iloc[:20, 2:].to_numpy().tolist() == table.to_numpy().tolist()
+    assert list(long.note) == list(table.note) * 3

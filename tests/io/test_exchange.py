@@ -12,8 +12,8 @@ from pyarrow import parquet
 from support import paths
 
 import fcs
-from fcs.io import delimited
-from fcs.io.exchange import read_long
+from fcs.io import writing
+from fcs.io.reading import read_long
 
 FIXTURES = paths.FIXTURES / "storage"
 R = json.loads((FIXTURES / "r.json").read_text())
@@ -105,7 +105,7 @@ def test_csv_is_what_pandas_writes(imp, tmp_path):
 
 @pytest.mark.parametrize("where", ["missing", "all"])
 def test_csv_keeps_every_number_and_text(where, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(writing, "_BLOCK_CELLS", 1)
     rng, texts = np.random.default_rng(4), ["a,b", 'say "x"', "c\rd", "e\nf", "5%s %", "é"]
     numbers = rng.normal(size=600) * 10.0 ** rng.integers(-30, 30, 600)
     data = pd.DataFrame({'x,"%s': numbers, "f": numbers.astype("f4"), "t\r": texts * 100})
@@ -120,7 +120,7 @@ def test_csv_keeps_every_number_and_text(where, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("step", ["9h", "7ms"])
 def test_csv_spells_all_of_a_column_s_times_alike(step, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(writing, "_BLOCK_CELLS", 1)
     spans = pd.to_timedelta(np.arange(600), "D") + pd.Timedelta(step) * (np.arange(600) // 590)
     data = pd.DataFrame({"x": [np.nan, *range(599)], "at": pd.Timestamp(2020, 1, 1) + spans})
     imp = fcs.mice(data.assign(span=spans), 2, "sample", seed=1)

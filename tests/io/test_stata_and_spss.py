@@ -12,8 +12,8 @@ import pyreadstat
 import pytest
 
 import fcs
-from fcs.io.exchange import read_long
 from fcs.io.labelled import as_times
+from fcs.io.reading import read_long
 
 BOTH = pytest.mark.parametrize("suffix", ["dta", "sav"])
 

@@ -11,7 +11,7 @@ import pytest
 
 import fcs
 from fcs.engine.completing import Completer
-from fcs.io import delimited
+from fcs.io import writing
 
 ROWS, M = 8000, 12
 COLUMN = 8 * ROWS
@@ -100,7 +100,7 @@ def test_a_model_copies_only_its_own_columns(imp):
 
 
 def test_csv_holds_no_table_of_text(pair, tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_BLOCK_CELLS", 1)
+    monkeypatch.setattr(writing, "_BLOCK_CELLS", 1)
     assert peak(lambda: pair.export(tmp_path / "long.csv")) < 3 * pair.data.shape[1] * COLUMN
 
 
