@@ -10,6 +10,7 @@ import pandas as pd
 from fcs.data.checks import check_choice, check_count, check_level
 from fcs.data.column import Column, DecimalColumn, TimeColumn, WholeColumn
 from fcs.data.columns import check_frame, read_columns
+from fcs.data.typing import Seed
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
 from fcs.errors import FcsError, FcsValueError, listed
 from fcs.expressions import Formula
@@ -221,7 +222,7 @@ def compare(
     response: str | None = None,
     imp: Mids | None = None,
     m: int = 20,
-    seed: int | np.random.Generator | None = None,
+    seed: Seed = None,
     conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Fit `model` under each way of dealing with missing values, in one table.

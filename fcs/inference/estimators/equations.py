@@ -8,18 +8,23 @@ import copy
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from fcs.data.checks import as_floats, as_generator, check_choice, check_count
+from fcs.data.typing import Seed
 from fcs.engine.capacity import check_memory
 from fcs.errors import FcsTypeError, FcsValueError, warn
-from fcs.inference.pooling.estimates import labelled_values
+from fcs.inference.pooling.estimates import ByTerm, labelled_values
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
 from fcs.signatures import names_keywords
+
+Completed = TypeVar("Completed")
+"""The data with what is missing drawn, in whatever form the user's `psi` reads."""
 
 Function = Callable[[np.ndarray], np.ndarray]
 """From (p,) parameters to each unit's terms, (n, p); NaN outside the parameters' range."""
@@ -357,15 +362,15 @@ def _convergence_notes(local: _Linearisation, n_draws: int) -> list[str]:
 
 @names_keywords
 def estimating_equation(
-    psi: Callable[[np.ndarray, Any], Any] | None,
-    draw: Callable[[np.ndarray, np.random.Generator], Any] | None,
-    start: Any,
+    psi: Callable[[np.ndarray, Completed], ArrayLike] | None,
+    draw: Callable[[np.ndarray, np.random.Generator], Completed] | None,
+    start: ByTerm,
     *,
-    expected: Callable[[np.ndarray, np.ndarray], Any] | None = None,
+    expected: Callable[[np.ndarray, np.ndarray], ArrayLike] | None = None,
     solver: str | None = None,
     m: int = 5,
     iterations: int | None = None,
-    seed: int | np.random.Generator | None = None,
+    seed: Seed = None,
 ) -> Fit:
     """Solve Σ E[ψ(θ; Y) | observed; θ] = 0 over n independent units, with sandwich errors.
 

@@ -9,11 +9,13 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import lapack
 
 from fcs.data.checks import check_count
 from fcs.data.column import Column
 from fcs.data.columns import read_columns
+from fcs.data.typing import Seed, TableLike
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
@@ -37,6 +39,7 @@ from fcs.inference.likelihood.variables import (
     joint_variables,
     redundant,
 )
+from fcs.inference.pooling.estimates import ByTerm
 from fcs.models.incomplete import standardise
 from fcs.models.normal_em import Scaled, patterns_by_size, scale_columns
 from fcs.results.imputing import resolve_seed
@@ -254,13 +257,13 @@ def _posterior(
 
 @names_keywords
 def data_augmentation(
-    data: Any,
+    data: TableLike,
     m: int = 5,
     *,
-    prior: Any = "jeffreys",
+    prior: str | Mapping[str, ByTerm | pd.DataFrame] = "jeffreys",
     burn_in: int | None = None,
     draws: int = 10,
-    seed: Any = None,
+    seed: Seed = None,
     n_jobs: int | None = None,
 ) -> AugmentationMids:
     """Impute from a multivariate normal, by Tanner and Wong's (1987) Gibbs sampler.

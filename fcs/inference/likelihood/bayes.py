@@ -16,6 +16,7 @@ import pandas as pd
 from fcs.data.checks import check_count
 from fcs.data.column import Column, LevelColumn
 from fcs.data.columns import read_column
+from fcs.data.typing import Seed, TableLike
 from fcs.engine.capacity import check_memory
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
@@ -31,6 +32,7 @@ from fcs.inference.likelihood.gibbs import (
     Submodel,
 )
 from fcs.inference.likelihood.posterior import (
+    NormalPrior,
     Posterior,
     SampledColumn,
     SigmaPrior,
@@ -359,16 +361,16 @@ def _mixing_events(run: _Draws, outcome: Equation, m: int) -> list[Event]:
 @names_keywords
 def bayes_lm(
     formula: str,
-    data: Any,
+    data: TableLike,
     *,
-    prior: Any = None,
-    sigma_prior: Any = None,
-    covariates: Any = None,
+    prior: NormalPrior | Mapping[str, NormalPrior | None] | None = None,
+    sigma_prior: tuple[str, float] | tuple[str, float, float] | None = None,
+    covariates: str | Sequence[str] | None = None,
     chains: int = 4,
     draws: int = 1000,
     burn_in: int = 250,
     m: int = 20,
-    seed: Any = None,
+    seed: Seed = None,
 ) -> BayesFit:
     """Fit a linear regression by Gibbs sampling, with the missing values drawn alongside (MAR).
 

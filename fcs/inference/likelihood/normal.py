@@ -6,7 +6,7 @@ Standard errors come from the observed information, and regressions from the del
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from itertools import compress, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ import scipy.linalg
 from fcs.data.checks import check_choice, check_count
 from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import read_columns
+from fcs.data.typing import TableLike
 from fcs.engine.plan.arguments import label_index
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.expressions import DesignSpec, Expression
@@ -41,6 +42,7 @@ from fcs.models.normal_em import (
     maximise,
     scale_columns,
 )
+from fcs.results.mids import Mids
 from fcs.signatures import names_keywords
 from fcs.threads import single_threaded_blas
 
@@ -461,7 +463,7 @@ class NormalEstimates(Displayed):
 
 
 @names_keywords
-def em(data: Any, *, maxit: int = 5000) -> NormalEstimates:
+def em(data: TableLike | pd.Series | Mids, *, maxit: int = 5000) -> NormalEstimates:
     """Fit a multivariate normal to incomplete data by maximum likelihood, assuming MAR.
 
     The algorithm is EM (Dempster, Laird and Rubin 1977) on rows grouped by pattern, or Anderson's

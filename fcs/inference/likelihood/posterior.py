@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from fcs.missingness.inputs import label_order
 from fcs.models.mixing import effective_size, rhat
 from fcs.models.normal_em import PatternSample
 from fcs.signatures import names_keywords
+
+NormalPrior: TypeAlias = Sequence[float]
+"""The mean and the SD of a coefficient's prior."""
 
 _JOINT_PRIORS = ({"ridge"}, {"mean", "count", "df", "scale"})
 _SIGMA_PRIORS = {"uniform": 2, "half_cauchy": 1, "inverse_gamma": 2}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from fcs.data.checks import as_floats, check_choice, check_level
 from fcs.errors import FcsTypeError, FcsValueError, listed, warn
 from fcs.inference.pooling.estimates import Estimates, term_index
 from fcs.inference.pooling.mipo import Mipo
-from fcs.inference.pooling.mira import as_mira, glance_of
+from fcs.inference.pooling.mira import Fits, as_mira, glance_of
 from fcs.inference.pooling.rules import (
     RUBIN,
     PoolingRule,
@@ -24,12 +24,15 @@ from fcs.inference.pooling.rules import (
 from fcs.models.analysis.degrees_of_freedom import ListedDf
 from fcs.signatures import names_keywords
 
+FitsOrPooled: TypeAlias = Fits | Mipo
+"""Fits as `pool` takes them, or its result."""
+
 _LABELS = ("component", "y.level", "parameter", "contrast", "term")
 
 
 @names_keywords
 def pool(
-    fits: Any,
+    fits: Fits,
     dfcom: float | None = None,
     rule: str = "rubin1987",
     custom_t: TotalVariance | None = None,
@@ -55,7 +58,7 @@ def pool(
 
 
 @names_keywords
-def pool_syn(fits: Any, dfcom: float | None = None, rule: str = "reiter2003") -> Mipo:
+def pool_syn(fits: Fits, dfcom: float | None = None, rule: str = "reiter2003") -> Mipo:
     """Pool fits to partially synthetic data, with T = Ū + B/m (Reiter 2003)."""
     return pool(fits, dfcom, rule)
 
@@ -83,7 +86,7 @@ def combine(
         np.array([one.covariance[np.ix_(at, at)] for one, at in aligned]) if full else None,
         chosen_dfcom(dfcom, first.dfcom),
         rule,
-        first.baseline or (),
+        first.baseline,
         first.groups,
         glance_of(estimates),
         [one.df_by_term().take(at) for one, at in aligned] if by_term else (),
@@ -116,7 +119,7 @@ def _shared_terms(estimates: Sequence[Estimates]) -> pd.Index:
 
 @names_keywords
 def pool_table(
-    w: Any,
+    w: pd.DataFrame | Sequence[pd.DataFrame],
     type: str = "all",
     conf_int: bool = True,
     conf_level: float = 0.95,
@@ -188,7 +191,7 @@ def _rows_by_term(table: pd.DataFrame) -> tuple[pd.Index, np.ndarray]:
 
 
 @names_keywords
-def how_many_imputations(fits: Any, cv: float = 0.05, alpha: float = 0.05) -> int:
+def how_many_imputations(fits: FitsOrPooled, cv: float = 0.05, alpha: float = 0.05) -> int:
     """Return the m at which standard errors vary between runs by a fraction `cv` of themselves.
 
     `fits` is a pilot analysis, pooled or not. By the quadratic rule of von Hippel (2020),

@@ -3,37 +3,40 @@
 The tests come first, then the choice of the tested terms, then the likelihood ratios.
 """
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import special
 
-from fcs.data.checks import as_floats, check_choice
+from fcs.data.checks import as_floats, check_choice, check_count
 from fcs.errors import FcsValueError, listed, warn
-from fcs.inference.pooling.combining import as_mipo, combine
+from fcs.inference.pooling.combining import FitsOrPooled, as_mipo, combine
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, last_labels, term_matcher
 from fcs.inference.pooling.imputations import (
-    Imputations,
-    ImputationWarnings,
+    ImputationsLike,
     as_imputations,
     incomplete_data,
+    map_imputations,
+    warn_of_notes,
 )
 from fcs.inference.pooling.mipo import Mipo, unknown_term
-from fcs.inference.pooling.mira import Mira, as_mira
+from fcs.inference.pooling.mira import Fits, Mira, as_mira
 from fcs.inference.pooling.rules import barnard_rubin, centre, check_several
 from fcs.models.analysis.base import Fit
 from fcs.models.analysis.frame import ModelFrame
 from fcs.signatures import names_keywords
 
 _FEW_DF = 20  # On fewer, a χ² test at 5% rejects a true null 7% of the time or more.
+
+Terms: TypeAlias = Hashable | Iterable[Hashable]
+"""A coefficient's label or a term of the formula, or several of those."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,7 +70,12 @@ class Comparison(Displayed):
 
 
 @names_keywords
-def D1(fit1: Any, fit0: Any = None, dfcom: float | None = None, terms: Any = None) -> Comparison:
+def D1(
+    fit1: FitsOrPooled,
+    fit0: FitsOrPooled | None = None,
+    dfcom: float | None = None,
+    terms: Terms | None = None,
+) -> Comparison:
     """Test that coefficients are all 0, by the Wald test of Li, Raghunathan and Rubin (1991).
 
     Parameters
@@ -96,12 +104,12 @@ def D1(fit1: Any, fit0: Any = None, dfcom: float | None = None, terms: Any = Non
 
 @names_keywords
 def D2(
-    fit1: Any,
-    fit0: Any = None,
+    fit1: FitsOrPooled,
+    fit0: FitsOrPooled | None = None,
     use: str = "wald",
-    terms: Any = None,
+    terms: Terms | None = None,
     df: int | None = None,
-    imp: Any = None,
+    imp: ImputationsLike | None = None,
 ) -> Comparison:
     """Combine a χ² statistic from each imputation (Li, Meng, Raghunathan and Rubin 1991).
 
@@ -132,7 +140,11 @@ def D2(
 
 @names_keywords
 def D3(
-    fit1: Any, fit0: Any = None, dfcom: float | None = None, terms: Any = None, imp: Any = None
+    fit1: Fits,
+    fit0: Fits | None = None,
+    dfcom: float | None = None,
+    terms: Terms | None = None,
+    imp: ImputationsLike | None = None,
 ) -> Comparison:
     """Compare nested models by the likelihood-ratio test of Meng and Rubin (1992).
 
@@ -154,7 +166,7 @@ def D3(
     return Comparison("D3", m, statistic, k, _wald_df(k, m, riv, np.inf), riv)
 
 
-def anova(*fits: Any, method: str = "D1", use: str = "wald", **options: Any) -> pd.DataFrame:
+def anova(*fits: Fits, method: str = "D1", use: str = "wald", **options: object) -> pd.DataFrame:
     """Order nested models from largest to smallest, and test each against the next.
 
     `method` is "D1", "D2" or "D3", and `options` go to that test; `use` is for D2. The rows are
@@ -221,8 +233,7 @@ def _squared_lengths(vectors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 def _given_statistics(given: Any, df: int) -> np.ndarray:
     statistics = as_floats("With df, fit1", list(as_mira(given)))
-    if not isinstance(df, Integral) or df < 1:
-        raise FcsValueError(f"df must be a positive whole number, not {df!r}.")
+    check_count("df", df)
     if statistics.ndim != 1 or not (np.isfinite(statistics) & (statistics >= 0)).all():
         raise FcsValueError(
             "Give one chi-squared statistic for each imputation, finite and not negative."
@@ -317,14 +328,6 @@ def _positions(chosen: list[bool], reason: str) -> np.ndarray:
     return np.flatnonzero(chosen)
 
 
-class Ratios(NamedTuple):
-    """Likelihood-ratio statistics on `k` degrees of freedom, (m,) each."""
-
-    k: int
-    own: np.ndarray
-    at_pooled: np.ndarray
-
-
 def _parameter_count(estimates: Estimates) -> int:
     """Count the coefficients and nuisance parameters; a matrix is a symmetric one."""
     shapes = [np.shape(value) for value in estimates.nuisance.values()]
@@ -372,24 +375,20 @@ class _Likelihoods:
             raise FcsValueError("A likelihood test drops whole columns of the design. Use D1.")
         # An aliased column would otherwise step in for the one that is dropped.
         dropped |= set(columns) - set(labels)
-        report, fits = ImputationWarnings(self.mira.m), []
-        for k, fit in enumerate(self.mira, 1):
-            with report.imputation(k):
-                fits.append(fit.model.fit_frame(self._frame(k, dropped)))
-            report.note(k, [note for note in fits[-1].notes if note not in fit.notes])
-        report.warn()
-        return _Likelihoods(Mira(fits), self.imp, dropped)
 
-    def _source(self) -> Imputations:
-        if self.imp is None or self.imp.m != self.mira.m:
+        def refit(k: int) -> Fit:
+            fit = self.mira.getfit(k)
+            return warn_of_notes(fit.model.fit_frame(self._frame(k, dropped)), known=fit.notes)
+
+        return _Likelihoods(Mira(map_imputations(refit, self.mira.m)), self.imp, dropped)
+
+    def _frame(self, k: int, dropped: Collection[Hashable]) -> ModelFrame:
+        source, model = self.imp, self.mira.getfit(k).model
+        if source is None or source.m != self.mira.m:
             raise FcsValueError(
                 f"This test reads the {self.mira.m} imputations that were analysed. Pass them as "
                 "imp=; a list of fits, or a Mira from a pickle, does not hold them."
             )
-        return self.imp
-
-    def _frame(self, k: int, dropped: Collection[Hashable]) -> ModelFrame:
-        source, model = self._source(), self.mira.getfit(k).model
         columns = list(model.columns(incomplete_data(source).columns))
         frame = model.frame(source.complete(k, columns=columns))
         if not dropped:
@@ -425,13 +424,9 @@ class _Likelihoods:
 
     def at_pooled(self) -> np.ndarray:
         """Return each table's log-likelihood at the means of all parameters."""
-        nuisance, qbar = _mean_nuisance(self.estimates), self.pooled.qbar
+        qbar, each = self.pooled.qbar, [one.nuisance for one in self.estimates]
+        nuisance = {name: np.mean([own[name] for own in each], axis=0) for name in each[0]}
         return np.array([self._loglik(k + 1, qbar, nuisance) for k in range(self.mira.m)])
-
-
-def _mean_nuisance(estimates: Sequence[Estimates]) -> dict[str, Any]:
-    names = estimates[0].nuisance
-    return {name: np.mean([one.nuisance[name] for one in estimates], axis=0) for name in names}
 
 
 def _warn_of_few_groups(larger: Mipo, smaller: Mipo) -> None:
@@ -446,8 +441,14 @@ def _warn_of_few_groups(larger: Mipo, smaller: Mipo) -> None:
         )
 
 
-def _likelihood_ratios(fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: bool) -> Ratios:
-    """Compare `fit1` with `fit0`, or with itself less `terms`; pooled ratios only if asked for."""
+def _likelihood_ratios(
+    fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: bool
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Compare `fit1` with `fit0`, or with itself less `terms`.
+
+    Returns the degrees of freedom, the (m,) statistics at each fit's own parameters, and, if
+    `at_pooled`, those at the pooled parameters.
+    """
     _check_one_null(fit0, terms)
     larger = _Likelihoods(as_mira(fit1), imp)
     if fit0 is None and larger.built_in:
@@ -470,4 +471,4 @@ def _likelihood_ratios(fit1: Any, fit0: Any, terms: Any, imp: Any, at_pooled: bo
             larger.check_tables()
             smaller.check_tables()
         pooled = 2 * (larger.at_pooled() - smaller.at_pooled())
-    return Ratios(larger.size - smaller.size, np.maximum(own, 0), pooled)
+    return larger.size - smaller.size, np.maximum(own, 0), pooled

@@ -8,8 +8,15 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column, warn
-from fcs.inference.pooling.imputations import Imputations, as_imputations, incomplete_data
+from fcs.data.typing import Columns
+from fcs.engine.plan.arguments import Labels
+from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.inference.pooling.imputations import (
+    Imputations,
+    ImputationsLike,
+    as_imputations,
+    incomplete_data,
+)
 from fcs.inference.pooling.quantities import fisher_z
 from fcs.inference.pooling.rules import RUBIN, PooledFigures, check_several, ratio
 from fcs.signatures import names_keywords
@@ -31,7 +38,10 @@ class _Measurements(NamedTuple):
 
 @names_keywords
 def pool_mean(
-    imp: Any, columns: Any = None, by: Any = None, conf_level: float = 0.95
+    imp: ImputationsLike,
+    columns: Columns | None = None,
+    by: Columns | None = None,
+    conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Pool the means of `columns`, by default the numeric ones, within the groups of `by`.
 
@@ -55,7 +65,10 @@ def pool_mean(
 
 @names_keywords
 def pool_proportion(
-    imp: Any, columns: Any = None, by: Any = None, conf_level: float = 0.95
+    imp: ImputationsLike,
+    columns: Columns | None = None,
+    by: Columns | None = None,
+    conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Pool the share of each level of `columns`, by default the categorical and boolean ones.
 
@@ -96,7 +109,10 @@ def _wilson(
 
 @names_keywords
 def pool_correlation(
-    imp: Any, columns: Any = None, by: Any = None, conf_level: float = 0.95
+    imp: ImputationsLike,
+    columns: Columns | None = None,
+    by: Columns | None = None,
+    conf_level: float = 0.95,
 ) -> pd.DataFrame:
     """Pool Pearson's correlation of each pair of `columns`, on the scale of Fisher's z.
 
@@ -136,12 +152,13 @@ def _read_arguments(
 ) -> tuple[Imputations, list[Hashable], list[Hashable]]:
     source = as_imputations(imp)
     check_several(source.m)
-    dtypes = dict(incomplete_data(source).dtypes.items())
-    by = _labels(by, dtypes, "by")
+    data = incomplete_data(source)
+    known, dtypes = Labels(data), dict(data.dtypes.items())
+    by = _labels(by, known, "by")
     suits = types.is_numeric_dtype if numeric else _is_categorical
     if columns is None:
         columns = [label for label, dtype in dtypes.items() if suits(dtype) and label not in by]
-    columns = _labels(columns, dtypes, "columns")
+    columns = _labels(columns, known, "columns")
     if not columns:
         kind = "numeric" if numeric else "categorical"
         raise FcsValueError(f"There is no {kind} column to describe. Name some in `columns`.")
@@ -156,15 +173,9 @@ def _is_categorical(dtype: Any) -> bool:
     return isinstance(dtype, pd.CategoricalDtype) or types.is_bool_dtype(dtype)
 
 
-def _labels(given: Any, known: dict[Hashable, Any], argument: str) -> list[Hashable]:
-    if given is None:
-        return []
-    single = not types.is_list_like(given) or (isinstance(given, tuple) and given in known)
-    labels = [given] if single else list(given)
-    for label in labels:
-        if not isinstance(label, Hashable) or label not in known:
-            raise unknown_column(label, known, argument)
-    return list(dict.fromkeys(labels))
+def _labels(given: Columns | None, known: Labels, argument: str) -> list[Hashable]:
+    positions = [] if given is None else known.positions(given, argument)
+    return [known.names[at] for at in dict.fromkeys(positions)]
 
 
 def _numbers(rows: pd.DataFrame) -> pd.DataFrame:

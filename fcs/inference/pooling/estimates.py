@@ -2,17 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from fcs.data.checks import as_floats
 from fcs.errors import FcsValueError, listed
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.rules import known_dfcom
 from fcs.models.analysis.degrees_of_freedom import ListedDf, TermDf
+
+ByTerm: TypeAlias = pd.Series | Mapping[Any, float] | ArrayLike
+"""A number for each term: labelled in a Series or a dict, or else in the terms' order."""
+
+LogLikelihood: TypeAlias = Callable[[np.ndarray, Mapping[str, Any]], float]
+Prediction: TypeAlias = Callable[[pd.DataFrame, str], tuple[Any, Any]]
 
 _INTERCEPTS = ("(Intercept)", "Intercept", "const")
 
@@ -29,7 +36,7 @@ def last_labels(terms: pd.Index) -> pd.Index:
     return terms.get_level_values(-1)
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(init=False, eq=False, repr=False)
 class Estimates(Displayed):
     """One fit, ready for pooling. An adapter returns it, and so may the function of `with_`.
 
@@ -64,36 +71,53 @@ class Estimates(Displayed):
         serve `pool_r_squared`, and ``sigma`` serves prediction intervals.
     """
 
-    coefficients: Any
-    covariance: Any
-    dfcom: Any = None
-    _: KW_ONLY
-    term_df: TermDf | None = None
-    nobs: float | None = None
-    baseline: Sequence[Hashable] | None = None
-    groups: Mapping[Any, Sequence[Hashable]] = field(default_factory=dict)
-    loglik: Callable[[np.ndarray, Mapping[str, Any]], float] | None = None
-    nuisance: Mapping[str, Any] = field(default_factory=dict)
-    predict: Callable[[pd.DataFrame, str], tuple[Any, Any]] | None = None
-    figures: Mapping[str, float] = field(default_factory=dict)
+    coefficients: pd.Series
+    covariance: np.ndarray
+    dfcom: Any
+    term_df: TermDf | None
+    nobs: float | None
+    baseline: Sequence[Hashable]
+    groups: Mapping[Any, Sequence[Hashable]]
+    loglik: LogLikelihood | None
+    nuisance: Mapping[str, Any]
+    predict: Prediction | None
+    figures: Mapping[str, float]
 
-    def __post_init__(self) -> None:
-        labelled = isinstance(self.coefficients, pd.Series | Mapping)
-        self.coefficients = labelled_values(self.coefficients, "coefficients")
-        self.covariance = _match_terms(self.covariance, self.terms, labelled, "covariance")
+    def __init__(
+        self,
+        coefficients: ByTerm,
+        covariance: pd.DataFrame | ByTerm,
+        dfcom: ByTerm | None = None,
+        *,
+        term_df: TermDf | None = None,
+        nobs: float | None = None,
+        baseline: Sequence[Hashable] | None = None,
+        groups: Mapping[Any, Sequence[Hashable]] | None = None,
+        loglik: LogLikelihood | None = None,
+        nuisance: Mapping[str, ArrayLike] | None = None,
+        predict: Prediction | None = None,
+        figures: Mapping[str, float] | None = None,
+    ) -> None:
+        labelled = isinstance(coefficients, pd.Series | Mapping)
+        self.coefficients = labelled_values(coefficients, "coefficients")
+        self.covariance = _match_terms(covariance, self.terms, labelled, "covariance")
         k = len(self.terms)
         if self.covariance.shape not in ((k,), (k, k)):
             raise FcsValueError(
                 f"{k} coefficients need a ({k}, {k}) covariance matrix or {k} variances, "
                 f"not shape {self.covariance.shape}."
             )
-        if isinstance(self.dfcom, Mapping) or np.ndim(self.dfcom):
-            df = _match_terms(self.dfcom, self.terms, labelled, "dfcom")
+        self.term_df, self.dfcom = term_df, dfcom
+        if isinstance(dfcom, Mapping) or np.ndim(self.dfcom):
+            df = _match_terms(dfcom, self.terms, labelled, "dfcom")
             if df.shape != (k,):
                 raise FcsValueError("dfcom must be one number, or one for each term.")
             self.term_df, self.dfcom = ListedDf(known_dfcom(df)), None
-        if self.baseline is None:
-            self.baseline = list(self.terms[last_labels(self.terms).isin(_INTERCEPTS)])
+        if baseline is None:
+            baseline = list(self.terms[last_labels(self.terms).isin(_INTERCEPTS)])
+        self.nobs, self.baseline, self.groups = nobs, baseline, groups or {}
+        self.loglik, self.nuisance = loglik, {} if nuisance is None else nuisance
+        self.predict, self.figures = predict, {} if figures is None else figures
 
     @property
     def terms(self) -> pd.Index:

@@ -3,14 +3,14 @@
 import re
 import sys
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.foreign import is_table, to_pandas
+from fcs.data.typing import TableLike
 from fcs.errors import (
     FcsTypeError,
     FcsValueError,
@@ -20,7 +20,13 @@ from fcs.errors import (
     listed,
     warn,
 )
+from fcs.models.analysis.base import Fit
 from fcs.results.partitioned import is_partitioned, not_on_partitions
+
+if TYPE_CHECKING:
+    from fcs.results.mids import Mids
+
+T = TypeVar("T")
 
 # Figures differ from one imputation to the next, but a quoted label is part of the cause.
 _FIGURE = re.compile(r"""('[^']*'|"[^"]*")|(?<![\w.])-?\d[\d.]*(?:e[-+]?\d+)?""")
@@ -40,6 +46,10 @@ class Imputations(Protocol):
 
     def complete(self, k: int, /, *, columns: list[Hashable] | None = None) -> Any:
         """Return a fresh DataFrame of imputation `k`, from 1 to m, with all or some columns."""
+
+
+ImputationsLike: TypeAlias = Imputations | Iterable[TableLike] | Mapping[Any, TableLike]
+"""The result of `mice`, or the completed tables in a list or a dict."""
 
 
 class _Tables:
@@ -65,21 +75,32 @@ class _Tables:
         return table.take([positions[label] for label in columns], axis=1)
 
 
+def _is_mids(given: object) -> TypeGuard["Mids"]:
+    # Importing Mids would load Numba, which tables and fits from elsewhere do not need.
+    return isinstance(given, getattr(sys.modules.get("fcs.results.mids"), "Mids", ()))
+
+
 def incomplete_data(source: Imputations) -> pd.DataFrame:
     """Return ``source.data`` to be read only, without the copy that a `Mids` makes."""
-    return getattr(source, "_record", source).data
+    if not _is_mids(source):
+        return source.data
+    from fcs.results.mids import record_of
+
+    return record_of(source).data
 
 
 def _is_matrix(table: object) -> bool:
     return isinstance(table, np.ndarray) and table.ndim == 2
 
 
-def as_imputations(imp: Any) -> Imputations:
+def as_imputations(imp: object) -> Imputations:
     """Accept a `Mids`, or completed tables in a list or the like. Either completes to pandas."""
     if is_partitioned(imp):
         raise FcsTypeError(not_on_partitions("This analysis"))
-    if not is_table(imp) and (hasattr(imp, "_record") or isinstance(imp, Imputations)):
-        return imp.to_pandas() if hasattr(imp, "to_pandas") else imp
+    if _is_mids(imp):
+        return imp.to_pandas()
+    if not is_table(imp) and isinstance(imp, Imputations):
+        return imp
     if not is_table(imp) and isinstance(imp, Iterable):
         tables = list(imp.values() if isinstance(imp, Mapping) else imp)
         if tables and all(is_table(table) or _is_matrix(table) for table in tables):
@@ -90,45 +111,45 @@ def as_imputations(imp: Any) -> Imputations:
     )
 
 
-class ImputationWarnings:
-    """What went wrong over m imputations. Run each within `imputation`, then call `warn`."""
+def run_on_imputation(task: Callable[[int], T], m: int, k: int) -> tuple[T, list[HeldWarning]]:
+    """Return ``task(k)`` and its warnings, held back. An error names imputation `k` of `m`."""
+    held: list[HeldWarning] = []
+    try:
+        with hold_warnings(held):
+            return task(k), held
+    except Exception as error:
+        # The error keeps its type, so that the caller's `except` still works.
+        if error.args == (str(error),) and type(error).__str__ is Exception.__str__:
+            error.args = (f"Imputation {k} of {m}: {error}",)
+        else:
+            error.add_note(f"This happened in imputation {k} of {m}.")
+        raise
 
-    def __init__(self, m: int) -> None:
-        self.m = m
-        self.held: dict[int, list[HeldWarning]] = {}
 
-    @contextmanager
-    def imputation(self, k: int) -> Iterator[None]:
-        """Hold back this thread's warnings, and name imputation `k` in any error."""
-        try:
-            with hold_warnings(self.held.setdefault(k, [])):
-                yield
-        except Exception as error:
-            # The error keeps its type, so that the caller's `except` still works.
-            if error.args == (str(error),) and type(error).__str__ is Exception.__str__:
-                error.args = (f"Imputation {k} of {self.m}: {error}",)
-            else:
-                error.add_note(f"This happened in imputation {k} of {self.m}.")
-            raise
+def gather_results(runs: Sequence[tuple[T, list[HeldWarning]]]) -> list[T]:
+    """Return the m results, and give each distinct warning once, naming its imputations."""
+    causes: dict[tuple[type, str], dict[int, HeldWarning]] = {}
+    for k, (_, own) in enumerate(runs, 1):
+        for held in own:
+            cause = type(held.warning), _FIGURE.sub(r"\1", str(held.warning))
+            causes.setdefault(cause, {}).setdefault(k, held)
+    for alike in causes.values():
+        which = f"imputation{'s' * (len(alike) > 1)} {listed(alike)} of {len(runs)}"
+        _repeat(alike[min(alike)], "every imputation" if len(alike) == len(runs) else which)
+    return [result for result, _ in runs]
 
-    def among_threads(self) -> AbstractContextManager[None]:
-        """Enter this around worker threads, so that the caller's thread restores the filters."""
-        return hold_warnings(None)
 
-    def note(self, k: int, sentences: Iterable[str]) -> None:
-        """Record warnings of fcs's own about imputation `k`."""
-        self.held.setdefault(k, []).extend(HeldWarning(FcsWarning(text)) for text in sentences)
+def map_imputations(task: Callable[[int], T], m: int) -> list[T]:
+    """Return ``task(k)`` for k from 1 to m, with errors and warnings that name the imputation."""
+    return gather_results([run_on_imputation(task, m, k) for k in range(1, m + 1)])
 
-    def warn(self) -> None:
-        """Give each distinct warning once, with the imputations that it concerns."""
-        causes: dict[tuple[type, str], dict[int, HeldWarning]] = {}
-        for k in sorted(self.held):
-            for held in self.held[k]:
-                cause = type(held.warning), _FIGURE.sub(r"\1", str(held.warning))
-                causes.setdefault(cause, {}).setdefault(k, held)
-        for alike in causes.values():
-            which = f"imputation{'s' * (len(alike) > 1)} {listed(alike)} of {self.m}"
-            _repeat(alike[min(alike)], "every imputation" if len(alike) == self.m else which)
+
+def warn_of_notes(fit: Fit, known: Collection[str] = ()) -> Fit:
+    """Warn of the notes of a built-in fit, except those already `known`, and return it."""
+    for note in fit.notes:
+        if note not in known:
+            warn(note)
+    return fit
 
 
 def _repeat(held: HeldWarning, where: str) -> None:

@@ -1,9 +1,9 @@
 """`Mipo`: pooled estimates, and what can be derived from them."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import pandas as pd
 from fcs.data.checks import as_floats, check_choice
 from fcs.errors import FcsValueError, listed, suggestion
 from fcs.inference.pooling.display import Displayed, WideTable
-from fcs.inference.pooling.estimates import labelled_values, term_index, term_matcher
+from fcs.inference.pooling.estimates import ByTerm, labelled_values, term_index, term_matcher
 from fcs.inference.pooling.rules import (
     RUBIN,
     PooledFigures,
@@ -23,6 +23,9 @@ from fcs.inference.pooling.rules import (
 )
 from fcs.models.analysis.degrees_of_freedom import JointDf, TermDf, harmonic_mean
 from fcs.signatures import names_keywords
+
+ContrastWeights: TypeAlias = ByTerm | Mapping[Any, ByTerm] | pd.DataFrame
+"""The weights of one contrast by term, or those of several by name."""
 
 _POOLED = ["m", "estimate", "ubar", "b", "t", "dfcom", "df", "riv", "lambda", "fmi"]
 _TESTS = ["estimate", "std.error", "statistic", "df", "p.value"]
@@ -194,7 +197,7 @@ class Mipo(Displayed):
         errors[(left_out == left_out[0]).all(axis=0)] = 0
         return pd.DataFrame(errors, self.terms, columns)
 
-    def contrast(self, weights: Any) -> "Mipo":
+    def contrast(self, weights: ContrastWeights) -> "Mipo":
         """Pool linear combinations of the coefficients.
 
         `weights` is a dict or Series by term, absent terms counting 0. For several contrasts it
@@ -205,7 +208,7 @@ class Mipo(Displayed):
         gradients = np.broadcast_to(matrix, (self.m, *matrix.shape))
         return self._derive(names, self.qhat @ matrix.T, gradients)
 
-    def transform(self, function: Callable[[pd.Series], Any]) -> "Mipo":
+    def transform(self, function: Callable[[pd.Series], ByTerm]) -> "Mipo":
         """Pool a smooth function of the coefficients, by the delta method in each imputation.
 
         `function` gets a Series by term, and returns a number, or several in a dict or Series.
@@ -222,13 +225,9 @@ class Mipo(Displayed):
         covariances = slopes @ self.covariances_of(used) @ slopes.transpose(0, 2, 1)
         u = np.maximum(np.einsum("kjj->kj", covariances), 0)
         term_df = [one.combine(own) for one, own in zip(self.term_df, gradients, strict=False)]
-        derived: dict[str, Any] = {
-            "terms": names,
-            "qhat": values,
-            "u": u,
-            "covariances": covariances,
-        }
-        return replace(self, **derived, baseline=(), groups={}, term_df=term_df)
+        return Mipo(
+            names, values, u, covariances, self.dfcom, self.rule, (), {}, self.glanced, term_df
+        )
 
     def _figures(
         self, pooled: PooledFigures, conf_level: float = 0.95, exponentiate: bool = False

@@ -2,29 +2,40 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import pandas as pd
 
-from fcs.errors import FcsTypeError, FcsValueError, HeldWarning
+from fcs.errors import FcsTypeError, FcsValueError, HeldWarning, hold_warnings
 from fcs.inference.pooling.adapters import estimates_of
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates
 from fcs.inference.pooling.imputations import (
     Imputations,
-    ImputationWarnings,
+    ImputationsLike,
     as_imputations,
+    gather_results,
     incomplete_data,
+    map_imputations,
+    run_on_imputation,
+    warn_of_notes,
 )
-from fcs.models.analysis.base import Analysis
+from fcs.inference.pooling.rules import TotalVariance
+from fcs.models.analysis.base import Analysis, Fit
 from fcs.results.partitioned import is_partitioned
 from fcs.signatures import names_keywords
 from fcs.threads import single_threaded_blas, thread_count
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from fcs.inference.pooling.mipo import Mipo
+    from fcs.results.partitioned_mids import PartitionedMids
+
+Fits: TypeAlias = Iterable[object]
+"""The result of `with_`, or one fit for each imputation in a list or a dict."""
 # On fewer rows a fit is mostly Python, which threads only take turns at.
 _ROWS_FOR_THREADS = 20_000
 
@@ -46,7 +57,7 @@ class Mira(Displayed, Sequence[Any]):
     """
 
     def __init__(
-        self, analyses: Iterable[Any], call: str | None = None, imp: Imputations | None = None
+        self, analyses: Fits, call: str | None = None, imp: Imputations | None = None
     ) -> None:
         if isinstance(analyses, Imputations):
             raise FcsTypeError(
@@ -58,7 +69,9 @@ class Mira(Displayed, Sequence[Any]):
                 "Expected the result of fcs.with_(), or a list with one fit for each imputation, "
                 f"not one {type(analyses).__name__}. A table of estimates goes to fcs.pool_table()."
             )
-        self.analyses = list(analyses.values() if isinstance(analyses, Mapping) else analyses)
+        self.analyses: list[Any] = list(
+            analyses.values() if isinstance(analyses, Mapping) else analyses
+        )
         self.call, self.imp = call, imp
 
     @property
@@ -69,7 +82,7 @@ class Mira(Displayed, Sequence[Any]):
     def __len__(self) -> int:
         return self.m
 
-    def __getitem__(self, position: Any) -> Any:
+    def __getitem__(self, position: int | slice) -> Any:
         return self.analyses[position]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -85,24 +98,26 @@ class Mira(Displayed, Sequence[Any]):
 
     def estimates(self) -> list[Estimates]:
         """Return each fit as its adapter sees it."""
-        report, estimates = ImputationWarnings(self.m), []
-        for k, fit in enumerate(self.analyses, 1):
-            with report.imputation(k):
-                estimates.append(estimates_of(fit))
+        estimates = map_imputations(lambda k: estimates_of(self[k - 1]), self.m)
         if len({id(fit) for fit in self.analyses}) < self.m:
             raise FcsValueError(
                 f"The same {type(self[0]).__name__} object stands for several imputations, so "
                 "these are one fit. Make a new model inside the function, as in "
                 "lambda d: CoxPHFitter().fit(d, ...)."
             )
-        report.warn()
         return estimates
 
-    def pool(self, *args: Any, **options: Any) -> "Mipo":
+    @names_keywords
+    def pool(
+        self,
+        dfcom: float | None = None,
+        rule: str = "rubin1987",
+        custom_t: TotalVariance | None = None,
+    ) -> "Mipo":
         """Pool the fits; see `fcs.pool`."""
         from fcs.inference.pooling.combining import pool
 
-        return pool(self, *args, **options)
+        return pool(self, dfcom, rule, custom_t)
 
     def tidy(self) -> pd.DataFrame:
         """Return ``.imp``, ``term``, ``estimate`` and ``std.error`` of every fit, stacked.
@@ -126,7 +141,7 @@ class Mira(Displayed, Sequence[Any]):
         kind = self.call or ", ".join(dict.fromkeys(type(fit).__name__ for fit in self.analyses))
         heading = f"Mira: {self.m} analyses, {kind}"
         try:
-            with ImputationWarnings(self.m).imputation(1):  # Printing neither warns nor fails.
+            with hold_warnings([]):  # Printing neither warns nor fails.
                 columns = {k: estimates_of(fit).coefficients for k, fit in enumerate(self[:8], 1)}
                 table = pd.concat(columns, axis=1, names=[".imp"], sort=False)
         except Exception:
@@ -147,11 +162,11 @@ def glance_of(estimates: Sequence[Estimates]) -> pd.DataFrame:
 
 @names_keywords
 def with_(
-    imp: Any,
+    imp: "ImputationsLike | PartitionedMids",
     model: Analysis | Callable[[pd.DataFrame], Any],
     n_jobs: int | None = None,
     *,
-    executor: Any = None,
+    executor: "Executor | Client | None" = None,
 ) -> Mira:
     """Fit `model` to each completed table.
 
@@ -176,80 +191,60 @@ def with_(
         from fcs.inference.pooling.partitions import with_partitions
 
         with single_threaded_blas():
-            return with_partitions(imp, model)
+            return with_partitions(cast("PartitionedMids", imp), model)
     source = as_imputations(imp)
     workers = min(thread_count(n_jobs), source.m)
     if isinstance(model, Analysis):
-        small = n_jobs is None and len(incomplete_data(source)) < _ROWS_FOR_THREADS
+        data = incomplete_data(source)
+        workers = 1 if n_jobs is None and len(data) < _ROWS_FOR_THREADS else workers
         with single_threaded_blas():
-            fits = _fit_built_in(source, model, 1 if small else workers, executor)
-        return Mira(fits, repr(model), source)
+            columns = list(model.columns(data.columns))
+            tables = (source.complete(k + 1, columns=columns) for k in range(source.m))
+            fit = functools.partial(_fit_built_in, model.prepare(tables))
+            return Mira(_analyse_all(fit, columns, source, workers, executor), repr(model), source)
     if not callable(model) or (isinstance(model, type) and issubclass(model, Analysis)):
         raise FcsTypeError(
             "with_() takes a model such as fcs.lm('y ~ x'), or a function of one completed "
             f"table, not this {type(model).__name__}."
         )
-    report = ImputationWarnings(source.m)
-    results = _each(source, None, model, 1 if n_jobs is None else workers, executor, report)
-    report.warn()
-    return Mira(results, imp=source)
+    workers = 1 if n_jobs is None else workers
+    return Mira(_analyse_all(model, None, source, workers, executor), imp=source)
 
 
-def _fit_built_in(source: Imputations, model: Analysis, workers: int, executor: Any) -> list[Any]:
-    columns = list(model.columns(incomplete_data(source).columns))
-    prepared = model.prepare(source.complete(k + 1, columns=columns) for k in range(source.m))
-    report = ImputationWarnings(source.m)
-    fits = _each(source, columns, prepared.fit, workers, executor, report)
-    for k, fit in enumerate(fits, 1):
-        report.note(k, fit.notes)
-    report.warn()
-    return fits
+def _fit_built_in(prepared: Analysis, table: pd.DataFrame) -> Fit:
+    return warn_of_notes(prepared.fit(table))
 
 
-def _each(
-    source: Imputations,
-    columns: list[Hashable] | None,
+def _analyse_all(
     analyse: Callable[[pd.DataFrame], Any],
+    columns: list[Hashable] | None,
+    source: Imputations,
     workers: int,
     executor: Any,
-    report: ImputationWarnings,
 ) -> list[Any]:
-    one = functools.partial(_one, source, columns, analyse, report)
-    numbers = range(1, source.m + 1)
+    """Analyse every completed table: in this thread, in `workers` threads, or on `executor`."""
+    numbers, one = range(1, source.m + 1), functools.partial(_analyse_one, analyse, columns)
     if executor is not None:
         from fcs.engine.executors import Crew
 
-        crew, results = Crew(executor), []
-        jobs = [
-            functools.partial(_some, columns, analyse, numbers[own])
-            for own in crew.shares(source.m)
-        ]
-        with report.among_threads():
-            for own, held in crew.run(source, jobs):
-                results += own
-                report.held |= held
-        return results
-    if workers == 1:
-        return [one(k) for k in numbers]
-    with single_threaded_blas(), report.among_threads(), ThreadPoolExecutor(workers) as threads:
-        return list(threads.map(one, numbers))
+        pool = Crew(executor)
+        jobs = [functools.partial(_run_share, one, numbers[own]) for own in pool.shares(source.m)]
+        with hold_warnings(None):
+            runs = [run for share in pool.run(source, jobs) for run in share]
+    elif workers == 1:
+        runs = [one(source, k) for k in numbers]
+    else:
+        with single_threaded_blas(), hold_warnings(None), ThreadPoolExecutor(workers) as threads:
+            runs = list(threads.map(functools.partial(one, source), numbers))
+    return gather_results(runs)
 
 
-def _one(
-    source: Imputations,
-    columns: list[Hashable] | None,
-    analyse: Any,
-    report: ImputationWarnings,
-    k: int,
-) -> Any:
-    with report.imputation(k):
-        return analyse(source.complete(k, columns=columns))
+def _analyse_one(
+    analyse: Any, columns: list[Hashable] | None, source: Imputations, k: int
+) -> tuple[Any, list[HeldWarning]]:
+    return run_on_imputation(lambda k: analyse(source.complete(k, columns=columns)), source.m, k)
 
 
-def _some(
-    columns: list[Hashable] | None, analyse: Any, numbers: range, source: Imputations
-) -> tuple[list[Any], dict[int, list[HeldWarning]]]:
-    """One worker's share of the results, and the warnings that it held back."""
-    report = ImputationWarnings(source.m)
+def _run_share(one: Callable[..., Any], numbers: range, source: Imputations) -> list[Any]:
     with single_threaded_blas():
-        return [_one(source, columns, analyse, report, k) for k in numbers], report.held
+        return [one(source, k) for k in numbers]

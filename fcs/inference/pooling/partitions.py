@@ -19,7 +19,7 @@ from fcs.backends.dask import tasks
 from fcs.engine.partitions.planning import refuse
 from fcs.engine.partitions.survey import stacked_frames
 from fcs.expressions.expression import level_codes
-from fcs.inference.pooling.imputations import ImputationWarnings
+from fcs.inference.pooling.imputations import map_imputations, warn_of_notes
 from fcs.inference.pooling.mira import Mira
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
@@ -195,16 +195,14 @@ def with_partitions(imp: PartitionedMids, model: Any) -> Mira:
     tables = [
         tasks.merged(client, imp._each("levels", examples, k, columns), merge) for k in numbers
     ]
-    prepared, report, fits = model.prepare(tables), ImputationWarnings(imp.m), []
-    for k, table in zip(numbers, tables, strict=True):
-        with report.imputation(k):
-            like = prepared.frame(table)
-            frames = imp._each("design", functools.partial(_frame, prepared), k, columns)
-            fits.append(_fit(prepared, like, _Blocks(client, frames)))
-        report.note(k, fits[-1].notes)
-        del frames
-    report.warn()
-    return Mira(fits, repr(model))
+    prepared = model.prepare(tables)
+
+    def fit(k: int) -> Fit:
+        like = prepared.frame(tables[k - 1])
+        frames = imp._each("design", functools.partial(_frame, prepared), k, columns)
+        return warn_of_notes(_fit(prepared, like, _Blocks(client, frames)))
+
+    return Mira(map_imputations(fit, imp.m), repr(model))
 
 
 def _columns(model: Any, labels: list[Hashable]) -> tuple[Hashable, ...]:

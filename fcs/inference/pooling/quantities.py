@@ -1,22 +1,29 @@
 """Pooling what is not a table of coefficients: one number, R², predictions and posterior draws."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from fcs.data.checks import as_floats, check_choice, check_level
 from fcs.data.foreign import is_table
+from fcs.data.typing import TableLike
 from fcs.errors import FcsTypeError, FcsValueError, listed
-from fcs.inference.pooling.combining import as_mipo
+from fcs.inference.pooling.combining import FitsOrPooled, as_mipo
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, term_index
-from fcs.inference.pooling.imputations import ImputationWarnings, as_imputations, incomplete_data
-from fcs.inference.pooling.mira import as_mira
+from fcs.inference.pooling.imputations import (
+    ImputationsLike,
+    as_imputations,
+    incomplete_data,
+    map_imputations,
+)
+from fcs.inference.pooling.mira import Fits, Mira, as_mira
 from fcs.inference.pooling.rules import (
     RUBIN,
     PooledFigures,
@@ -101,8 +108,8 @@ class PooledScalar(Displayed):
 
 @names_keywords
 def pool_scalar(
-    q: Any,
-    u: Any = None,
+    q: ArrayLike | Mira,
+    u: ArrayLike | Mira | None = None,
     n: float = np.inf,
     k: int = 1,
     rule: str = "rubin1987",
@@ -167,7 +174,7 @@ def fisher_z(correlations: np.ndarray, n: np.ndarray) -> PooledFigures:
 
 
 @names_keywords
-def pool_r_squared(fits: Any, adjusted: bool = False) -> pd.DataFrame:
+def pool_r_squared(fits: FitsOrPooled, adjusted: bool = False) -> pd.DataFrame:
     """Pool the R² of linear models through Fisher's z of its root (Harel 2009).
 
     Returns one row with ``est``, ``lo 95``, ``hi 95`` and ``fmi``. mice squares a negative lower
@@ -187,8 +194,8 @@ def pool_r_squared(fits: Any, adjusted: bool = False) -> pd.DataFrame:
 
 @names_keywords
 def predict_mi(
-    fits: Any,
-    newdata: Any,
+    fits: Fits,
+    newdata: TableLike | ImputationsLike,
     pool: bool = True,
     se_fit: bool = False,
     interval: str = "none",
@@ -261,17 +268,19 @@ def _predictions(
     source = as_imputations([newdata] * m if is_table(newdata) else newdata)
     if source.m != m:
         raise FcsValueError(f"There are {m} fits but {source.m} tables. Give one table, or {m}.")
-    index, report = incomplete_data(source).index, ImputationWarnings(m)
+    index = incomplete_data(source).index
+    predictors = [one.predict for one in estimates if one.predict is not None]
+    if len(predictors) < m:
+        raise FcsTypeError("predict_mi() takes linear and generalised linear fits.")
     predicted = np.empty((2, m, len(index)))
-    for k, one in enumerate(estimates, 1):
-        if one.predict is None:
-            raise FcsTypeError("predict_mi() takes linear and generalised linear fits.")
-        with report.imputation(k):
-            table = source.complete(k)
-            if not table.index.equals(index):
-                raise FcsValueError("Every table of newdata must have the same rows, in order.")
-            predicted[:, k - 1] = one.predict(table, type)
-    report.warn()
+
+    def predict(k: int) -> None:
+        table = source.complete(k)
+        if not table.index.equals(index):
+            raise FcsValueError("Every table of newdata must have the same rows, in order.")
+        predicted[:, k - 1] = predictors[k - 1](table, type)
+
+    map_imputations(predict, m)
     return index, predicted[0], predicted[1]
 
 
@@ -315,7 +324,7 @@ class PooledDraws(Displayed):
 
 
 @names_keywords
-def pool_draws(draws: Any) -> PooledDraws:
+def pool_draws(draws: Iterable[pd.DataFrame | ArrayLike | Mapping[str, ArrayLike]]) -> PooledDraws:
     """Mix the posterior draws of a Bayesian model fitted to each completed table.
 
     `draws` is a list, or the result of `with_`, that holds for each imputation a DataFrame or
@@ -327,14 +336,15 @@ def pool_draws(draws: Any) -> PooledDraws:
     """
     given = as_mira(draws)
     check_several(given.m)
-    report, tables = ImputationWarnings(given.m), list[pd.DataFrame]()
-    for k, sample in enumerate(given, 1):
-        with report.imputation(k):
-            table = _as_table(sample)
-            terms = (tables[0] if tables else table).columns
-            if odd := set(table.columns) ^ set(terms):
-                raise FcsValueError(f"Not every sample has {listed(odd)}. Fit the same model.")
-            tables.append(table.reindex(columns=terms))
+    tables = map_imputations(lambda k: _as_table(given.getfit(k)), given.m)
+    terms = tables[0].columns
+    for k, table in enumerate(tables, 1):
+        if odd := set(table.columns) ^ set(terms):
+            raise FcsValueError(
+                f"Imputation {k} of {given.m}: Not every sample has {listed(odd)}. "
+                "Fit the same model."
+            )
+    tables = [table.reindex(columns=terms) for table in tables]
     size = min(map(len, tables))
     thinned = [table.to_numpy()[np.arange(size) * len(table) // size] for table in tables]
     index = pd.MultiIndex.from_product([range(1, given.m + 1), range(size)], names=[".imp", "draw"])
