@@ -75,7 +75,7 @@ class CensoredRegression(Analysis):
         return {"dist": self.dist, "below": self.below, "above": self.above}
 
     def parse(self, labels: Iterable[Hashable]) -> Formula:
-        """The formula with a constant outcome, since a gap in the real one must not drop a row."""
+        """The formula with a constant outcome, since a missing real one must not drop a row."""
         return dataclasses.replace(super().parse(labels), response=parse_expression("0", []))
 
     def frame(self, table: pd.DataFrame) -> ModelFrame:
@@ -202,14 +202,14 @@ def censored_mle(
     Parameters
     ----------
     formula
-        ``"y ~ x"``, where the gaps of y are censored by `below` and `above`; or
+        ``"y ~ x"``, where the missing y are censored by `below` and `above`; or
         ``"cbind(lower, upper) ~ x"``, where equal ends are an exact value and a missing or
         infinite end is open. A row that lacks a predictor, or has no value or limit, is left out.
     dist
         ``"normal"`` (or R's ``"gaussian"``) models the mean; ``"exponential"`` models its log.
     below, above
-        What a gap is known to lie below and above, on the scale of the formula's left side: a
-        number, a column label, an R expression or one value a row. NaN means no limit.
+        What a missing y is known to lie below and above, on the scale of the formula's left side:
+        a number, a column label, an R expression or one value a row. NaN means no limit.
 
     Returns
     -------

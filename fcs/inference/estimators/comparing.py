@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -69,21 +70,19 @@ def _is_measure(column: Column) -> bool:
     return column.usable and not column.is_constant and not isinstance(column, TimeColumn)
 
 
+@dataclass
 class _Study:
-    """The data and the model, with a method for each treatment of the gaps."""
+    """The data and the model, with a method for each treatment of the missing values."""
 
-    def __init__(
-        self,
-        data: pd.DataFrame,
-        model: Analysis,
-        response: str | None,
-        imp: Mids | None,
-        m: int,
-        seed: int,
-    ) -> None:
-        self.data, self.model, self.response, self.imp = data, model, response, imp
-        self.m, self.seed = m, seed
-        self.used, self.columns = model.columns(data.columns), read_columns(data)
+    data: pd.DataFrame
+    model: Analysis
+    response: str | None
+    imp: Mids | None
+    m: int
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.used, self.columns = self.model.columns(self.data.columns), read_columns(self.data)
 
     def listwise(self) -> Fit:
         return self.model(self.data)
@@ -121,7 +120,7 @@ class _Study:
 
     @functools.cached_property
     def _numeric(self) -> pd.DataFrame:
-        """The data without incomplete categories, and with room for fractions in the gaps."""
+        """The data without incomplete categories, and with room for imputed fractions."""
         incomplete = [one for one in self.columns if one.n_missing]
         unfit = [
             one.label for one in incomplete if one.n_levels or not one.usable or self._is_empty(one)

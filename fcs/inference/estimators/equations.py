@@ -29,13 +29,12 @@ Completed = TypeVar("Completed")
 Function = Callable[[np.ndarray], np.ndarray]
 """From (p,) parameters to each unit's terms, (n, p); NaN outside the parameters' range."""
 
-_CHANGE = 1e-6  # By how much of their size a difference should move the terms.
-_MOST_TRIES = 60
 DrawTerms = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 """The (n, p) terms at some parameters, of data drawn at those same parameters."""
 
-_BATCH = 100
-_MOST_BATCHES = 50
+_CHANGE = 1e-6  # By how much of their size a difference should move the terms.
+_MOST_TRIES = 60
+_BATCH, _MOST_BATCHES = 100, 50
 _SOLVERS = ("em", "stochastic_em", "robbins_monro")
 _FIRST_STEPS, _MOST_STEPS = 200, 5000
 _MC_SHARE = 0.04  # The Monte Carlo error to aim for, as a share of the standard error.
@@ -121,9 +120,8 @@ class _DifferenceNewton:
 
     def is_flat(self, inverse_slope: np.ndarray) -> bool:
         """Whether this slope is next to nothing beside the slope at the last root."""
-        return bool(
-            np.abs(np.linalg.eigvals(inverse_slope @ _invert(self.inverse_slope))).max() > 1e6
-        )
+        ratios = np.linalg.eigvals(inverse_slope @ _invert(self.inverse_slope))
+        return bool(np.abs(ratios).max() > 1e6)
 
     def length(self, step: np.ndarray, theta: np.ndarray) -> float:
         """The longest part of `step` in standard errors, less what rounding explains."""

@@ -10,7 +10,7 @@ import pandas as pd
 from fcs.data.columns import check_frame, read_columns
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_formula
-from fcs.inference.likelihood.variables import has_two_values
+from fcs.inference.likelihood.variables import has_two_values, joint_variables
 from fcs.missingness.inputs import missing_cells
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.families import FAMILIES, LINKS, FisherScoring, GlmOutcome
@@ -91,17 +91,10 @@ def _is_indicator(values: np.ndarray, gaps: np.ndarray) -> bool:
 
 
 def _numeric_columns(table: pd.DataFrame) -> np.ndarray:
-    """Return (rows, columns) numbers of the varying numeric columns, and dummies of the complete
-    categorical ones. Identifiers and categories with gaps are left out."""
-    parts = [np.empty((len(table), 0))]
-    for column in read_columns(table) if table.shape[1] else ():
-        if not column.usable or column.n_missing == len(table) or column.is_constant:
-            continue
-        if not column.n_levels:
-            parts.append(column.values)
-        elif not column.n_missing:
-            parts.append(column.values[:, None] == np.unique(column.values)[1:])
-    return np.column_stack(parts)
+    """Return a complete table as numbers and dummies, without its constants and identifiers."""
+    columns = read_columns(table) if table.shape[1] else []
+    varying = [one for one in columns if one.usable and not (one.n_missing or one.is_constant)]
+    return joint_variables(varying, len(table)).values
 
 
 def _response_design(response: str | None, table: pd.DataFrame) -> tuple[np.ndarray, Any]:
@@ -205,9 +198,9 @@ def _weight_notes(weights: pd.Series) -> list[str]:
 
 @names_keywords
 def ipw(data: pd.DataFrame, model: Analysis | str, response: str | None = None) -> Fit:
-    """Fit `model` to the complete rows, each weighted by one over its chance of being complete.
+    """Fit `model` to the complete rows, weighted by the inverse probability of being complete.
 
-    The chances come from a logistic regression on all rows. The errors are the sandwich of the two
+    That comes from a logistic regression on all rows. The errors are the sandwich of the two
     models' estimating equations stacked (Robins, Rotnitzky and Zhao 1994), so they allow for the
     weights' being estimated. Residuals are corrected for leverage as in HC3, unless the model asks
     for another type; ``robust="HC0"`` gives the plain stacked sandwich.
@@ -217,8 +210,8 @@ def ipw(data: pd.DataFrame, model: Analysis | str, response: str | None = None) 
     model
         ``fcs.lm(...)`` or ``fcs.glm(...)``, or the formula of a linear regression.
     response
-        The terms that predict whether a row is complete, such as ``"~ age * sex"``. They must have
-        no gaps. By default, every complete column but identifiers and indicators of missingness.
+        The terms that predict whether a row is complete, such as ``"~ age * sex"``. They must be
+        complete. By default, every complete column but identifiers and indicators of missingness.
 
     Returns
     -------

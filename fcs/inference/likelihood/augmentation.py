@@ -37,10 +37,9 @@ from fcs.inference.likelihood.variables import (
     constant_where_observed,
     has_two_values,
     joint_variables,
-    redundant,
+    redundant_columns,
 )
 from fcs.inference.pooling.estimates import ByTerm
-from fcs.models.incomplete import standardise
 from fcs.models.normal_em import Scaled, patterns_by_size, scale_columns
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids
@@ -180,9 +179,8 @@ def _without_constant_predictors(columns: list[Column], events: list[Event]) -> 
 def _without_redundant(variables: Variables, events: list[Event]) -> Variables:
     """Drop complete variables that follow from others, since they tell nothing more."""
     count = sum(not column.n_missing for column in variables.sources)
-    scores = standardise(variables.values[:, :count]).scores
     keep = np.ones(len(variables.names), bool)
-    keep[:count] = ~redundant(scores.T @ scores)
+    keep[:count] = ~redundant_columns(variables.values[:, :count])
     if keep.all():
         return variables
     for name, column in compress(zip(variables.names, variables.sources, strict=True), ~keep):

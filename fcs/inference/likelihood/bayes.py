@@ -27,9 +27,9 @@ from fcs.expressions.values import from_column
 from fcs.inference.likelihood.gibbs import (
     INVERSES,
     Equation,
+    GibbsModel,
+    GibbsNormal,
     GibbsSampler,
-    NormalSubmodel,
-    Submodel,
 )
 from fcs.inference.likelihood.posterior import (
     NormalPrior,
@@ -48,6 +48,7 @@ from fcs.inference.likelihood.variables import (
     has_two_values,
     read_formula,
     redundant,
+    term_variables,
 )
 from fcs.models.mixing import effective_size, rhat
 from fcs.results.imputing import resolve_seed
@@ -92,11 +93,6 @@ def _is_invertible(expression: Expression) -> bool:
     return len(expression.columns) == 1 and (is_log or node.kind == "name")
 
 
-def _variables(formulas: Sequence[Formula]) -> list[Expression]:
-    every = (one for formula in formulas for term in formula.terms for one in term.variables)
-    return list({one.text: one for one in every}.values())
-
-
 def _wrapped_in(functions: Sequence[str], label: Hashable, variables: list[Expression]) -> Any:
     """Return a call of one of `functions` on the bare column, if a variable holds one."""
     bare = column_expression(label).text
@@ -125,7 +121,7 @@ def _given_formulas(covariates: Any, data: pd.DataFrame, outcome: Expression) ->
 
 def _default_formula(formulas: Sequence[Formula], waiting: set[Hashable]) -> Formula:
     """Regress on every term, variable and column of `formulas` that needs nothing `waiting`."""
-    variables = _variables(formulas)
+    variables = term_variables(formulas)
     ready = [one for one in variables if waiting.isdisjoint(one.columns)]
     covered = waiting.union(*(one.columns for one in ready))
     labels = dict.fromkeys(label for one in variables for label in one.columns)
@@ -150,7 +146,7 @@ def _without_constant_terms(formula: Formula, column: Column, data: pd.DataFrame
 
 
 def _sampled_column(label: Hashable, data: pd.DataFrame) -> Column:
-    """Read a column whose gaps are to be sampled."""
+    """Read a column whose missing values are to be sampled."""
     column = read_column(label, data[label])
     if column.origin or not column.usable:
         why = column.unusable or "holds times or huge integers"
@@ -208,7 +204,7 @@ def _covariate_equations(formula: Formula, covariates: Any, data: pd.DataFrame) 
     assert formula.response is not None
     given = _given_formulas(covariates, data, formula.response)
     formulas = [formula, *given.values()]
-    variables = _variables(formulas)
+    variables = term_variables(formulas)
     labels = dict.fromkeys(label for one in variables for label in one.columns)
     if idle := [label for label in given if label not in labels]:
         raise FcsValueError(f"covariates has a model for {listed(idle)}, which is no covariate.")
@@ -252,15 +248,13 @@ def _check_room(equations: list[Equation], chains: int, draws: int, m: int) -> N
     check_memory(needed, "bayes_lm", "Lower chains, draws or m.")
 
 
-def _unknown(model: Submodel, rows: Any, among: np.ndarray) -> list[str]:
+def _unknown(model: GibbsModel, rows: Any, among: np.ndarray) -> list[str]:
     """Name the coefficients, of those marked in `among`, that `rows` cannot tell apart."""
     x = model.start[rows][:, among]
     return list(compress(compress(model.equation.design.names, among), redundant(x.T @ x)))
 
 
-def _check_identified(
-    model: NormalSubmodel, is_flat: np.ndarray, cure: str, is_outcome: bool
-) -> None:
+def _check_identified(model: GibbsNormal, is_flat: np.ndarray, cure: str, is_outcome: bool) -> None:
     """A covariate's model may have aliased terms, so long as it has them in all rows."""
     seen, name = ~np.isnan(model.seen), model.equation.response.text
     harmless = [] if is_outcome else _unknown(model, slice(None), is_flat)
@@ -285,7 +279,7 @@ def _prepare(sampler: GibbsSampler, prior: Any, sigma_prior: Any) -> None:
         missing = np.isnan([equation.values for equation in equations]).T
         check_pairs(missing, [one.response.text for one in equations], "Leave one out.")
     for model in sampler.models[:-1]:
-        if isinstance(model, NormalSubmodel):
+        if isinstance(model, GibbsNormal):
             everything = np.ones(len(model.scale), bool)
             _check_identified(model, everything, "Give it a smaller model in covariates=.", False)
 
@@ -298,17 +292,15 @@ def _sample(
     rounds = -(-m // chains)
     spacing = draws // rounds
     models = [model for model in sampler.models if model.equation.column is not None]
-    cells = [np.empty((rounds, chains, len(model.gaps))) for model in models]
+    cells = [np.empty((rounds, chains, len(model.to_impute))) for model in models]
     moments = np.empty((len(models), 2, spacing, rounds, chains))
     values = np.empty((chains, draws, len(outcome.scale) + 1))
     sampler.initialise(rng)
     for draw in range(-burn_in, draws):
         sampler.sweep(rng)
         if draw >= 0:
-            values[:, draw, :-1], values[:, draw, -1] = (
-                outcome.coefficients[..., 0],
-                outcome.variance,
-            )
+            values[:, draw, :-1] = outcome.coefficients[..., 0]
+            values[:, draw, -1] = outcome.variance
         turn, step = divmod(draw, spacing)
         for at, model in enumerate(models if 0 <= turn < rounds else []):
             cells[at][turn] = sampler.cells(model)
@@ -331,7 +323,7 @@ def _sample(
     return _Draws(values, filled, spacing)
 
 
-def _warn_of_limit(outcome: NormalSubmodel, sigmas: np.ndarray) -> None:
+def _warn_of_limit(outcome: GibbsNormal, sigmas: np.ndarray) -> None:
     sigma, rows = float(np.median(sigmas)), int(np.isfinite(outcome.seen).sum())
     if outcome.sigma_prior.binds(sigma / outcome.unit, rows):
         warn(

@@ -63,14 +63,14 @@ def _gaussian(precision: np.ndarray, potential: np.ndarray, rng: np.random.Gener
     return np.linalg.solve(precision, potential + noise)
 
 
-class Submodel:
+class GibbsModel:
     """`x` is (chains, open rows, k), `y` (chains, open rows), `coefficients` (chains, k, scores).
 
-    `gaps` are the open rows that lack the response, and `trains` is 1 in those that train.
+    `to_impute` are the open rows that lack the response; `trains` is 1 in those that train.
     """
 
     def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
-        """`x` is the design with some plausible value in each gap."""
+        """`x` is the design with some plausible value for each missing one."""
         self.equation = equation
         _, self.centre, self.scale = standardise(x)
         if equation.design.intercept:
@@ -82,7 +82,7 @@ class Submodel:
         self.closed_x, self.x = self.start[~is_open], np.tile(self.start[is_open], (chains, 1, 1))
         self.seen = self._responses()
         self.closed_y, self.y = self.seen[~is_open], np.tile(self.seen[is_open], (chains, 1))
-        self.gaps = np.flatnonzero(np.isnan(self.y[0]))
+        self.to_impute = np.flatnonzero(np.isnan(self.y[0]))
         self.trains = np.ones(self.y.shape[1])
         count = 1 if equation.examples is None else len(equation.examples)
         self.coefficients = np.zeros((chains, x.shape[1], count))
@@ -101,7 +101,7 @@ class Submodel:
         raise NotImplementedError
 
 
-class NormalSubmodel(Submodel):
+class GibbsNormal(GibbsModel):
     """A linear regression. Its priors start as those of a covariate's model."""
 
     def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
@@ -147,10 +147,8 @@ class NormalSubmodel(Submodel):
         slack = products[:, :-1, :-1] @ beta - 2 * products[:, :-1, -1:]
         rss = np.maximum(products[:, -1, -1] + (beta * slack).sum(axis=(1, 2)), 1e-20)
         rows = len(self.closed_y) + int(self.trains.sum())
-        self.coefficients, self.variance = (
-            beta,
-            self.sigma_prior.draw(rss, rows, self.variance, rng),
-        )
+        self.coefficients = beta
+        self.variance = self.sigma_prior.draw(rss, rows, self.variance, rng)
         if not self.variance.min() > _COLLAPSED:
             raise FcsValueError(
                 f"The residual SD of {self.equation.text!r} falls to 0: a column follows from "
@@ -158,7 +156,7 @@ class NormalSubmodel(Submodel):
             )
 
 
-class MultinomialSubmodel(Submodel):
+class GibbsLogit(GibbsModel):
     """A logistic regression, a level at a time by Pólya–Gamma draws (Polson and others 2013)."""
 
     def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
@@ -191,9 +189,9 @@ class MultinomialSubmodel(Submodel):
             self.coefficients[..., level], scores[level] = beta[..., 0], (x @ beta)[..., 0]
 
 
-def _as_column_data(model: Submodel, column: Value, responses: np.ndarray) -> np.ndarray:
+def _as_column_data(model: GibbsModel, column: Value, responses: np.ndarray) -> np.ndarray:
     """Turn a model's responses into the data of its `column`, as expressions read them."""
-    if isinstance(model, NormalSubmodel):
+    if isinstance(model, GibbsNormal):
         return model.equation.invert(model.origin + model.unit * responses)
     return column.data[model.equation.examples][responses.astype(int)]
 
@@ -211,18 +209,18 @@ def _pick(candidates: np.ndarray, choice: np.ndarray) -> np.ndarray:
 
 
 class OpenRows:
-    """Each chain's current data in the rows with gaps."""
+    """Each chain's current data in the rows with missing values."""
 
     def __init__(self, columns: dict[Hashable, Value], is_open: np.ndarray) -> None:
         self.columns = columns
         self.fixed = {label: value.data[is_open] for label, value in columns.items()}
         self.current: dict[Hashable, np.ndarray] = {}
 
-    def store(self, model: Submodel, responses: np.ndarray) -> None:
-        model.y[:, model.gaps] = responses
+    def store(self, model: GibbsModel, responses: np.ndarray) -> None:
+        model.y[:, model.to_impute] = responses
         label = model.equation.response.columns[0]
         if label in self.current:
-            self.current[label][:, model.gaps] = _as_column_data(
+            self.current[label][:, model.to_impute] = _as_column_data(
                 model, self.columns[label], responses
             )
 
@@ -233,8 +231,8 @@ class OpenRows:
 class CovariateTerms:
     """The columns of `child`'s design that depend on the covariate that `parent` models."""
 
-    def __init__(self, parent: Submodel, child: Submodel, table: OpenRows) -> None:
-        self.parent, self.child, self.table, self.rows = parent, child, table, parent.gaps
+    def __init__(self, parent: GibbsModel, child: GibbsModel, table: OpenRows) -> None:
+        self.parent, self.child, self.table, self.rows = parent, child, table, parent.to_impute
         response, design = parent.equation.response, child.equation.design
         self.label = response.columns[0]
         self.terms = [term for term in design.terms if self.label in term.columns]
@@ -246,7 +244,7 @@ class CovariateTerms:
         )
         self.others = {label for term in self.terms for label in term.columns} - {self.label}
         forms = {v.text for term in self.terms for v in term.variables if self.label in v.columns}
-        self.is_linear = isinstance(child, NormalSubmodel) and forms == {response.text}
+        self.is_linear = isinstance(child, GibbsNormal) and forms == {response.text}
         self._kept: np.ndarray | None = None
 
     def blocks(self, responses: np.ndarray) -> np.ndarray:
@@ -262,7 +260,7 @@ class CovariateTerms:
         return ((block - child.centre[self.places]) / child.scale[self.places]).reshape(*shape, -1)
 
     def blocks_at_counts(self, count: int) -> np.ndarray:
-        """Return `blocks` at 0, 1, ...; computed once, unless they involve other gaps."""
+        """Return `blocks` at 0, 1, ...; kept, unless they involve another sampled column."""
         if self._kept is None or not self.others.isdisjoint(self.table.current):
             self._kept = self.blocks(np.arange(float(count))[:, None, None])
         return self._kept
@@ -281,9 +279,9 @@ class CovariateTerms:
 
 
 def _draw_levels(
-    model: Submodel, links: list[CovariateTerms], rng: np.random.Generator
+    model: GibbsModel, links: list[CovariateTerms], rng: np.random.Generator
 ) -> np.ndarray:
-    log_weights = model.scores(model.gaps).transpose(2, 0, 1)
+    log_weights = model.scores(model.to_impute).transpose(2, 0, 1)
     blocks = [link.blocks_at_counts(len(log_weights)) for link in links]
     for link, own in zip(links, blocks, strict=True):
         log_weights = log_weights + link.log_density(own)
@@ -323,16 +321,16 @@ def _resample(
 
 
 def _draw_numbers(
-    model: NormalSubmodel, links: list[CovariateTerms], rng: np.random.Generator
+    model: GibbsNormal, links: list[CovariateTerms], rng: np.random.Generator
 ) -> np.ndarray:
-    """The normal models that are linear in the gaps combine into an exact normal draw."""
-    rows = model.gaps
+    """The normal models that are linear in the covariate combine into an exact normal draw."""
+    rows = model.to_impute
     precision = 1 / model.variance[:, None]
     potential = precision * model.scores(rows)[..., 0]
     lines = {link: link.blocks_at_counts(2) for link in links if link.is_linear}
     for link, ends in lines.items():
         child = link.child
-        assert isinstance(child, NormalSubmodel)
+        assert isinstance(child, GibbsNormal)
         at_zero, at_one = link.scores(ends)[..., 0]
         weighted = (at_one - at_zero) * (child.trains[rows] / child.variance[:, None])
         precision = precision + weighted * (at_one - at_zero)
@@ -348,7 +346,7 @@ def _draw_numbers(
 
 
 def _typical(equation: Equation, column: Value) -> Value:
-    """Return the column with its median value, or its commonest level, in each gap."""
+    """Return the column with its median value, or its commonest level, where it is missing."""
     seen = np.flatnonzero(~np.isnan(equation.values))
     row = seen[np.argsort(equation.values[seen])[len(seen) // 2]]
     if equation.examples is not None:
@@ -366,7 +364,7 @@ class GibbsSampler:
             label = equation.response.columns[0]
             columns[label] = _typical(equation, columns[label])
         is_open = np.isnan(np.sum([equation.values for equation in equations], axis=0))
-        self.models: list[Submodel] = []
+        self.models: list[GibbsModel] = []
         for equation in equations:
             x = equation.design.matrix(columns or data)
             if not np.isfinite(x).all():
@@ -374,12 +372,12 @@ class GibbsSampler:
                     f"{equation.text!r} is undefined at typical values of the covariates with "
                     "gaps. Compute such a term as a column."
                 )
-            kind = NormalSubmodel if equation.examples is None else MultinomialSubmodel
+            kind = GibbsNormal if equation.examples is None else GibbsLogit
             self.models.append(kind(equation, x, is_open, chains))
-        assert isinstance(self.models[-1], NormalSubmodel)
+        assert isinstance(self.models[-1], GibbsNormal)
         self.outcome = self.models[-1]
         # A missing outcome says nothing about the parameters, and leaving it out speeds mixing.
-        self.outcome.trains[self.outcome.gaps] = 0.0
+        self.outcome.trains[self.outcome.to_impute] = 0.0
         self.table = OpenRows(columns, is_open)
         self.links: list[list[CovariateTerms]] = []
         for model in self.models[:-1]:
@@ -393,7 +391,7 @@ class GibbsSampler:
         """Start each chain from observed values drawn at random, where the terms allow them."""
         for model, links in zip(self.models, self.links, strict=True):
             seen = model.seen[~np.isnan(model.seen)]
-            candidates = rng.choice(seen, (_CANDIDATES, len(model.y), len(model.gaps)))
+            candidates = rng.choice(seen, (_CANDIDATES, len(model.y), len(model.to_impute)))
             blocks = [link.blocks(candidates) for link in links]
             is_defined = np.ones(candidates.shape, bool)
             for own in blocks:
@@ -412,13 +410,13 @@ class GibbsSampler:
         for model in self.models:
             model.draw_parameters(rng)
         for model, links in zip(self.models, self.links, strict=True):
-            if not isinstance(model, NormalSubmodel):
+            if not isinstance(model, GibbsNormal):
                 self.table.store(model, _draw_levels(model, links, rng))
-            elif len(model.gaps):
+            elif len(model.to_impute):
                 self.table.store(model, _draw_numbers(model, links, rng))
 
-    def cells(self, model: Submodel) -> np.ndarray:
-        """Return the (chains, gaps) current values of a model's column, as `Column` numbers."""
+    def cells(self, model: GibbsModel) -> np.ndarray:
+        """Return the (chains, missing) current values of a model's column, as `Column` numbers."""
         column = model.equation.column
         assert column is not None
-        return _as_column_data(model, Value("numeric", column.values), model.y[:, model.gaps])
+        return _as_column_data(model, Value("numeric", column.values), model.y[:, model.to_impute])

@@ -27,13 +27,13 @@ from fcs.inference.likelihood.variables import (
     has_two_values,
     joint_variables,
     read_formula,
-    redundant,
+    redundant_columns,
 )
 from fcs.inference.pooling.display import Displayed
 from fcs.missingness.inputs import original_frame
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
-from fcs.models.incomplete import standardise, whitener
+from fcs.models.incomplete import whitener
 from fcs.models.normal_em import (
     NormalFit,
     PatternSample,
@@ -204,6 +204,7 @@ def run_em(
     cure: str,
     tolerance: float = 1e-10,
 ) -> ObservedInformation:
+    """Maximise the likelihood, or raise an error that says why not and ends with `cure`."""
     try:
         fit = maximise(sample, names, maxit, tolerance)
     except FcsValueError as singular:
@@ -227,7 +228,7 @@ def _fit_joint(values: np.ndarray, names: Sequence[Hashable], maxit: int) -> Joi
     return JointNormal(scaled.restore(information.fit), scaled.scale, information)
 
 
-def warn_of_two_values(values: np.ndarray, names: Sequence[Hashable]) -> None:
+def _warn_of_two_values(values: np.ndarray, names: Sequence[Hashable]) -> None:
     pairs = zip(names, values.T, strict=True)
     if binary := [name for name, own in pairs if has_two_values(own) and np.isnan(own).any()]:
         warn(
@@ -293,8 +294,8 @@ def _auxiliaries(
 ) -> tuple[np.ndarray, list[Hashable]]:
     """Return the variables to model beside a regression's own `values`, and their names.
 
-    A complete column may explain the gaps although the regression has `used` it, as the baseline
-    does in ``I(after - before)``. It stays, unless the regression's variables stand for it.
+    A complete column may explain missingness although the regression has `used` it, as the
+    baseline does in ``I(after - before)``. It stays, unless the regression's variables replace it.
     """
     whole = values[:, ~np.isnan(values).any(axis=0)]
     others = [one for one in columns if one.label not in used]
@@ -302,8 +303,8 @@ def _auxiliaries(
     lost = [one for one in lost if one.n_levels or not _is_replaced(one, whole)]
     found, names, _ = joint_variables([*others, *lost], len(values))
     is_complete, keep = ~np.isnan(found).any(axis=0), np.ones(len(names), bool)
-    scores = standardise(np.hstack([whole, found[:, is_complete]])).scores
-    keep[is_complete] = ~redundant(scores.T @ scores)[whole.shape[1] :]
+    complete = np.hstack([whole, found[:, is_complete]])
+    keep[is_complete] = ~redundant_columns(complete)[whole.shape[1] :]
     return found[:, keep], list(compress(names, keep))
 
 
@@ -325,10 +326,8 @@ def _implied_regression(
     df = information.small_sample_df(np.vstack(gradients), x, y)
     # As least squares does, allow for the coefficients that the residual variance has lost.
     root = np.transpose(triangle) * units[:, None] * np.sqrt(1 + len(units) / df)
-    centre, beta = (
-        np.append(0.0, joint.fit.mean[x]),
-        np.append(joint.fit.mean[y], slopes * units[1:]),
-    )
+    centre = np.append(0.0, joint.fit.mean[x])
+    beta = np.append(joint.fit.mean[y], slopes * units[1:])
     uncentre = np.eye(len(beta))
     uncentre[0] -= centre
     variance = float(residual[0] @ covariance[y])
@@ -375,7 +374,7 @@ class NormalEstimates(Displayed):
             twice = listed(self._index[self._index.duplicated()])
             raise FcsValueError(f"A level would be named {twice}, as a column is. Rename one.")
         self._joint = _fit_joint(values, self._names, maxit)
-        warn_of_two_values(values, self._names)
+        _warn_of_two_values(values, self._names)
         self.loglik, self.nobs = self._joint.fit.log_likelihood, self._joint.nobs
         self.iterations = self._joint.fit.iterations
 

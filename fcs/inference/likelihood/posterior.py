@@ -69,7 +69,7 @@ class Posterior(Displayed):
 
 
 class SampledColumn(NamedTuple):
-    """A column's (m, gaps) `numbers`, and its (2, iterations, m) chain means and variances."""
+    """A column's (m, missing) `numbers`, and its (2, iterations, m) chain means and variances."""
 
     column: Column
     numbers: np.ndarray
@@ -252,7 +252,7 @@ class SigmaPrior:
     def _truncated_gamma(self, shape: float, rate: np.ndarray, uniform: np.ndarray) -> np.ndarray:
         with np.errstate(divide="ignore"):
             ends = rate / np.square([[self.second], [self.first]])
-        # Chances are counted from the nearer tail, where they keep their digits.
+        # Probabilities are counted from the nearer tail, where they keep their digits.
         upper = ends[0] > shape
         tails = np.where(upper, special.gammaincc(shape, ends), special.gammainc(shape, ends))
         probability = np.maximum(tails[1] + uniform * (tails[0] - tails[1]), 1e-300)

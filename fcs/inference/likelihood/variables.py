@@ -11,6 +11,7 @@ from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Expression, Formula, parse_expression, parse_formula
 from fcs.expressions.values import level_text
 from fcs.missingness.patterns import pair_counts
+from fcs.models.incomplete import standardise
 from fcs.models.normal_em import Scaled
 
 _FEWEST_TOGETHER = 3
@@ -86,6 +87,12 @@ def redundant(products: np.ndarray, tolerance: float = 1e-10) -> np.ndarray:
     return marks
 
 
+def redundant_columns(values: np.ndarray) -> np.ndarray:
+    """Mark the columns of complete `values` that are constant or follow from those before them."""
+    scores = standardise(values).scores
+    return redundant(scores.T @ scores)
+
+
 def check_identified(scaled: Scaled, names: Sequence[Hashable], cure: str) -> None:
     """Refuse data whose likelihood is flat in some direction, where EM would stop anywhere."""
     check_pairs(scaled.missing, names, cure)
@@ -141,7 +148,7 @@ def read_formula(text: str, data: pd.DataFrame) -> tuple[Formula, Expression, np
             "For categories use fcs.mice and fcs.glm."
         )
     check_defined(value.data, outcome, data)
-    for one in (outcome, *(one for term in formula.terms for one in term.variables)):
+    for one in formula.expressions:
         _check_scaling(one, data)
     return formula, outcome, value.data.ravel()
 
@@ -171,8 +178,14 @@ def check_defined(values: np.ndarray, expression: Expression, data: pd.DataFrame
         )
 
 
+def term_variables(formulas: Sequence[Formula]) -> list[Expression]:
+    """Return the distinct variables on the right of `formulas`."""
+    every = (one for formula in formulas for term in formula.terms for one in term.variables)
+    return list({one.text: one for one in every}.values())
+
+
 def check_terms(formula: Formula, data: pd.DataFrame) -> None:
     """Apply `check_defined` to each variable on the right of `formula`."""
-    for one in {one.text: one for term in formula.terms for one in term.variables}.values():
+    for one in term_variables([formula]):
         value = one.value(data)
         check_defined(np.where(value.missing(), np.nan, value.data), one, data)

@@ -216,8 +216,7 @@ def _columns(model: Any, labels: list[Hashable]) -> tuple[Hashable, ...]:
     for name, given in vars(model.arguments).items():
         if given is not None and name not in parsed:
             raise refuse(f"{name} as one value a row", "Make it a column.")
-    variables = [one for term in formula.terms for one in term.variables]
-    for one in (*filter(None, [formula.response]), *variables, *formula.offsets, *parsed.values()):
+    for one in (*formula.expressions, *parsed.values()):
         if not one.rowwise:
             raise refuse(
                 f"{one.text} learns from all rows, which",

@@ -82,7 +82,7 @@ def test_errors_are_those_of_the_numerical_hessian(base):
 
 def test_rate_is_the_largest_fraction_of_missing_information():
     fit = fcs.em(fcs.datasets.load("airquality"))
-    root = fit._joint.curvature.information_root
+    root = fit._joint.information.cholesky
     assert fit.rate == pytest.approx(1 - np.linalg.eigvalsh(root @ root.T)[0] / 153, abs=1e-3)
 
 
