@@ -23,7 +23,9 @@ from fcs.models.incomplete import standardise
 _COLLAPSED = 1e-12
 # Prior SDs in the covariates' models, for standardised predictors.
 _WIDE, _LOGISTIC = 10.0, 2.5
+
 INVERSES: dict[str, Any] = {"log": np.exp, "log2": np.exp2, "log10": lambda power: 10.0**power}
+
 _CANDIDATES = 8
 _STEP_SIZES = np.array([0.04, 0.25, 1.0, 1.0, 1.0, 1.7, 3.0])
 
@@ -58,7 +60,7 @@ class Equation:
 
 
 def _gaussian(precision: np.ndarray, potential: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw (chains, k, 1) from the normal with mean precision⁻¹·pull."""
+    """Draw (chains, k, 1) from the normal with mean precision⁻¹·potential."""
     noise = np.linalg.cholesky(precision) @ rng.standard_normal(potential.shape)
     return np.linalg.solve(precision, potential + noise)
 
