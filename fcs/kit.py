@@ -5,7 +5,7 @@ The built-in methods use nothing else but each other, and `fcs.methods` offers t
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
 from weakref import WeakSet
@@ -45,7 +45,10 @@ __all__ = [
     "CONSTANT_SHARE",
     "KINDS",
     "LOGIT_PRIOR_SCALE",
+    "Ability",
     "Block",
+    "CategoricalDistribution",
+    "Distribution",
     "DonorPool",
     "Expression",
     "Family",
@@ -55,7 +58,9 @@ __all__ = [
     "Method",
     "Model",
     "Multinomial",
+    "NormalDistribution",
     "Ordinal",
+    "QuantileDistribution",
     "Recipients",
     "RepeatedLogit",
     "Submodel",
@@ -89,8 +94,86 @@ Model = dict[str, Any]
 """What `fit` hands to `impute`: arrays, numbers and strings, or lists and dicts of them."""
 
 Ability = Literal[
-    "proper", "multivariate", "multilevel", "cluster level", "weights", "bounds", "new rows"
+    "proper",
+    "multivariate",
+    "multilevel",
+    "cluster level",
+    "weights",
+    "bounds",
+    "new rows",
+    "point prediction",
+    "predictive distribution",
+    "batched fit",
 ]
+
+# A subclass that overrides one of these methods loses the ability, unless it lists it again.
+_RESTS_ON = {
+    "point prediction": ("fit", "impute", "predictive_distribution"),
+    "predictive distribution": ("impute",),
+}
+# Any change to a class may break these, so no subclass inherits them.
+_NOT_INHERITED = {"batched fit"}
+
+
+@dataclass(frozen=True, eq=False)
+class NormalDistribution:
+    """Normal, within any bounds. `means` are (chains, rows), and `sds` broadcast to that shape."""
+
+    means: np.ndarray
+    sds: np.ndarray
+
+    def draw(self, recipients: Recipients) -> np.ndarray:
+        """Draw (chains, rows) values with the recipients' own noise."""
+        means, sds = self.means, beside(self.sds, self.means)
+        if recipients.is_bounded:
+            limits = recipients.continuous_limits
+            return truncated_normal(means, sds, limits, recipients.uniform_noise())
+        return means + sds * recipients.normal_noise()
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileDistribution:
+    """Any distribution of numbers, discrete or not, by its quantile function.
+
+    ``quantile(probabilities, *parameters)`` works element by element and broadcasts, as SciPy's
+    `ppf` does. Each of the `parameters` broadcasts to (chains, rows).
+    """
+
+    quantile: Callable[..., np.ndarray]
+    parameters: Sequence[np.ndarray | float]
+
+    def draw(self, recipients: Recipients) -> np.ndarray:
+        """Draw (chains, rows) values with the recipients' own noise."""
+        return self.quantile(recipients.uniform_noise(), *self.parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class CategoricalDistribution:
+    """The level codes `levels`, whose (chains, levels, rows) `probabilities` come by block."""
+
+    levels: np.ndarray
+    probabilities: Callable[[Block], np.ndarray]
+
+    def draw(self, recipients: Recipients) -> np.ndarray:
+        """Draw (chains, rows) codes with the recipients' own noise."""
+        if len(self.levels) == 1:
+            return np.full((recipients.n_chains, recipients.n_rows), self.levels[0])
+        drawn = recipients.draw_categories(self.probabilities)
+        return beside(self.levels, drawn)[drawn]
+
+    def tilted(self, log_weights: Callable[[Block], np.ndarray]) -> "CategoricalDistribution":
+        """Multiply the probabilities by weights, and make them sum to one again."""
+
+        def probabilities(block: Block) -> np.ndarray:
+            logs = np.log(np.maximum(self.probabilities(block), np.finfo(float).tiny))
+            logs = logs + log_weights(block)
+            products = np.exp(logs - logs.max(axis=1, keepdims=True))
+            return products / products.sum(axis=1, keepdims=True)
+
+        return CategoricalDistribution(self.levels, probabilities)
+
+
+Distribution = NormalDistribution | QuantileDistribution | CategoricalDistribution
 
 
 @dataclass(frozen=True)
@@ -111,6 +194,26 @@ class Method(ABC):
     copies: ClassVar[bool] = False
     # Whether it can draw starting values from a subset of its predictors; if not, pmm does.
     draws_starts: ClassVar[bool] = False
+    # Whether the rows to impute inform its model, as censored ones do, so none can be ignored.
+    learns_from_recipients: ClassVar[bool] = False
+    # Whether it is fitted to its own imputations too, as in SMC-FCS, so a shift of them would grow.
+    learns_from_imputations: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        """Withdraw the inherited abilities whose promise the subclass may have broken."""
+        super().__init_subclass__(**keywords)
+        owner: Any = next(base for base in cls.__mro__ if "abilities" in vars(base))
+        if owner is cls or not isinstance(cls.abilities, Set):
+            return
+
+        def is_overridden(name: str) -> bool:
+            own = getattr(cls, name)
+            is_abstract = name in getattr(owner, "__abstractmethods__", ())
+            return own is not getattr(owner, name, own) and not is_abstract
+
+        lost = {ability for ability, names in _RESTS_ON.items() if any(map(is_overridden, names))}
+        if not (lost := lost | _NOT_INHERITED).isdisjoint(cls.abilities):
+            cls.abilities = frozenset(cls.abilities) - lost
 
     @abstractmethod
     def fit(self, training: Training) -> Model:
@@ -123,6 +226,22 @@ class Method(ABC):
         A multivariate method returns (chains, columns, rows).
         """
 
+    def predictive_distribution(self, model: Model, recipients: Recipients) -> Distribution:
+        """For the ability "predictive distribution": what `impute` draws from, given `model`."""
+        raise _unimplemented("predictive distribution", "predictive_distribution")
+
+    def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
+        """For the ability "point prediction": each cell's expected value, (chains, rows)."""
+        raise _unimplemented("point prediction", "predict_mean")
+
+    def fit_mean(self, training: Training) -> Model:
+        """The model that `predict_mean` gets: by default that of `fit`."""
+        return self.fit(training)
+
+    def value_limits(self, recipients: Recipients) -> np.ndarray:
+        """The (2, chains, rows) least and greatest values possible, where `sensitivity` stops."""
+        return recipients.limits
+
     def n_parameters(self, n_levels: int, n_coefficients: int) -> int:
         """The size of the model where it grows with the target's levels, and otherwise 0."""
         return 0
@@ -133,11 +252,32 @@ class Method(ABC):
         return False
 
     @property
+    def excluded_values(self) -> list[Any]:
+        """Observed values that it neither learns from nor imputes, such as a code for missing."""
+        return []
+
+    @property
+    def further_slots(self) -> set[int]:
+        """The fields of the table that it reads besides its predictors, as SMC-FCS does."""
+        return set()
+
+    @property
+    def option_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name, None) for name in self.option_names}
+
+    @property
     def option_names(self) -> list[str]:
         return [field.name for field in dataclasses.fields(self)]
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         return dataclasses.replace(self, **options)
+
+
+def _unimplemented(ability: Ability, name: str) -> FcsTypeError:
+    return FcsTypeError(
+        f"It declares the ability {ability!r} but has no {name}(model, recipients). Write that, or "
+        "take the ability out."
+    )
 
 
 M = TypeVar("M", bound=type[Method])

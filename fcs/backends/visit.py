@@ -61,7 +61,8 @@ class Regression:
 class Visit:
     """One step of the chains `members`, each with its random key and its memory.
 
-    The target is what the `submodels`, one after another, make of the column.
+    The target is what the `submodels`, one after another, make of the column. A visit of one chain
+    that `reads_imputed_target` may train on rows in which the chain has imputed it.
     """
 
     chains: Chains
@@ -71,10 +72,10 @@ class Visit:
     memory: list[dict[str, Any]]
     record: Callable[[int, str, bool], None]
     submodels: tuple[Submodel, ...] = ()
+    reads_imputed_target: bool = False
 
-    def alone(self, chain: int) -> "Visit":
-        """The same for one of the chains."""
-        own = slice(chain, chain + 1)
+    def of_chains(self, own: slice) -> "Visit":
+        """The same for some of the chains."""
         return replace(
             self, members=self.members[own], keys=self.keys[own], memory=self.memory[own]
         )
@@ -231,7 +232,10 @@ class TableTraining(_TableRows):
 
     @functools.cached_property
     def y(self) -> np.ndarray:  # type: ignore[override]
-        values = self._table.panel.values[self._regression.slot].take(self.positions)
+        if self.visit.reads_imputed_target:
+            values = self.chains.current(self._regression.slot, self.members[0], self.positions)
+        else:
+            values = self._table.panel.values[self._regression.slot].take(self.positions)
         if not self.visit.is_transformed:
             return values
         with np.errstate(all="ignore"):

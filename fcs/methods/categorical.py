@@ -11,6 +11,7 @@ from fcs.kit import (
     CATEGORICAL,
     CONSTANT_SHARE,
     LOGIT_PRIOR_SCALE,
+    CategoricalDistribution,
     Method,
     Model,
     Multinomial,
@@ -18,7 +19,6 @@ from fcs.kit import (
     Recipients,
     Training,
     Uncertainty,
-    beside,
     hookimpl,
     likelihood_parameters,
     portable,
@@ -43,7 +43,9 @@ class Polyreg(Method):
     """
 
     kinds = CATEGORICAL
-    abilities = frozenset({"proper", "weights", "new rows"})
+    abilities = frozenset(
+        {"proper", "weights", "new rows", "predictive distribution", "batched fit"}
+    )
     family: ClassVar[type[Multinomial | Ordinal]] = Multinomial
     uncertainty: ClassVar[Uncertainty] = "posterior"
 
@@ -70,13 +72,16 @@ class Polyreg(Method):
         drawn = likelihood_parameters(training, family, start, scales, self.uncertainty)
         return {"levels": levels, "parameters": drawn}
 
+    def predictive_distribution(
+        self, model: Model, recipients: Recipients
+    ) -> CategoricalDistribution:
+        family = self._family(model["levels"], recipients.n_coefficients)
+        return CategoricalDistribution(
+            model["levels"], lambda block: family.probabilities(block, model["parameters"])
+        )
+
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        levels = model["levels"]
-        if len(levels) == 1:
-            return np.full((recipients.n_chains, recipients.n_rows), levels[0])
-        family = self._family(levels, recipients.n_coefficients)
-        drawn = recipients.draw_categories(lambda b: family.probabilities(b, model["parameters"]))
-        return beside(levels, drawn)[drawn]
+        return self.predictive_distribution(model, recipients).draw(recipients)
 
 
 @portable
@@ -85,6 +90,7 @@ class Logreg(Polyreg):
     """Logistic regression, with parameters drawn from their posterior."""
 
     kinds = ("binary",)
+    abilities = Polyreg.abilities
 
     def n_parameters(self, n_levels: int, n_coefficients: int) -> int:
         return 0
@@ -123,7 +129,7 @@ class Lda(Method):
     """
 
     kinds = CATEGORICAL
-    abilities = frozenset({"proper", "weights", "new rows"})
+    abilities = frozenset({"proper", "weights", "new rows", "predictive distribution"})
 
     def fit(self, training: Training) -> Model:
         levels = np.flatnonzero(training.level_counts())
@@ -147,10 +153,15 @@ class Lda(Method):
                 _refit_doubtful(resampled, levels, coefficients)
         return {"levels": levels, "coefficients": coefficients}
 
+    def predictive_distribution(
+        self, model: Model, recipients: Recipients
+    ) -> CategoricalDistribution:
+        return CategoricalDistribution(
+            model["levels"], lambda block: softmax(block.scores(model["coefficients"]), axis=1)
+        )
+
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        coefficients = model["coefficients"]
-        drawn = recipients.draw_categories(lambda b: softmax(b.scores(coefficients), axis=1))
-        return model["levels"][drawn]
+        return self.predictive_distribution(model, recipients).draw(recipients)
 
 
 def _refit_doubtful(training: Training, levels: np.ndarray, coefficients: np.ndarray) -> None:

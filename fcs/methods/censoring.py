@@ -93,6 +93,7 @@ class Censored(Method):
 
     kinds = ("numeric",)
     abilities = frozenset({"proper", "bounds"})
+    learns_from_recipients = True
     trial: ClassVar[dict[str, Any]] = {"options": {"below": np.inf}}
     below: Any = None
     above: Any = None
@@ -123,12 +124,12 @@ class Censored(Method):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         training, is_gap = model["training"], recipients.column.missing[recipients.positions]
-        limits = self.limits(recipients)
+        limits = self.value_limits(recipients)
         is_censored = is_gap & np.isfinite(limits[:, 0]).any(axis=0)
         if is_censored.any():
             ends = recipients.column.before_rounding(limits[:, :, is_censored])
             drawn = [
-                _Chain(training, recipients, chain, is_censored).draw(
+                _CensoredFit(training, recipients, chain, is_censored).draw(
                     ends[:, chain], limits[:, chain, is_censored]
                 )
                 for chain in range(recipients.n_chains)
@@ -141,7 +142,7 @@ class Censored(Method):
         limits = recipients.column.before_rounding(limits)
         return truncated_normal(means, sigma[:, None], limits, recipients.uniform_noise())
 
-    def limits(self, recipients: Recipients) -> np.ndarray:
+    def value_limits(self, recipients: Recipients) -> np.ndarray:
         """The (2, chains, rows) limits; an observed cell that is imputed has only its bounds."""
         is_gap = recipients.column.missing[recipients.positions]
         above, below = (
@@ -181,7 +182,7 @@ def _by_row(name: str, given: Any, recipients: Recipients) -> np.ndarray:
     return limits
 
 
-class _Chain:
+class _CensoredFit:
     """One chain's fit to the detected rows and the censored recipients together."""
 
     def __init__(

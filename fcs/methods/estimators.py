@@ -7,7 +7,7 @@ import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from scipy.special import softmax
@@ -37,6 +37,12 @@ _ROWS_PER_DONOR = 40
 _JITTER = 1e-6
 
 
+class Estimator(Protocol):
+    """A regressor or classifier in the manner of scikit-learn, which need not be installed."""
+
+    def fit(self, x: Any, y: Any, /) -> object: ...
+
+
 @dataclass(frozen=True)
 class FunctionMethod(Method):
     """A plain function ``(y, x, x_new, rng, **options)`` of one chain's arrays, as a method."""
@@ -55,28 +61,42 @@ class FunctionMethod(Method):
             ) from None
 
     @property
-    def option_names(self) -> list[str]:
+    def option_values(self) -> dict[str, Any]:
         later = list(inspect.signature(self.function).parameters.values())[4:]
-        return [one.name for one in later if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+        named = [one for one in later if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+        return {one.name: None if one.default is one.empty else one.default for one in named}
+
+    @property
+    def option_names(self) -> list[str]:
+        return list(self.option_values)
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
         return dataclasses.replace(self, function=functools.partial(self.function, **options))
 
     def fit(self, training: Training) -> Model:
-        return {"training": training}
+        """Keep the first chain's design, and of the others only the cells in which they differ."""
+        first, changes = training.dense(0).T, []
+        for chain in range(training.n_chains):
+            own = training.dense(chain).T if chain else first
+            places = np.flatnonzero(own != first)
+            changes.append([places, own.take(places)])
+        y = training.standard_y if training.column.n_levels else training.y
+        return {"y": y, "columns": first, "changes": changes}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        training = model["training"]
-        y = training.standard_y if training.column.n_levels else training.y
         drawn = []
         for chain, rng in enumerate(recipients.rngs):
-            x, x_new = training.dense(chain), recipients.dense(chain)
+            columns = model["columns"].copy()
+            columns.put(*model["changes"][chain])
+            x, x_new = columns.T, recipients.dense(chain)
             mean, spread = standardised(x)
-            drawn.append(self.function(y.copy(), (x - mean) / spread, (x_new - mean) / spread, rng))
+            x -= mean
+            x /= spread
+            drawn.append(self.function(model["y"].copy(), x, (x_new - mean) / spread, rng))
         return np.array(drawn, dtype=float)
 
 
-def from_estimator(estimator: Any, donors: int = 5, standardise: bool = True) -> Method:
+def from_estimator(estimator: Estimator, donors: int = 5, standardise: bool = True) -> Method:
     """Turn a scikit-learn regressor or classifier, or a pipeline, into a proper method.
 
     At each visit a clone is fitted to a random half of the observed rows, and each missing cell

@@ -23,13 +23,14 @@ from fcs.kit import (
 )
 from fcs.methods.dense import resample
 from fcs.methods.distant_donors import matched, trusted_sigma
+from fcs.methods.ridge import RidgeMean
 
 _OUTER_SHARE = 0.25
 
 
 @portable
 @dataclass(frozen=True)
-class Pmm(Method):
+class Pmm(RidgeMean):
     """Predictive mean matching (Little 1988): copy one of the `donors` nearest in prediction.
 
     `matchtype` 0 scores donors and recipients by β̂, 1 donors by β̂ and recipients by β*, and 2 both
@@ -42,7 +43,7 @@ class Pmm(Method):
     their residuals, so that a number may get a value between the observed ones.
     """
 
-    abilities = frozenset({"proper", "weights", "bounds", "new rows"})
+    abilities = frozenset({"proper", "weights", "bounds", "new rows", "point prediction"})
     copies = draws_starts = True
     donors: int = 5
     matchtype: int = 1
@@ -57,6 +58,14 @@ class Pmm(Method):
         check_count("trim", self.trim)
         if self.matchtype not in (0, 1, 2):
             raise FcsValueError(f"matchtype must be 0, 1 or 2, not {self.matchtype!r}.")
+        if self.exclude is not None:  # The ridge regression would learn from the excluded values.
+            object.__setattr__(self, "abilities", self.abilities - {"point prediction"})
+
+    @property
+    def excluded_values(self) -> list[Any]:
+        if self.exclude is None:
+            return []
+        return list(self.exclude) if is_list_like(self.exclude) else [self.exclude]
 
     def fit(self, training: Training) -> Model:
         training = self._eligible(training)
@@ -74,8 +83,7 @@ class Pmm(Method):
     def _eligible(self, training: Training) -> Training:
         column = training.column
         if self.exclude is not None:
-            values = self.exclude if is_list_like(self.exclude) else [self.exclude]
-            training = training.without(column.encode_known(values))
+            training = training.without(column.encode_known(self.excluded_values))
         if self.trim > 1 and column.n_levels:
             training = training.without(np.flatnonzero(training.level_counts() < self.trim))
         return training
@@ -120,7 +128,7 @@ class Sample(Method):
 
 
 @dataclass(frozen=True)
-class Lrd(Method):
+class Lrd(RidgeMean):
     """Local residual draws (Schenker and Taylor 1996): xβ* plus a near donor's residual.
 
     The donors are a bootstrap sample, so that the error of a neighbourhood's mean residual is
@@ -130,7 +138,7 @@ class Lrd(Method):
     """
 
     kinds = ("numeric",)
-    abilities = frozenset({"proper", "weights", "new rows"})
+    abilities = frozenset({"proper", "weights", "new rows", "point prediction"})
     draws_starts = True
     donors: int = 10
 

@@ -6,30 +6,45 @@ from typing import ClassVar
 import numpy as np
 
 from fcs.kit import (
+    Ability,
     LeastSquares,
     Method,
     Model,
+    NormalDistribution,
     Recipients,
     Training,
     TruncatedNormal,
     Uncertainty,
-    beside,
     draw_regression,
     hookimpl,
     least_squares,
     likelihood_parameters,
     portable,
-    truncated_normal,
 )
+
+_ABILITIES: frozenset[Ability] = frozenset(
+    {"weights", "bounds", "new rows", "point prediction", "predictive distribution"}
+)
+
+
+class _LinearMean(Method):
+    """Point predictions by least squares."""
+
+    kinds = ("numeric",)
+
+    def fit_mean(self, training: Training) -> Model:
+        return {"coefficients": least_squares(training).coefficients}
+
+    def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
+        return recipients.centre + recipients.scale * recipients.scores(model["coefficients"])
 
 
 @portable
 @dataclass(frozen=True)
-class Norm(Method):
+class Norm(_LinearMean):
     """Bayesian linear regression (Rubin 1987, p. 167); truncated, where the column has bounds."""
 
-    kinds = ("numeric",)
-    abilities = frozenset({"proper", "weights", "bounds", "new rows"})
+    abilities = _ABILITIES | {"proper", "batched fit"}
     draws_starts = True
     uncertainty: ClassVar[Uncertainty] = "posterior"
 
@@ -61,13 +76,12 @@ class Norm(Method):
         drawn = likelihood_parameters(training, family, start, flat, self.uncertainty)[usable]
         coefficients[usable], sigma[usable] = drawn[:, :-1] / drawn[:, -1:], drawn[:, -1] ** -0.5
 
+    def predictive_distribution(self, model: Model, recipients: Recipients) -> NormalDistribution:
+        sds = recipients.scale * model["sigma"][:, None]
+        return NormalDistribution(self.predict_mean(model, recipients), sds)
+
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        means = recipients.centre + recipients.scale * recipients.scores(model["coefficients"])
-        sigma = beside(recipients.scale * model["sigma"][:, None], means)
-        if recipients.is_bounded:
-            limits = recipients.continuous_limits
-            return truncated_normal(means, sigma, limits, recipients.uniform_noise())
-        return means + sigma * recipients.normal_noise()
+        return self.predictive_distribution(model, recipients).draw(recipients)
 
 
 @portable
@@ -83,23 +97,17 @@ class NormBoot(Norm):
 class NormNob(Norm):
     """Linear regression plus noise, without parameter uncertainty."""
 
-    abilities = frozenset({"weights", "bounds", "new rows"})
+    abilities = _ABILITIES
     uncertainty = "none"
 
 
 @portable
 @dataclass(frozen=True)
-class NormPredict(Method):
+class NormPredict(_LinearMean):
     """The predicted value of a linear regression, without noise."""
 
-    kinds = ("numeric",)
-    abilities = frozenset({"weights", "new rows"})
-
-    def fit(self, training: Training) -> Model:
-        return {"coefficients": least_squares(training).coefficients}
-
-    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        return recipients.centre + recipients.scale * recipients.scores(model["coefficients"])
+    abilities = frozenset({"weights", "new rows", "point prediction"})
+    fit, impute = _LinearMean.fit_mean, _LinearMean.predict_mean
 
 
 @portable

@@ -1,6 +1,5 @@
 """Finding methods by name, and listing them."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -114,21 +113,14 @@ def list_methods() -> pd.DataFrame:
             shown = name if keeps_name else qualified(name, origin)
             problem = "" if keeps_name else registry.clash(name)
             try:
-                described = _described(method_of(name, offered, origin))
+                method = method_of(name, offered, origin)
+                described = (
+                    tuple(method.kinds),
+                    tuple(sorted(method.abilities)),
+                    method.option_values,
+                )
             except FcsError as error:
                 described, problem = ((), (), {}), str(error)
             rows.append((shown, "fcs" if is_built_in(origin) else origin, *described, problem))
     rows += [("", origin, (), (), {}, why) for origin, why in registry.failed.items()]
     return pd.DataFrame(rows, columns=_COLUMNS).set_index("method")
-
-
-def _described(method: Method) -> tuple[tuple[str, ...], tuple[str, ...], dict[str, Any]]:
-    if isinstance(method, FunctionMethod):
-        parameters = inspect.signature(method.function).parameters
-        given = {
-            name: one.default for name, one in parameters.items() if one.default is not one.empty
-        }
-        options = {name: given.get(name) for name in method.option_names}
-    else:
-        options = {name: getattr(method, name, None) for name in method.option_names}
-    return tuple(method.kinds), tuple(sorted(method.abilities)), options

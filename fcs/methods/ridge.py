@@ -1,6 +1,4 @@
-"""The conditional mean that stands in for a matching method when one best guess is wanted."""
-
-from dataclasses import dataclass
+"""Point predictions for matching methods, whose own draws are too noisy to average."""
 
 import numpy as np
 
@@ -12,18 +10,14 @@ _MOST_ROWS = 20_000
 _TAILS = 0.005, 0.995
 
 
-@dataclass(frozen=True)
-class BestGuess(Method):
+class RidgeMean(Method):
     """Ridge regression, bent by squares and products of the strongest predictors where they help.
 
     Both penalties minimise the leave-one-out error. The bend stops at the edge of the training
     rows, and like a donor's value the guess stays within the observed range.
     """
 
-    kinds = ("numeric",)
-    abilities = frozenset({"weights", "new rows"})
-
-    def fit(self, training: Training) -> Model:
+    def fit_mean(self, training: Training) -> Model:
         weights = training.sampling_weights
         weights = np.ones(training.n_rows) if weights is None else weights
         y = training.standard_y
@@ -31,7 +25,7 @@ class BestGuess(Method):
         lines = np.array([chain.pop("line") for chain in chains])
         return {"lines": lines, "bends": chains, "range": (training.y.min(), training.y.max())}
 
-    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+    def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
         means = recipients.scores(model["lines"])
         for chain, bend in enumerate(model["bends"]):
             if bend:

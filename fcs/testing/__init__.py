@@ -1,18 +1,19 @@
 """The conformance suite for imputation methods: running its checks, and reporting on them."""
 
+import traceback
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
 
 from fcs.data.checks import check_count
 from fcs.data.column import KINDS, Kind
 from fcs.engine.plan.choices import method_name
 from fcs.errors import FcsError, FcsValueError, FcsWarning, suggestion
-from fcs.kit import Method
+from fcs.kit import Ability, Method
 from fcs.methods.registry import Registry, as_method
 from fcs.signatures import names_keywords
 from fcs.testing import checks
-from fcs.testing.trial import Failure, Target, Trial, counts
+from fcs.testing.trial import Failure, Target, Trial, cause_of, counts, method_frames
 
 __all__ = ["CHECKS", "ConformanceError", "check_method"]
 
@@ -28,29 +29,37 @@ _BASICS = _FOR_EVERY_KIND | _by_name(
     *(checks.seed, checks.global_generators, checks.chains, checks.threads, checks.continuation),
     *(checks.edge_counts, checks.units, checks.predictors, checks.copies),
 )
-_ABILITIES = _by_name(
-    *(checks.proper, checks.multivariate, checks.multilevel, checks.cluster_level),
-    *(checks.weights, checks.bounds, checks.new_rows),
-)
+_ABILITIES = {name: getattr(checks, name.replace(" ", "_")) for name in get_args(Ability)}
+# These compare runs, so they fail whenever a seed does not repeat one.
+_NEED_SEED = ("chains", "threads", "continuation")
 CHECKS = (*_BASICS, *_ABILITIES)
 """The names of all checks."""
 
 
 class ConformanceError(FcsError, AssertionError):
-    """A method failed checks. `failures` says what went wrong, by the name of the check."""
+    """A method failed checks.
 
-    def __init__(self, name: str, failures: Mapping[str, str]) -> None:
-        super().__init__(name, failures)
-        self.name, self.failures = name, dict(failures)
+    `failures` says what went wrong, by the name of the check. The message tells each cause once,
+    with the checks that it failed and any traceback of the method's code.
+    """
+
+    def __init__(self, name: str, failures: Mapping[str, str], causes: Sequence[str]) -> None:
+        super().__init__(name, failures, causes)
+        self.name, self.failures, self._causes = name, dict(failures), causes
 
     def __str__(self) -> str:
-        lines = [f"- {check}: {why}" for check, why in self.failures.items()]
-        return "\n".join([f"Method {self.name!r} failed these checks:", *lines])
+        return "\n".join([f"Method {self.name!r} failed these checks:", *self._causes])
+
+
+class _Fault(NamedTuple):
+    check: str
+    kind: Kind
+    error: Exception
 
 
 @names_keywords
 def check_method(
-    method: Any,
+    method: str | Method | Callable[..., Any],
     *,
     options: Mapping[str, Any] | None = None,
     target: str | Target | None = None,
@@ -84,7 +93,7 @@ def check_method(
     Raises
     ------
     ConformanceError
-        With every check that failed, and why.
+        With every check that failed, and each cause once.
     """
     check_count("seed", seed, least=0)
     found = Registry().find(method)[0] if isinstance(method, str) else as_method(method)
@@ -96,17 +105,19 @@ def check_method(
         _target(target or declared.get("target", "normal")),
         per_cluster,
     )
-    chosen, failures = _chosen(found, checks), {}
+    chosen, faults = _chosen(found, checks), list[_Fault]()
     for name in chosen:
-        trials = (Trial(found, kind, *needs, seed) for kind in _kinds(found, name))
-        faults: dict[str, list[str]] = {}
-        for trial in trials:
-            if why := _fault((_BASICS | _ABILITIES)[name], trial):
-                faults.setdefault(why, []).append(trial.kind)
-        if faults:
-            failures[name] = " ".join(f"[{', '.join(on)}] {why}" for why, on in faults.items())
-    if failures:
-        raise ConformanceError(method_name(method), failures)
+        for kind in _kinds(found, name):
+            unseeded = (one.error for one in faults if (one.check, one.kind) == ("seed", kind))
+            error = next(unseeded, None) if name in _NEED_SEED else None
+            trial = Trial(found, kind, *needs, seed)
+            if error := error or _run((_BASICS | _ABILITIES)[name], trial):
+                faults.append(_Fault(name, kind, error))
+    if faults:
+        by_check = _grouped(faults, lambda fault: fault.check)
+        by_cause = _grouped(faults, lambda fault: cause_of(fault.error))
+        failures = {name: _reasons(own) for name, own in by_check.items()}
+        raise ConformanceError(method_name(method), failures, [*map(_report, by_cause.values())])
     return chosen
 
 
@@ -138,14 +149,40 @@ def _kinds(method: Method, check: str) -> list[Kind]:
     return [kind for kind in declared if kind == "numeric" or kind in general]
 
 
-def _fault(check: Check, trial: Trial) -> str:
+def _run(check: Check, trial: Trial) -> Exception | None:
+    """Return what a check raises, if anything."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FcsWarning)
         warnings.simplefilter("error", RuntimeWarning)
         try:
             check(trial)
         except (Failure, FcsError) as error:
-            return str(error)
+            return error
         except RuntimeWarning as error:
-            return f"Its imputations cannot be judged: {error}."
-    return ""
+            return Failure(f"Its imputations cannot be judged: {error}.")
+    return None
+
+
+def _grouped(faults: list[_Fault], key: Callable[[_Fault], Any]) -> dict[Any, list[_Fault]]:
+    groups: dict[Any, list[_Fault]] = {}
+    for fault in faults:
+        groups.setdefault(key(fault), []).append(fault)
+    return groups
+
+
+def _kinds_of(faults: list[_Fault]) -> str:
+    return f"[{', '.join(dict.fromkeys(fault.kind for fault in faults))}]"
+
+
+def _reasons(faults: list[_Fault]) -> str:
+    by_text = _grouped(faults, lambda fault: str(fault.error))
+    return " ".join(f"{_kinds_of(own)} {text}" for text, own in by_text.items())
+
+
+def _report(faults: list[_Fault]) -> str:
+    """Tell one cause: the checks that it failed, its message, and where the method raised it."""
+    names, error = ", ".join(dict.fromkeys(fault.check for fault in faults)), faults[0].error
+    lines = [f"- {names}: {_kinds_of(faults)} {error}"]
+    if frames := method_frames(error):
+        lines += ["  Traceback (most recent call last):", "".join(traceback.format_list(frames))]
+    return "\n".join(lines).rstrip()

@@ -1,8 +1,9 @@
 """The checks that every method must pass, and then one for each ability that it may declare."""
 
+import copy
 import dataclasses
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
@@ -10,10 +11,20 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.column import KINDS
-from fcs.errors import FcsError
-from fcs.kit import Ability
+from fcs.errors import FcsError, FcsTypeError, FcsValueError
+from fcs.kit import (
+    Ability,
+    CategoricalDistribution,
+    Distribution,
+    Method,
+    Model,
+    QuantileDistribution,
+    Recipients,
+    Training,
+)
+from fcs.models.analysis.regression import lm
 from fcs.results.mids import record_of
-from fcs.testing.trial import BALLAST, N_CLUSTERS, Failure, Trial, require
+from fcs.testing.trial import BALLAST, N_CLUSTERS, Failure, Trial, cause_of, require
 
 _PLAIN = (str, bytes, int, float, np.generic, type(None))
 # The engine gives a smaller run only one thread.
@@ -24,6 +35,7 @@ _UNITS = ((1e-8, 1e-8, 0.0), (-1e12, 1e12, 0.0), (1.0, 1.0, 1e9))
 # Of the variance that theory gives. Proper methods show about 1, and others about 0.
 _LEAST_UNCERTAINTY = 0.15
 _LEAST_NOISE = 0.4
+_MOST_DISTANCE = 0.07  # Between two samples of 2,600, chance passes this once in 100,000.
 
 
 @contextmanager
@@ -157,13 +169,16 @@ def edge_counts(trial: Trial) -> None:
         "a copy of a predictor": (table.assign(copy=table["x"]), 30),
         "30 rows and 60 predictors": (table.join(pd.DataFrame(noise).add_prefix("v")), 30),
     }
-    faults = []
+    faults: dict[Hashable, tuple[list[str], FcsError]] = {}
     for name, (edge, n_observed) in cases.items():
         try:
             trial.run(edge, n_observed, 2)
         except FcsError as error:
-            faults.append(f"With {name}: {error}")
-    require(not faults, " ".join(faults))
+            faults.setdefault(cause_of(error), ([], error))[0].append(name)
+    if faults:
+        errors = [error for _, error in faults.values()]
+        text = " ".join(f"With {'; '.join(names)}: {error}" for names, error in faults.values())
+        raise Failure(text) from errors[0]
 
 
 def _varied(trial: Trial, table: pd.DataFrame) -> pd.DataFrame:
@@ -328,4 +343,115 @@ def new_rows(trial: Trial) -> None:
         moved < 0.25,
         f"Imputations moved by {moved:.2f} standard deviations when other recipients were left "
         "out. Take every statistic from the training rows, in fit.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Probe(Method):
+    """Fits `method`, and imputes what `probe` makes of its model and the recipients."""
+
+    method: Method
+    probe: Callable[[Method, Model, Recipients], np.ndarray]
+
+    def fit(self, training: Training) -> Model:
+        return self.method.fit(training)
+
+    def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
+        return self.probe(self.method, model, recipients)
+
+
+def _with_options(trial: Trial) -> Method:
+    return trial.method.with_options(trial.options) if trial.options else trial.method
+
+
+def _require_form(own: Distribution, recipients: Recipients) -> None:
+    is_categorical = isinstance(own, CategoricalDistribution)
+    if not isinstance(own, Distribution) or is_categorical != bool(recipients.column.n_levels):
+        raise FcsTypeError(
+            "predictive_distribution must return a kit.CategoricalDistribution for levels, and a "
+            "kit.NormalDistribution or kit.QuantileDistribution for numbers."
+        )
+    if isinstance(own, QuantileDistribution):
+        probabilities = np.array([1e-15, 0.01, 0.3, 0.7, 0.99, 1 - 1e-15])[:, None, None]
+        values = own.quantile(probabilities, *own.parameters)
+        if not np.isfinite(values).all() or (np.diff(values, axis=0) < 0).any():
+            raise FcsValueError("Its quantiles must be finite, and rise with the probability.")
+
+
+def _from_distribution(method: Method, model: Model, recipients: Recipients) -> np.ndarray:
+    own = method.predictive_distribution(model, recipients)
+    _require_form(own, recipients)
+    return own.draw(recipients)
+
+
+def predictive_distribution(trial: Trial) -> None:
+    """It must be what `impute` draws from, and serve as a covariate's model."""
+    table = trial.table(4200)
+    probe = _Probe(_with_options(trial), _from_distribution)
+    declared = dataclasses.replace(trial, method=probe, options={}).draws(table, 200, 2)[0]
+    imputed = trial.draws(table, 200, 2)[0]
+    if trial.kind != "numeric":
+        require(
+            np.array_equal(declared, imputed),
+            "impute must return predictive_distribution(model, recipients).draw(recipients), so "
+            "that sensitivity can repeat its draws.",
+        )
+    # Thirds of the rows by signal, so that a wrong slope or spread cannot hide in the margin.
+    thirds = np.array_split(np.argsort((table["x"] + table["z"] / 2)[200:].to_numpy()), 3)
+    distance = max(_distance(declared[:, rows], imputed[:, rows]) for rows in thirds)
+    require(
+        distance < _MOST_DISTANCE,
+        f"Its distribution function and that of its imputations differ by {distance:.2f}.",
+    )
+    table, drawn = _as_covariate(trial, noise=0.1)
+    error = np.mean((drawn - trial.truth(table)[:, None, 200:]) ** 2) / trial.truth(table).var()
+    require(error < 0.1, "Under substantive, its imputations do not follow a telling outcome.")
+
+
+def _distance(one: np.ndarray, other: np.ndarray) -> float:
+    """The Kolmogorov distance between two samples of one size."""
+    both = np.append(one, other)
+    below = [np.searchsorted(np.sort(own, axis=None), both, "right") for own in (one, other)]
+    return float(np.abs(below[0] - below[1]).max() / one.size)
+
+
+def _as_covariate(trial: Trial, noise: float) -> tuple[pd.DataFrame, np.ndarray]:
+    """Impute the target under an analysis model whose outcome is the target plus `noise`."""
+    table = trial.table(260)
+    truth, errors = trial.truth(table)[0], np.random.default_rng(trial.seed).standard_normal(260)
+    table["outcome"] = (truth - truth.mean()) / truth.std() + noise * errors
+    return table, trial.draws(table, 200, 3, substantive=lm("outcome ~ y + x + z"))
+
+
+def batched_fit(trial: Trial) -> None:
+    """Fitting the chains together must give what fitting them one at a time does."""
+    alone = copy.copy(_with_options(trial))
+    object.__setattr__(alone, "abilities", frozenset(alone.abilities) - {"batched fit"})
+    trials = trial, dataclasses.replace(trial, method=alone, options={})
+    together, apart = (_as_covariate(one, noise=2.0)[1] for one in trials)
+    require(
+        np.isclose(together, apart, atol=1e-3).mean() > 0.97,
+        "Under substantive, its chains differ when they are fitted together. Take the ability out.",
+    )
+
+
+def point_prediction(trial: Trial) -> None:
+    """Point predictions must be the means of the imputations."""
+    require("new rows" in trial.method.abilities, "It must also declare 'new rows'.")
+    if trial.kind != "numeric":
+        return
+    table, m = trial.table(1400), 10
+    imp = trial.run(table[:1010], 1000, m)
+    new = table[1010:].assign(y=np.nan)
+    drawn, (predicted,) = (
+        trial.drawn(imp.impute(new, seed=trial.seed, point=point))[0] for point in (False, True)
+    )
+    errors, spread = predicted - drawn.mean(axis=0), trial.truth(table).std()
+    # The mean of m draws has noise of its own.
+    scatter = np.sqrt(max(errors.var() - drawn.var(axis=0, ddof=1).mean() / m, 0)) / spread
+    bias = errors.mean() / spread
+    require(
+        abs(bias) < 0.1 and scatter < 0.3,
+        f"Its point predictions lie {bias:.2f} ± {scatter:.2f} standard deviations from the means "
+        "of its imputations.",
     )

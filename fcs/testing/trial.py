@@ -1,13 +1,17 @@
-"""The tables on which a method is tried, and the running of it."""
+"""The tables on which a method is tried, the running of it, and the tracing of its errors."""
 
-from collections.abc import Callable, Mapping
+import itertools
+import traceback
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.column import Kind
+from fcs.errors import FcsError
 from fcs.kit import Method
 from fcs.results.imputing import mice
 from fcs.results.mids import Mids
@@ -21,6 +25,7 @@ _NOISE = 0.6
 _CUTS = {"binary": [0.0], "unordered": [-0.5, 0.5], "ordered": [-0.5, 0.5]}
 _LEVELS = ["low", "middle", "high"]
 _UNUSED = ("cluster", "weight", "limit")
+_METHODS = Path(__file__).parents[1] / "methods"
 
 
 class Failure(Exception):
@@ -30,6 +35,39 @@ class Failure(Exception):
 def require(holds: Any, otherwise: str) -> None:
     if not holds:
         raise Failure(otherwise)
+
+
+def _first_error(error: BaseException) -> BaseException:
+    """The exception that was raised first, of which the later ones only add context."""
+    while (earlier := error.__cause__ or _rephrased(error)) is not None:
+        error = earlier
+    return error
+
+
+def _rephrased(error: BaseException) -> BaseException | None:
+    """The engine raises an error of fcs anew, with the names of the method and the column."""
+    context = error.__context__
+    return context if isinstance(context, FcsError) and str(context) in str(error) else None
+
+
+def method_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """The traceback of the first error from the method's own code on; empty if it never ran it."""
+    frames = traceback.extract_tb(_first_error(error).__traceback__)
+    return list(itertools.dropwhile(lambda frame: _is_engine(Path(frame.filename)), frames))
+
+
+def _is_engine(file: Path) -> bool:
+    is_method = _METHODS in file.parents and file.parent.name != "substantive"
+    return file.name == "contextlib.py" or (_METHODS.parent in file.parents and not is_method)
+
+
+def cause_of(error: BaseException) -> Hashable:
+    """What two errors share if one fault raised both: their type and where they were raised."""
+    first = _first_error(error)
+    if isinstance(first, Failure):
+        return str(first)
+    frames = method_frames(first) or traceback.extract_tb(first.__traceback__)[-1:]
+    return type(first), *((frame.filename, frame.lineno) for frame in frames)
 
 
 def counts(signal: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from scipy import linalg
+from scipy.special import ndtri
 
 import fcs
 from fcs import kit
@@ -123,6 +124,31 @@ class Joint(fcs.Method):
         return np.array(drawn)
 
 
+def offering(ability, base=Norm, **methods):
+    return type("Broken", (base,), {"abilities": {ability, "new rows"}, **methods})()
+
+
+def as_quantiles(quantile):
+    """A method that imputes as 'norm' does, but declares `quantile(u, means, sds)`."""
+
+    def predictive_distribution(self, model, recipients):
+        own = Norm.predictive_distribution(self, model, recipients)
+        return kit.QuantileDistribution(quantile, (own.means, own.sds))
+
+    methods = {"predictive_distribution": predictive_distribution, "impute": impute_as(Norm())}
+    return offering("predictive distribution", **methods)
+
+
+def impute_as(method, change=lambda values: values):
+    return lambda self, model, recipients: change(method.impute(model, recipients))
+
+
+def fit_on_complete_cases(self, training):
+    """Reads the target by itself, and so misses each chain's imputations of it."""
+    model = Norm.fit(self, training)
+    return model | {"sigma": model["sigma"] * np.where(np.isnan(training.y).any(), 2, 1)}
+
+
 def cast_to_the_column(values, recipients):
     return values.astype(recipients.column.series.dtype)
 
@@ -160,6 +186,34 @@ BROKEN = [
     ("weights", as_function(regression, "weights"), "weights select"),
     ("bounds", declaring("bounds", NormPredict), "outside their bounds"),
     ("new rows", as_function(restandardising, "new rows"), "other recipients"),
+    ("point prediction", declaring("point prediction"), "also declare 'new rows'"),
+    (
+        "point prediction",
+        offering("point prediction", predict_mean=fcs.Method.predict_mean),
+        "has no predict_mean",
+    ),
+    (
+        "point prediction",
+        offering("point prediction", impute=impute_as(Norm(), lambda v: v + 0.3)),
+        "from the means",
+    ),
+    (
+        "predictive distribution",
+        offering("predictive distribution", NormPredict),
+        "has no predictive_distribution",
+    ),
+    ("predictive distribution", as_quantiles(lambda u, m, s: m + 2 * s * ndtri(u)), "differ by"),
+    ("predictive distribution", as_quantiles(lambda u, m, s: m - s * ndtri(u)), "rise with"),
+    (
+        "predictive distribution",
+        offering("predictive distribution", Polyreg, impute=impute_as(Polyreg(), np.fliplr)),
+        "can repeat its draws",
+    ),
+    (
+        "batched fit",
+        offering("batched fit", fit=fit_on_complete_cases, abilities=Norm.abilities),
+        "fitted together",
+    ),
 ]
 
 
@@ -201,6 +255,41 @@ def test_all_failures_are_reported_and_only_declared_abilities_are_checked():
         check_method(method)
     assert {"seed", "global generators", "proper"} <= set(caught.value.failures)
     assert not {"shapes", "units", "bounds"} & set(caught.value.failures)
+
+
+def test_sound_quantiles_pass():
+    method = as_quantiles(lambda u, means, sds: means + sds * ndtri(u))
+    assert check_method(method, checks="predictive distribution")
+
+
+def test_one_cause_is_reported_once_with_its_traceback():
+    def misspelt_key(values, recipients):
+        return {}["coeficients"]
+
+    with pytest.raises(ConformanceError) as caught:
+        check_method(altered(misspelt_key))
+    message = str(caught.value)
+    assert message.count("KeyError") == message.count("Traceback") == 1
+    assert "- shapes, dtypes, seed, " in message
+    assert 'in misspelt_key\n    return {}["coeficients"]' in message
+    assert "engine" not in message
+    assert {"shapes", "edge counts", "proper"} <= set(caught.value.failures)
+
+
+def test_checks_that_compare_runs_add_nothing_to_a_seed_that_fails():
+    method = altered(lambda v, r: v + np.random.default_rng().random())
+    with pytest.raises(ConformanceError, match=r"checks:\n- seed, chains, threads: [^\n]*$"):
+        check_method(method, checks=["seed", "chains", "threads"])
+
+
+def test_a_subclass_loses_the_abilities_that_it_may_have_broken():
+    def lost(**members):
+        return Norm.abilities - type("Child", (Norm,), members).abilities
+
+    assert lost() == {"batched fit"}
+    assert lost(fit=fit_on_complete_cases) == {"batched fit", "point prediction"}
+    assert lost(impute=print) == {"batched fit", "point prediction", "predictive distribution"}
+    assert not lost(impute=print, abilities=Norm.abilities)
 
 
 def test_the_caller_or_the_method_supplies_options_and_target():

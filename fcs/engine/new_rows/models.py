@@ -86,8 +86,9 @@ def _check_reusable(record: Record) -> None:
 def _check_methods(plan: Plan) -> None:
     for step in plan.sweep:
         if isinstance(step, Step) and "new rows" not in step.choice.method.abilities:
-            # A censored value's limit is data, so that method learns from every row.
-            cure = "run mice again" if step.choice.name == "censored" else "mark them in ignore"
+            needs_all = step.choice.method.learns_from_recipients
+            cure = "run mice again" if needs_all else "mark them in ignore"
             raise FcsValueError(
-                f"{step.title} cannot impute new rows. Append them to the data instead, and {cure}."
+                f"{step.title} cannot impute new rows. Append them to the data instead, and "
+                f"{cure}; or use a method that has the ability 'new rows'."
             )

@@ -7,30 +7,40 @@ import numpy as np
 from fcs.engine.plan.build import ReusablePlan
 from fcs.engine.plan.steps import Derivation, Step
 from fcs.engine.replay import Replay
-from fcs.kit import Method
-from fcs.methods.normal import NormPredict
-from fcs.methods.registry import is_built_in
-from fcs.methods.ridge import BestGuess
+from fcs.kit import Method, Model, Recipients, Training
 
-_MEANS: dict[str, Method] = {
-    **dict.fromkeys(["norm", "norm.boot", "norm.nob"], NormPredict()),
-    **dict.fromkeys(["pmm", "lrd", "midastouch"], BestGuess()),
-}
 _DRAWS = 100
 
 
+@dataclasses.dataclass(frozen=True)
+class _Mean(Method):
+    """Imputes the point predictions of `method`."""
+
+    method: Method
+
+    def fit(self, training: Training) -> Model:
+        return self.method.fit_mean(training)
+
+    def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
+        return self.method.predict_mean(model, recipients)
+
+    impute = predict_mean
+
+
+def _imputes_mean(method: Method) -> bool:
+    return type(method).impute is type(method).predict_mean
+
+
 def predicting(reusable: ReusablePlan) -> ReusablePlan:
-    """Let the regression methods give a conditional mean, which is quicker than many draws."""
+    """Let the methods that can give a conditional mean do so, which is quicker than many draws."""
 
     def converted(step: Step | Derivation) -> Step | Derivation:
-        if isinstance(step, Derivation) or not is_built_in(step.choice.origin):
+        if isinstance(step, Derivation) or "point prediction" not in step.choice.method.abilities:
             return step
-        regression, choice = step.regression, step.choice
-        is_edited = step.posts or regression.limits
-        is_picky = getattr(choice.method, "exclude", None) is not None
-        if is_edited or is_picky or regression.column.n_levels or choice.name not in _MEANS:
+        regression = step.regression
+        if step.posts or regression.limits or regression.companions or regression.column.n_levels:
             return step
-        choice = dataclasses.replace(choice, method=_MEANS[choice.name])
+        choice = dataclasses.replace(step.choice, method=_Mean(step.choice.method))
         return dataclasses.replace(step, choice=choice)
 
     plan = reusable.plan
@@ -44,7 +54,7 @@ def settle_on_points(replay: Replay, maxit: int) -> None:
     """Leave in each cell its mean over chains and later sweeps, or its commonest level."""
     plan, m = replay.plan, len(replay.keys)
     steps = [step for step in plan.sweep if isinstance(step, Step)]
-    is_exact = all(isinstance(step.choice.method, NormPredict | BestGuess) for step in steps)
+    is_exact = all(_imputes_mean(step.choice.method) for step in steps)
     n_kept = 1 if is_exact else -(-_DRAWS // m)
     slots = {slot for step in steps for slot in step.slots}
     totals = {

@@ -18,7 +18,7 @@ from fcs.engine.plan.steps import Step, constraints_last
 from fcs.engine.plan.substantive import Substantive
 from fcs.errors import FcsValueError, listed
 from fcs.methods.substantive import Compatible, outcomes
-from fcs.methods.substantive.visits import Follower, Sample
+from fcs.methods.substantive.visits import Follower, RowSet
 from fcs.models.analysis.cox import coxph, risk_sets
 
 _LEFT_OF_START = 0.1
@@ -45,7 +45,7 @@ class Compatibility:
         self._missing_together = overlaps.missing_together()
         n_rows = len(spec.data)
         self._trainable = np.ones(n_rows, bool) if spec.trainable is None else spec.trainable
-        self._sample = Sample(np.flatnonzero(self._trainable))
+        self._sample = RowSet(np.flatnonzero(self._trainable))
         terms = model.formula.terms
         plain = model.positions(term.column for term in terms if term.column is not None)
         self._terms = fields.formula_slots(model.formula, [t for t in terms if t.column is None])
@@ -103,7 +103,7 @@ class Compatibility:
         predictors = np.array(self._design, dtype=np.int64)
         return Regression(column, slot, predictors, np.ones_like(predictors))
 
-    def _regression(self) -> outcomes.Outcome:
+    def _regression(self) -> outcomes.OutcomeModel:
         model, spec = self._model, self._spec
         slot = model.outcome if model.outcome in self._inside else None
         if model.outcome is not None and spec.columns[model.outcome].is_constant:
@@ -123,8 +123,8 @@ class Compatibility:
         if model.kind == "logistic" and not self._has_both(column, self._trainable):
             raise self._bad_outcome("two values, both observed in rows that are not ignored")
         counted = ~column.missing | self._has_auxiliary
-        sample = Sample(np.flatnonzero(counted & self._trainable))
-        kind = outcomes.Linear if model.kind == "linear" else outcomes.Logistic
+        sample = RowSet(np.flatnonzero(counted & self._trainable))
+        kind = outcomes.LinearOutcome if model.kind == "linear" else outcomes.LogisticOutcome
         return kind(sample, self._of_outcome(column, slot), counted)
 
     @staticmethod
@@ -135,7 +135,7 @@ class Compatibility:
         text = self._model.response.text
         return FcsValueError(f"The outcome {text!r} of substantive must have {need}.")
 
-    def _survival(self) -> outcomes.Outcome:
+    def _survival(self) -> outcomes.OutcomeModel:
         model, data = self._model, self._spec.data
         strata = [f"strata({one.text})" for one in model.formula.strata]
         baseline = coxph(" + ".join([f"{model.response.text} ~ 1", *strata]))
@@ -150,7 +150,7 @@ class Compatibility:
         marginal = hazards.baseline(np.ones(len(hazards.rows)), np.ones(hazards.n_events))
         self._of_outcome(Column("hazard", pd.Series(marginal), marginal))
         status = self._of_outcome(Column("status", pd.Series(frame.y[:, 1]), frame.y[:, 1].copy()))
-        return outcomes.Cox(self._sample, status, self._trainable, hazards)
+        return outcomes.CoxOutcome(self._sample, status, self._trainable, hazards)
 
     def _auxiliary(self, slot: int, own: list[int], columns: list[int]) -> outcomes.Auxiliary:
         given = tuple(dict.fromkeys([*self._design, *own, slot, *self._responses]))
@@ -181,7 +181,7 @@ class Compatibility:
             one.column is not None for one in variables if label in one.columns
         )
 
-    def _wrapped(self, step: Step, outcome: outcomes.Outcome) -> Step:
+    def _wrapped(self, step: Step, outcome: outcomes.OutcomeModel) -> Step:
         slot = step.slots[0]
         if step not in self._parts:
             return self._with_terms(step)
@@ -196,7 +196,7 @@ class Compatibility:
             step.choice.method,
             _predicted_by(step, own, [1] * len(own)).regression,
             sample,
-            Sample(self._fields.by_slot[slot].rows),
+            RowSet(self._fields.by_slot[slot].rows),
             tuple(dependents),
             self._followers(slot),
             self._spec.columns,
@@ -221,7 +221,7 @@ class Compatibility:
         ]
         return _also_predicted_by(step, further)
 
-    def sweep(self, steps: list[Step], outcome: outcomes.Outcome | None = None) -> list[Step]:
+    def sweep(self, steps: list[Step], outcome: outcomes.OutcomeModel | None = None) -> list[Step]:
         """The compatible steps: covariates, then the outcome, then all other columns."""
         model, outcome = self._model, outcome or self._outcome
         steps = sorted(steps, key=lambda s: (s not in self._parts, s.slots[0] == model.outcome))
@@ -277,12 +277,12 @@ class Compatibility:
         left = min(_LEFT_OF_START, 2 / math.sqrt(len(y)))
         return min(math.ceil(math.log(left) / math.log(np.clip(share, 1e-9, 0.999))), _MOST_SWEEPS)
 
-    def _on_complete_rows(self, complete: np.ndarray) -> outcomes.Outcome:
+    def _on_complete_rows(self, complete: np.ndarray) -> outcomes.OutcomeModel:
         outcome = self._outcome
         rows = np.flatnonzero(complete & outcome.counted)
         suffice = len(rows) >= _ROWS_PER_PARAMETER * self._width(self._design)
         if suffice and self._model.kind == "linear":
-            return dataclasses.replace(outcome, sample=Sample(rows))
+            return dataclasses.replace(outcome, sample=RowSet(rows))
         return outcome
 
 

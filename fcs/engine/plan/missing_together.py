@@ -298,10 +298,10 @@ class JointDraws:
             return step
         predictors, pmm = set(old.predictors.tolist()), self._spec.chooser.find("pmm")
         source = self._functions.get(slot)
-        is_matched = type(method) is type(pmm.method)
+        options = {"donors": 1, "matchtype": 0, "quantify": False}
+        is_matched = method.copies and options.keys() <= set(method.option_names)
         if source in predictors and (is_matched or old.column.n_levels):
             # The one donor nearest in the source has the function's value.
-            options = {"donors": 1, "matchtype": 0, "quantify": False}
             choice = step.choice if is_matched else pmm
             choice = dataclasses.replace(choice, method=choice.method.with_options(options))
             new = dataclasses.replace(old.without(predictors - {source}), weights=None)

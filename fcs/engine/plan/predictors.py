@@ -53,9 +53,9 @@ class Predictors:
         column = self._spec.columns[position]
         codes = codes_of_column(column)
         for target in self.targets if codes else ():
-            excluded = getattr(target.choice.method, "exclude", None)
-            if target.position == position and excluded is not None:
-                codes = [code for code in codes if code.value not in np.ravel(excluded)]
+            if target.position == position:
+                excluded = np.ravel(target.choice.method.excluded_values)
+                codes = [code for code in codes if code.value not in excluded]
         if codes:
             texts, n_cells = ", ".join(one.text for one in codes), sum(c.n_cells for c in codes)
             why = (

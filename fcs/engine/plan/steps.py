@@ -85,14 +85,9 @@ class Step:
         return [*limits, *(self.gate.condition.sources if self.gate else ())]
 
     @property
-    def learns_from_itself(self) -> bool:
-        """Whether its model is fitted to the column's own imputations too, as in SMC-FCS."""
-        return hasattr(self.choice.method, "outcome_fields")
-
-    @property
     def reads(self) -> set[int]:
         """The slots whose current values the step needs."""
-        further = getattr(self.choice.method, "outcome_fields", ())
+        further = self.choice.method.further_slots
         return {*self.regression.predictors.tolist(), *self.constraints, *further}
 
 

@@ -9,8 +9,6 @@ from fcs.engine.plan.choices import given_methods, suited
 from fcs.engine.plan.specification import Specification, Target
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Term
-from fcs.methods.categorical import Logreg, Polr, Polyreg
-from fcs.methods.normal import Norm
 from fcs.models.analysis.base import Analysis
 from fcs.models.analysis.cox import CoxModel
 from fcs.models.analysis.generalized import GeneralizedLinearModel
@@ -18,7 +16,6 @@ from fcs.models.analysis.regression import LinearModel
 
 _BY_KIND = {"numeric": "norm", "binary": "logreg", "unordered": "polyreg", "ordered": "polr"}
 _FAMILIES = {("gaussian", "identity"): "linear", ("binomial", "logit"): "logistic"}
-_OWN_MODELS = (Norm, Logreg, Polyreg, Polr)
 _OF_OUTCOME = {"linear": "norm", "logistic": "logreg"}
 
 
@@ -141,12 +138,10 @@ class Substantive:
             if not any(map(self.holds, (target.position, *target.companions))):
                 continue
             at, name = target.position, self._usual(target.position)
-            label, method = spec.labels.names[at], target.choice.method
-            suits = [type(spec.chooser.find(name).method)] if at == self.outcome else _OWN_MODELS
-            if target.companions or (given.get(target.block) and type(method) not in suits):
-                what = f"the method {target.choice.name!r} of column {label!r}"
-                raise _refusal(what, f"Use {name!r}, or leave the column out of method")
-            if not given.get(target.block):
+            label = spec.labels.names[at]
+            if target.companions or given.get(target.block):
+                self._check_method(target, name)
+            else:
                 options = dict(items(blots.get(label), "blots"))
                 target.choice = spec.chooser.with_options(spec.chooser.find(name), options, label)
                 spec.columns[at] = suited(spec.columns[at], target.choice)
@@ -154,6 +149,18 @@ class Substantive:
                 if at in spec.filled:
                     alone = len(spec.blocks[target.block]) == 1
                     spec.method[target.block] = name if alone else None
+
+    def _check_method(self, target: Target, usual: str) -> None:
+        """Refuse the method that the user chose for a column of the model, if it cannot serve."""
+        method, label = target.choice.method, self._spec.labels.names[target.position]
+        what = f"the method {target.choice.name!r} of column {label!r}"
+        cure = f"Use {usual!r}, or leave the column out of method"
+        if target.position == self.outcome and method != self._spec.chooser.find(usual).method:
+            raise _refusal(what, f"{cure}: the outcome is imputed from the model itself")
+        if target.companions or "multilevel" in method.abilities:
+            raise _refusal(what, f"{cure}: a covariate's model is of one column and single rows")
+        if "predictive distribution" not in method.abilities:
+            raise _refusal(what, f"{cure}: a covariate needs the ability 'predictive distribution'")
 
     def _usual(self, position: int) -> str:
         column = self._spec.columns[position]

@@ -17,10 +17,7 @@ from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import parse_expression
 from fcs.expressions.expression import check_levels
-from fcs.kit import Method, Model
-from fcs.methods.categorical import Polyreg
-from fcs.methods.censoring import Censored
-from fcs.methods.substantive.sampling import Reweighted, tilted
+from fcs.kit import Block, CategoricalDistribution, Method, Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,14 +48,22 @@ class Move:
             moved = column.conform(moved.clip(*column.before_rounding(limits)))
         return moved
 
-    def chances(self, chances: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Change the (chains, classes, rows) chances of the classes `codes` in the table's rows."""
-        shifts = self.shift * self.rows[rows]
+    def categories(
+        self, own: CategoricalDistribution, recipients: Recipients
+    ) -> CategoricalDistribution:
+        """Shift the log odds of the recipients' distribution."""
+        shifts, order = self.shift * self.rows[recipients.positions], np.argsort(own.levels)
         if self.level is not None:
-            return tilted(chances, (codes == self.level)[:, None] * shifts)
-        order = np.argsort(codes)
-        below = expit(logit(chances[:, order[:-1]].cumsum(axis=1).clip(0, 1)) - shifts)
-        return np.diff(below, axis=1, prepend=0.0, append=1.0)[:, np.argsort(order)]
+            return own.tilted(
+                lambda block: (own.levels == self.level)[:, None] * shifts[block.span]
+            )
+
+        def probabilities(block: Block) -> np.ndarray:
+            below = own.probabilities(block)[:, order[:-1]].cumsum(axis=1).clip(0, 1)
+            below = expit(logit(below) - shifts[block.span])
+            return np.diff(below, axis=1, prepend=0.0, append=1.0)[:, np.argsort(order)]
+
+        return CategoricalDistribution(own.levels, probabilities)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,16 +80,12 @@ class Moved(Method):
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         own = model["inner"]
         drawn = np.asarray(self.inner.impute(own, recipients), dtype=float)
-
-        def change(chances: np.ndarray, span: slice) -> np.ndarray:
-            return self.move.chances(chances, own["levels"], recipients.positions[span])
-
         if recipients.column.n_levels:
-            moved = self.inner.impute(own, Reweighted(recipients, change))
-        elif isinstance(self.inner, Censored):
-            moved = self.move.numbers(drawn, recipients, self.inner.limits(recipients))
+            distribution = self.inner.predictive_distribution(own, recipients)
+            assert isinstance(distribution, CategoricalDistribution)
+            moved = self.move.categories(distribution, recipients).draw(recipients)
         else:
-            moved = self.move.numbers(drawn, recipients, recipients.limits)
+            moved = self.move.numbers(drawn, recipients, self.inner.value_limits(recipients))
         if not self.later:
             return moved
         for memory, values in zip(model["memory"], moved, strict=True):
@@ -183,10 +184,11 @@ def _check_movable(plan: Plan, slot: int) -> None:
         raise FcsTypeError(f"Column {column.label!r} holds times. Make a number of it, as days.")
     if column.n_levels and any(one.choice.name != step.choice.name for one in steps):
         raise FcsValueError(f"Column {column.label!r} follows from another column. Move that one.")
-    if column.n_levels and type(step.choice.method).impute is not Polyreg.impute:
+    if column.n_levels and "predictive distribution" not in step.choice.method.abilities:
         raise FcsValueError(
-            f"{step.title} has no log odds to shift. Impute it with 'logreg', 'polyreg' or 'polr', "
-            "and without substantive."
+            f"{step.title} has no log odds to shift. Impute it without substantive, and with "
+            "'logreg', 'polyreg', 'polr' or another method that has the ability 'predictive "
+            "distribution'."
         )
     if not column.n_levels and column.series.nunique() == 2:
         raise FcsValueError(
@@ -237,7 +239,8 @@ def check_feedback(plan: Plan, slots: set[int], feedback: bool) -> None:
     for step in plan.sweep:
         if isinstance(step, Derivation):
             continue
-        if feedback and step.regression.slot in slots and step.learns_from_itself:
+        method = step.choice.method
+        if feedback and step.regression.slot in slots and method.learns_from_imputations:
             raise FcsValueError(
                 f"Under substantive, column {step.regression.column.label!r} learns from its own "
                 "imputations, so a shift would grow at each iteration. Leave out feedback=True."

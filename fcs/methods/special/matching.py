@@ -34,6 +34,7 @@ from fcs.methods.dense import (
     with_targets,
 )
 from fcs.methods.distant_donors import if_sparse
+from fcs.methods.ridge import RidgeMean
 
 _MOST_KAPPA = 100.0
 _BLOCK_CELLS = 1 << 17
@@ -55,7 +56,7 @@ def shifted_donors(targets: np.ndarray, chosen: np.ndarray, gaps: np.ndarray) ->
 
 
 @dataclass(frozen=True)
-class Midastouch(Method):
+class Midastouch(RidgeMean):
     """Copy donor i with probability proportional to ωᵢ/dᵢ^κ (Gaffert, Meinfelder and Bosch 2016).
 
     ω are bootstrap counts, and d the distance in prediction: with `outout`, under the fit without
@@ -66,7 +67,7 @@ class Midastouch(Method):
     `interpolate` is as in pmm.
     """
 
-    abilities = frozenset({"proper", "new rows"})
+    abilities = frozenset({"proper", "new rows", "point prediction"})
     copies = draws_starts = True
     outout: bool = True
     midas_kappa: float | None = None

@@ -13,13 +13,27 @@ import numpy as np
 from fcs.backends.interface import Recipients, Training
 from fcs.backends.visit import Regression, TableRecipients, Visit
 from fcs.data.column import Column
-from fcs.kit import Method, Model
+from fcs.kit import (
+    Block,
+    CategoricalDistribution,
+    Distribution,
+    Method,
+    Model,
+    QuantileDistribution,
+)
 from fcs.methods.substantive.outcomes import Dependent, Factor, normal_density
-from fcs.methods.substantive.sampling import Lines, LogWeights, Normal, Reweighted, Weighted, tilted
+from fcs.methods.substantive.sampling import (
+    Lines,
+    LogWeights,
+    NormalSampler,
+    Quantiles,
+    QuantileSampler,
+    RejectionSampler,
+)
 from fcs.methods.substantive.visits import (
     Follower,
     Following,
-    Sample,
+    RowSet,
     WarmStarts,
     fit_completed,
     visit_of,
@@ -36,14 +50,16 @@ class Compatible(Method):
     A cell is drawn in proportion to its `own` model's density under `regression`, times the
     likelihood of each of the `dependents`. All are fitted to completed rows. Levels are enumerated;
     a number is drawn in closed form where all is normal and `is_linear` in it, and otherwise by
-    `Weighted`. Unlike R's smcfcs, it never keeps a rejected value. `followers` turn the cell into
-    design columns, in the rows `cells`.
+    rejection sampling. Unlike R's smcfcs, it never keeps a rejected value. `followers` turn the
+    cell into design columns, in the rows `cells`.
     """
 
+    abilities = frozenset({"bounds"})
+    learns_from_imputations = True
     own: Method
     regression: Regression
-    sample: Sample
-    cells: Sample
+    sample: RowSet
+    cells: RowSet
     dependents: tuple[Dependent, ...]
     followers: tuple[Follower, ...]
     columns: Sequence[Column]
@@ -51,8 +67,7 @@ class Compatible(Method):
     starts: WarmStarts = dataclasses.field(default_factory=WarmStarts)
 
     @functools.cached_property
-    def outcome_fields(self) -> set[int]:
-        """The slots that it reads besides the step's predictors."""
+    def further_slots(self) -> set[int]:
         sources = (one.sources for one in self.followers)
         fields = (one.fields for one in self.dependents)
         return set(self.regression.predictors.tolist()).union(*sources, *fields)
@@ -70,47 +85,39 @@ class Compatible(Method):
         return {"own": fit_completed(self.own, visit, self.sample), "factors": factors}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        visit = self._visit(recipients)
-        recipients = TableRecipients(visit, self.cells.selection(visit, self.regression.slots))
-        following = Following(visit, self.cells.rows, self.followers, self.columns)
-        if recipients.column.n_levels:
-            return self._levels(model, recipients, following)
-        return self._numbers(model, recipients, following)
+        visit, n_rows, drawn = self._visit(recipients), recipients.n_rows, []
+        selection = self.cells.selection(visit, self.regression.slots)
+        for chains, fitted in model["own"]:
+            some = TableRecipients(visit.of_chains(chains), selection)
+            cells = slice(chains.start * n_rows, chains.stop * n_rows)
+            factors = [one.within(cells) for one in model["factors"]]
+            drawn.append(self._draw(self.own.predictive_distribution(fitted, some), factors, some))
+        return np.concatenate(drawn)
 
-    def _levels(self, model: Model, recipients: Recipients, following: Following) -> np.ndarray:
-        levels, n_rows = model["own"]["levels"], recipients.n_rows
-        log_weights = _through(following, model["factors"])
-
-        def change(chances: np.ndarray, span: slice) -> np.ndarray:
-            cells = (n_rows * np.arange(len(chances))[:, None] + np.arange(n_rows)[span]).ravel()
-            logs = log_weights(cells, np.tile(levels.astype(float), (len(cells), 1)))
-            logs = np.fmax(logs, -1e300).reshape(len(chances), -1, len(levels))
-            return tilted(chances, logs.swapaxes(1, 2))
-
-        return self.own.impute(model["own"], Reweighted(recipients, change))
-
-    def _numbers(self, model: Model, recipients: Recipients, following: Following) -> np.ndarray:
-        own, factors = model["own"], model["factors"]
-        means = (
-            recipients.centre + recipients.scale * recipients.scores(own["coefficients"])
-        ).ravel()
-        sds = (recipients.scale * own["sigma"]).repeat(recipients.n_rows)
+    def _draw(self, own: Distribution, factors: list[Factor], recipients: Recipients) -> np.ndarray:
+        following = Following(visit_of(recipients), self.cells.rows, self.followers, self.columns)
+        log_weights = _through(following, factors)
+        if isinstance(own, CategoricalDistribution):
+            return _draw_levels(own, log_weights, recipients)
         limits = recipients.continuous_limits.reshape(2, -1) if recipients.is_bounded else None
         keys = recipients.uniform_noise().ravel().view(np.uint64)
         is_normal = all(one.density is normal_density for one in factors)
+        # Only a normal likelihood pulls a slice step far into the tail of the own model.
+        least_steps = 1 if is_normal else 5
+        if isinstance(own, QuantileDistribution):
+            return _draw_quantiles(own, limits, keys, log_weights, least_steps, recipients)
+        shape = recipients.n_chains, recipients.n_rows
+        means, sds = (np.broadcast_to(one, shape).ravel() for one in (own.means, own.sds))
         if not self.is_linear:
-            # Only a normal likelihood pulls a slice step far into the tail of the own model.
-            law = Weighted(
-                means, sds, limits, keys, _through(following, factors), 1 if is_normal else 5
-            )
-            return _sampled(law, recipients)
+            sampler = RejectionSampler(means, sds, limits, keys, log_weights, least_steps)
+            return _draw_cells(sampler, recipients)
         lines = Lines(following, factors, recipients.column, len(means))
         means, sds = lines.absorb_normals(means, sds)
         if is_normal:
-            drawn = Normal(means, sds, limits, keys).propose(np.arange(len(means)), np.arange(1))
-            return drawn.reshape(recipients.n_chains, -1)
+            normal = NormalSampler(means, sds, limits, keys)
+            return normal.propose(np.arange(len(means)), np.arange(1)).reshape(shape)
         means, log_weights = lines.envelope(means, sds)
-        return _sampled(Weighted(means, sds, limits, keys, log_weights), recipients)
+        return _draw_cells(RejectionSampler(means, sds, limits, keys, log_weights), recipients)
 
 
 def _through(following: Following, factors: list[Factor]) -> LogWeights:
@@ -125,14 +132,53 @@ def _through(following: Following, factors: list[Factor]) -> LogWeights:
     return log_weights
 
 
-def _sampled(law: Weighted, recipients: Recipients) -> np.ndarray:
+def _draw_levels(
+    own: CategoricalDistribution, log_weights: LogWeights, recipients: Recipients
+) -> np.ndarray:
+    """Weigh every level of every cell."""
+    levels, n_chains = own.levels.astype(float), recipients.n_chains
+    numbers = np.arange(n_chains * recipients.n_rows).reshape(n_chains, -1)
+
+    def of_block(block: Block) -> np.ndarray:
+        cells = numbers[:, block.span].ravel()
+        logs = np.fmax(log_weights(cells, np.tile(levels, (len(cells), 1))), -1e300)
+        return logs.reshape(n_chains, -1, len(levels)).swapaxes(1, 2)
+
+    return own.tilted(of_block).draw(recipients)
+
+
+def _draw_quantiles(
+    own: QuantileDistribution,
+    limits: np.ndarray | None,
+    keys: np.ndarray,
+    log_weights: LogWeights,
+    least_steps: int,
+    recipients: Recipients,
+) -> np.ndarray:
+    """Draw the normal scores of the values, so that one sampler serves every distribution."""
+    quantiles, n_cells = Quantiles(own, (recipients.n_chains, recipients.n_rows)), len(keys)
+    sampler = QuantileSampler(
+        np.zeros(n_cells),
+        np.ones(n_cells),
+        None if limits is None else quantiles.scores_within(np.arange(n_cells), limits),
+        keys,
+        lambda cells, scores: log_weights(cells, quantiles(cells, scores)),
+        least_steps,
+        quantiles=quantiles,
+    )
+    drawn = _draw_cells(sampler, recipients)
+    # Bounds far in a tail may hold none of the quantiles.
+    return drawn if limits is None else drawn.clip(*recipients.limits)
+
+
+def _draw_cells(sampler: RejectionSampler, recipients: Recipients) -> np.ndarray:
     visit = visit_of(recipients)
     own = visit.chains.table.cells_of(visit.regression.slot)
     values = visit.chains.cells[visit.members, own].flatten()
 
     def draw(first: int) -> np.ndarray:
         cells = np.arange(first, min(first + _CELLS_AT_ONCE, len(values)))
-        values[cells], sliced = law.draw(cells, values[cells])
+        values[cells], sliced = sampler.draw(cells, values[cells])
         return cells[sliced]
 
     sliced = np.concatenate(list(visit.chains.spread(draw, range(0, len(values), _CELLS_AT_ONCE))))

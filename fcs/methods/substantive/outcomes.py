@@ -22,7 +22,7 @@ from fcs.kit import Model
 from fcs.methods.categorical import Logreg
 from fcs.methods.normal import Norm
 from fcs.methods.substantive.visits import (
-    Sample,
+    RowSet,
     WarmStarts,
     current,
     fit_completed,
@@ -81,6 +81,11 @@ class Factor:
     slopes: np.ndarray
     slots: tuple[int, ...]
 
+    def within(self, cells: slice) -> "Factor":
+        """The same for some of the cells, numbered from 0."""
+        arrays = self.outcomes[cells], self.rest[:, cells], self.slopes[:, :, cells]
+        return Factor(self.density, *arrays, self.slots)
+
     def scores(self, cells: np.ndarray, columns: Mapping[int, np.ndarray]) -> np.ndarray:
         """(sets, cells, candidates), from each slot's (width, cells, candidates) columns."""
         scores, slopes = self.rest[:, cells, None], self.slopes[:, :, cells, None]
@@ -135,7 +140,7 @@ _Terms = tuple[Density, np.ndarray, dict[str, Any]]
 class Dependent(ABC):
     """A model that is fitted to `sample`, and weighs the values that a cell might take."""
 
-    sample: Sample
+    sample: RowSet
 
     @property
     @abstractmethod
@@ -143,12 +148,12 @@ class Dependent(ABC):
         """The slots that it reads."""
 
     @abstractmethod
-    def draw(self, visit: Visit, cells: Sample, slots: tuple[int, ...]) -> Factor:
+    def draw(self, visit: Visit, cells: RowSet, slots: tuple[int, ...]) -> Factor:
         """Draw parameters, and return the likelihood of the rows `cells` in the fields `slots`."""
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome(Dependent):
+class OutcomeModel(Dependent):
     """The analysis model. The outcome tells of the covariates only in the mask `counted`.
 
     A copy that `reuses` takes the parameters that were drawn for the step before. That is as valid
@@ -165,7 +170,7 @@ class Outcome(Dependent):
     def fields(self) -> list[int]:
         return self.regression.slots.tolist()
 
-    def draw(self, visit: Visit, cells: Sample, slots: tuple[int, ...]) -> Factor:
+    def draw(self, visit: Visit, cells: RowSet, slots: tuple[int, ...]) -> Factor:
         own = side_visit(visit, self.regression, "the substantive model", _OUTCOME)
         if not self.reuses:
             self.starts.prime(own)
@@ -184,9 +189,9 @@ class Outcome(Dependent):
         """Return the density, its (chains, columns) coefficients, and the rows' own terms."""
 
 
-class Linear(Outcome):
+class LinearOutcome(OutcomeModel):
     def _fit(self, visit: Visit) -> Model:
-        return fit_completed(Norm(), visit, self.sample)
+        return fit_completed(Norm(), visit, self.sample)[0][1]
 
     def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
         slot, table = self.regression.slot, visit.chains.table
@@ -195,9 +200,9 @@ class Linear(Outcome):
         return normal_density, model["coefficients"] / sigma, {"offsets": -y / sigma}
 
 
-class Logistic(Outcome):
+class LogisticOutcome(OutcomeModel):
     def _fit(self, visit: Visit) -> Model:
-        return fit_completed(Logreg(), visit, self.sample)
+        return fit_completed(Logreg(), visit, self.sample)[0][1]
 
     def _terms(self, model: Model, visit: Visit, rows: np.ndarray) -> _Terms:
         is_event = current(visit, self.regression.slot, rows) == model["levels"][1]
@@ -239,7 +244,7 @@ class _EachChain:
 
 
 @dataclass(frozen=True, eq=False)
-class Cox(Outcome):
+class CoxOutcome(OutcomeModel):
     """Proportional hazards, whose `regression` has the status for its target.
 
     The steps of the baseline hazard are drawn too, from their gamma posterior given the
@@ -290,7 +295,7 @@ class Auxiliary(Dependent):
     def fields(self) -> list[int]:
         return [*self.given, *self.columns]
 
-    def draw(self, visit: Visit, cells: Sample, slots: tuple[int, ...]) -> Factor:
+    def draw(self, visit: Visit, cells: RowSet, slots: tuple[int, ...]) -> Factor:
         fields = np.array(self.fields)
         sample = rows_of(visit, self.sample, fields)
         rngs = generators(subkeys(visit.keys, _AUXILIARY))

@@ -1,15 +1,14 @@
-"""Drawing from a normal density times a bounded weight, for many cells at once."""
+"""Drawing from a cell's own distribution times a bounded weight, for many cells at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import ndtr
 
 from fcs.backends.cpu.draw_kernels import normals, subkeys, uniforms
-from fcs.backends.interface import Recipients
-from fcs.backends.rows import Block
-from fcs.backends.visit import TableRecipients
 from fcs.data.column import Column
+from fcs.kit import QuantileDistribution
 from fcs.methods.substantive.outcomes import Factor, derivatives, normal_density
 from fcs.methods.substantive.visits import Following
 from fcs.models.families import truncated_normal
@@ -22,13 +21,15 @@ _ANGLES, _MOST_STEPS = 8, 30
 # By then the bracket has closed on the present value, to the last digit.
 _MOST_ANGLES = 30 * _ANGLES
 # Where each use of a cell's counter-based noise begins; a normal number takes two counts.
-_ACCEPTANCE, _ELLIPSE, _SLICE = 1000, 1000, 2000
+_ACCEPTANCE, _ELLIPSE, _START, _SLICE = 1000, 1000, 1500, 2000
+# Beyond this normal score, a probability rounds to 1.
+_FARTHEST_SCORE, _BISECTIONS = 8.0, 45
 
 _NEWTON_STEPS, _LONGEST_RISE = 4, 2.0
 
 
 @dataclass(frozen=True)
-class Normal:
+class NormalSampler:
     """By cell: a normal law, its (2, cells) `limits` if any, and a key for random numbers."""
 
     means: np.ndarray
@@ -45,7 +46,7 @@ class Normal:
 
 
 @dataclass(frozen=True)
-class Weighted(Normal):
+class RejectionSampler(NormalSampler):
     """The same times a weight. A cell that needs slice steps takes at least `least_steps`."""
 
     log_weights: LogWeights
@@ -70,10 +71,14 @@ class Weighted(Normal):
         # A step from outside a narrow peak closes in on it by a constant factor.
         best = np.fmax.reduce(weights[~passes.any(axis=1)], axis=1, initial=-np.inf)
         n_steps = self.least_steps + np.minimum(np.log1p(-best / 3), _MOST_STEPS).astype(int)
+        values[waiting] = self._starts(cells[waiting], present[waiting])
         for step in range(n_steps.max()):
             due = waiting[n_steps > step]
             values[due] = self._slice(cells[due], values[due], _SLICE + step)
         return values, waiting
+
+    def _starts(self, cells: np.ndarray, present: np.ndarray) -> np.ndarray:
+        return present
 
     def _within(self, cells: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self.limits is None:
@@ -104,6 +109,47 @@ class Weighted(Normal):
             if not len(waiting := _keep_first(values, waiting, candidates, passes)):
                 break
         return values
+
+
+class Quantiles:
+    """The cells' values as a rising function of standard normal scores."""
+
+    def __init__(self, own: QuantileDistribution, shape: tuple[int, int]) -> None:
+        self._quantile = own.quantile
+        self._parameters = [np.broadcast_to(one, shape).ravel() for one in own.parameters]
+
+    def __call__(self, cells: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Turn (cells, candidates) scores into values."""
+        probabilities = ndtr(scores.clip(-_FARTHEST_SCORE, _FARTHEST_SCORE))
+        values = self._quantile(probabilities, *(one[cells, None] for one in self._parameters))
+        return np.asarray(values, dtype=float)
+
+    def scores_within(self, cells: np.ndarray, limits: np.ndarray) -> np.ndarray:
+        """Find by bisection the (2, cells) range of scores whose values lie within `limits`."""
+        low, high = np.full((2, len(cells), 2), _FARTHEST_SCORE) * [[[-1]], [[1]]]
+        for _ in range(_BISECTIONS):
+            middle = (low + high) / 2
+            first, last = self(cells, middle).T
+            is_past = np.column_stack([first >= limits[0], last > limits[1]])
+            low, high = np.where(is_past, (low, middle), (middle, high))
+        return np.sort([high[:, 0], low[:, 1]], axis=0)
+
+
+@dataclass(frozen=True)
+class QuantileSampler(RejectionSampler):
+    """The same for any distribution: it draws normal scores, and `quantiles` makes them values."""
+
+    quantiles: Quantiles = field(kw_only=True)
+
+    def draw(self, cells: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores, sliced = super().draw(cells, present)
+        return self.quantiles(cells, scores[:, None])[:, 0], sliced
+
+    def _starts(self, cells: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """A discrete value has a range of scores, and drawing from it keeps the target exact."""
+        ranges = self.quantiles.scores_within(cells, np.array([present, present]))
+        noise = uniforms(self.keys[cells], np.array([_START]))[:, 0]
+        return truncated_normal(np.zeros(len(cells)), np.ones(len(cells)), ranges, noise)
 
 
 def _shrinking(bracket: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:
@@ -179,25 +225,3 @@ class Lines:
                 return density(scores, outcomes[own]) - heights[own] - tangents[own] * scores
 
         return means + sds * sds * slopes * tangents, log_weights
-
-
-Reweighting = Callable[[np.ndarray, slice], np.ndarray]
-"""From (chains, classes, rows) chances, and the rows' span among the recipients, to new chances."""
-
-
-class Reweighted(TableRecipients):
-    """The same recipients with the same noise, whose categories are drawn from changed chances."""
-
-    def __init__(self, recipients: Recipients, change: Reweighting) -> None:
-        vars(self).update(vars(recipients))
-        self._change = change
-
-    def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
-        return super().draw_categories(lambda block: self._change(chances(block), block.span))
-
-
-def tilted(chances: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
-    """Multiply (chains, classes, rows) chances by weights, and make them sum to one again."""
-    logs = np.log(np.maximum(chances, np.finfo(float).tiny)) + log_weights
-    weighted = np.exp(logs - logs.max(axis=1, keepdims=True))
-    return weighted / weighted.sum(axis=1, keepdims=True)

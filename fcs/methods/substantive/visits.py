@@ -1,7 +1,7 @@
 """The table as each chain has completed it: fits to its rows, and the terms that follow a cell."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
@@ -15,11 +15,10 @@ from fcs.backends.table import Piece, Selection
 from fcs.backends.visit import Regression, TableRecipients, TableTraining, Visit
 from fcs.data.column import Column
 from fcs.kit import Method, Model
-from fcs.methods.categorical import Polr
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class RowSet:
     """Sorted rows of the table. The object itself is the key under which they are kept."""
 
     rows: np.ndarray
@@ -58,7 +57,7 @@ class WarmStarts:
             latest[chain] = memory
 
 
-def rows_of(visit: Visit, sample: Sample, slots: np.ndarray) -> Rows:
+def rows_of(visit: Visit, sample: RowSet, slots: np.ndarray) -> Rows:
     """The design of the fields `slots` over a sample."""
     design = visit.chains.table.design(slots)
     return Rows(visit.chains, sample.selection(visit, slots), design, visit.members)
@@ -73,21 +72,9 @@ class _Completed(TableTraining):
     """Training rows that include those whose target is imputed."""
 
     def level_counts(self) -> np.ndarray:
-        """Those of the observed values, so that all chains order their classes alike."""
-        observed = self.y[~np.isnan(self.y)].astype(np.intp)
-        return np.bincount(observed, minlength=self.column.n_levels)
-
-    def targets(self) -> np.ndarray:
-        return current(self.visit, self._regression.slot, self.positions)
-
-
-class _OneChain(_Completed):
-    def __init__(self, visit: Visit, selection: Selection, chain: int) -> None:
-        super().__init__(visit.alone(chain), selection)
-        (y,) = self.targets()
-        self.standard_y = (
-            y.astype(np.intp) if self.column.n_levels else (y - self.centre) / self.scale
-        )
+        """Those of the observed values, so that the order of a chain's classes never changes."""
+        y = self.chains.table.panel.values[self._regression.slot].take(self.positions)
+        return np.bincount(y[~np.isnan(y)].astype(np.intp), minlength=self.column.n_levels)
 
 
 class _SignedBlock(Block):
@@ -105,7 +92,7 @@ class _Signed(_Completed):
 
     def __init__(self, visit: Visit, selection: Selection) -> None:
         super().__init__(visit, selection)
-        self._signs = 2 * self.targets()[:, None] - 1
+        self._signs = 2 * current(visit, visit.regression.slot, self.positions)[:, None] - 1
         self.standard_y = np.ones(self.n_rows, dtype=np.intp)
 
     def each(
@@ -119,23 +106,23 @@ class _Signed(_Completed):
         return self.chains.spread(signed, self.selection.pieces)
 
 
-def fit_completed(method: Method, visit: Visit, sample: Sample) -> Model:
-    """Draw the parameters of 'norm', 'logreg', 'polyreg' or 'polr' from a completed sample.
+def fit_completed(method: Method, visit: Visit, sample: RowSet) -> list[tuple[slice, Model]]:
+    """Fit `method` to a completed sample; return the models, each with the chains that it is for.
 
-    A likelihood takes one target for all the chains that it is given, whereas least squares reads
-    each chain's own from the table.
+    `Training` has one target for all its chains, so they are fitted one at a time. A "batched fit"
+    is spared that: least squares reads each chain's target from the table, and a logit can take it
+    as signs. Bounds need a truncated likelihood, which can do neither.
     """
     regression, column = visit.regression, visit.regression.column
-    selection = sample.selection(visit, regression.slots)
-    if not column.n_missing or not (column.n_levels or regression.limits):
-        return method.fit(TableTraining(visit, selection))
-    if column.n_levels == 2 and not isinstance(method, Polr):
-        return method.fit(_Signed(visit, selection))
-    fits = [method.fit(_OneChain(visit, selection, k)) for k in range(len(visit.members))]
-    drawn = {
-        name: np.concatenate([fit[name] for fit in fits]) for name in fits[0].keys() - {"levels"}
-    }
-    return fits[0] | drawn
+    selection, n_chains = sample.selection(visit, regression.slots), len(visit.members)
+    is_batched = "batched fit" in method.abilities and not regression.limits
+    if not column.n_missing or (is_batched and not column.n_levels):
+        return [(slice(0, n_chains), method.fit(TableTraining(visit, selection)))]
+    if is_batched and column.n_levels == 2:
+        return [(slice(0, n_chains), method.fit(_Signed(visit, selection)))]
+    each = [slice(chain, chain + 1) for chain in range(n_chains)]
+    visit = replace(visit, reads_imputed_target=True)
+    return [(own, method.fit(_Completed(visit.of_chains(own), selection))) for own in each]
 
 
 @dataclass(frozen=True, eq=False)

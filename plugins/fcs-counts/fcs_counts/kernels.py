@@ -1,8 +1,10 @@
-"""The draws, compiled on first use."""
+"""The draws and quantiles, compiled on first use."""
 
 import numpy as np
 
 from fcs.kit import kernel
+
+_LONGEST_SEARCH = 500
 
 
 @kernel
@@ -19,3 +21,20 @@ def draw_counts(
             rate *= rng.standard_gamma(size) / size
         drawn[i] = rng.poisson(rate)
     return drawn
+
+
+@kernel
+def small_quantiles(probabilities: np.ndarray, means: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Sum the probabilities of 0, 1, 2, ... until they suffice; NaN where that would take long."""
+    counts = np.full(len(means), np.nan)
+    for i in range(len(means)):
+        mean, excess = means[i], means[i] / sizes[i]
+        mass = np.exp(-sizes[i] * np.log1p(excess) if excess > 0.0 else -mean)
+        total = mass
+        for count in range(_LONGEST_SEARCH):
+            if total >= probabilities[i]:
+                counts[i] = count
+                break
+            mass *= (mean + count * excess) / ((1.0 + excess) * (count + 1))
+            total += mass
+    return counts

@@ -6,13 +6,22 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import expit
 
-from fcs.kit import FcsValueError, Method, Model, Recipients, Training, likelihood_parameters
+from fcs.kit import (
+    FcsValueError,
+    Method,
+    Model,
+    QuantileDistribution,
+    Recipients,
+    Training,
+    likelihood_parameters,
+)
 from fcs_counts.likelihood import Counts
 
 _PRIOR_SCALE, _INTERCEPT_SCALE = 2.5, 10.0
 _LARGEST_COUNT = 1e9
 _REACH = 20
 _LOG_SIZES = (-10.0, 25.0)
+_ALMOST_ONE = 1 - 1e-15
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,9 @@ class Poisson(Method):
     """
 
     kinds = ("numeric",)
-    abilities = frozenset({"proper", "weights", "new rows"})
+    abilities = frozenset(
+        {"proper", "weights", "new rows", "point prediction", "predictive distribution"}
+    )
     trial: ClassVar[dict[str, Any]] = {"target": "count"}
     dispersed: ClassVar[bool] = False
     inflated: ClassVar[bool] = False
@@ -43,19 +54,53 @@ class Poisson(Method):
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         from fcs_counts.kernels import draw_counts
 
+        means, sizes, zeros = self._parameters(model, recipients)
+        chains = zip(means, sizes[:, 0], zeros, recipients.rngs, strict=True)
+        return np.array([draw_counts(*own) for own in chains])
+
+    def predictive_distribution(self, model: Model, recipients: Recipients) -> QuantileDistribution:
+        return QuantileDistribution(quantile, self._parameters(model, recipients))
+
+    def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
+        means, _, zeros = self._parameters(model, recipients)
+        return means * (1 - zeros)
+
+    def value_limits(self, recipients: Recipients) -> np.ndarray:
+        return np.maximum(recipients.limits, 0)
+
+    def _parameters(self, model: Model, recipients: Recipients) -> tuple[np.ndarray, ...]:
+        """Return the means, the (chains, 1) sizes, and the chances of an extra zero."""
         sets, most = model["coefficients"], np.log(model["most"])
         log_means = recipients.scores(sets[:, 0])
         for chain in np.flatnonzero((log_means > most).any(axis=1)):
             why = f"has expected counts over {_REACH} times the largest observed, which were capped"
             recipients.log(chain, why, warn=True)
         means = np.exp(np.minimum(log_means, most))
-        sizes, zeros = np.full(len(sets), np.inf), np.zeros(means.shape)
+        sizes, zeros = np.full((len(sets), 1), np.inf), np.zeros(means.shape)
         if self.dispersed:
-            sizes = np.exp(sets[:, 1, 0].clip(*_LOG_SIZES))
+            sizes = np.exp(sets[:, 1, 0].clip(*_LOG_SIZES))[:, None]
         if self.inflated:
             zeros = expit(recipients.scores(sets[:, -1]))
-        chains = zip(means, sizes, zeros, recipients.rngs, strict=True)
-        return np.array([draw_counts(*own) for own in chains])
+        return means, sizes, zeros
+
+
+def quantile(
+    probabilities: np.ndarray, means: np.ndarray, sizes: np.ndarray, zero_chances: np.ndarray
+) -> np.ndarray:
+    """The least counts that have at least `probabilities` at or below them. Arrays broadcast."""
+    from fcs_counts.kernels import small_quantiles
+
+    left = np.maximum(probabilities - zero_chances, 0) / np.maximum(1 - zero_chances, 1e-300)
+    left, means, sizes = np.broadcast_arrays(np.minimum(left, _ALMOST_ONE), means, sizes)
+    counts = small_quantiles(left.flatten(), means.flatten(), sizes.flatten()).reshape(left.shape)
+    if (is_large := np.isnan(counts)).any():
+        from scipy import stats
+
+        plain, mixed = is_large & np.isinf(sizes), is_large & np.isfinite(sizes)
+        counts[plain] = stats.poisson.ppf(left[plain], means[plain])
+        shares = sizes[mixed] / (sizes[mixed] + means[mixed])
+        counts[mixed] = stats.nbinom.ppf(left[mixed], sizes[mixed], shares)
+    return counts
 
 
 def _counts(training: Training) -> np.ndarray:

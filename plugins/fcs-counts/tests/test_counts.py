@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from fcs_counts.kernels import draw_counts
 from fcs_counts.likelihood import Counts
+from fcs_counts.methods import quantile
 from scipy import stats
 from scipy.special import expit
 
@@ -73,6 +74,82 @@ def test_imputations_follow_the_true_model(name):
     assert drawn.mean() == pytest.approx(y[gaps].mean(), rel=0.05)
     assert drawn.std() == pytest.approx(y[gaps].std(), rel=0.07)
     assert (drawn == 0).mean() == pytest.approx((y[gaps] == 0).mean(), abs=0.015)
+
+
+@pytest.mark.parametrize("mean", [1e-3, 4.0, 480.0, 1e6])
+@pytest.mark.parametrize(("size", "zero"), [(np.inf, 0.0), (1.5, 0.0), (np.inf, 0.3), (0.4, 0.3)])
+def test_the_quantiles_are_scipys(mean, size, zero):
+    probabilities = np.random.default_rng(2).random(200)
+    law = stats.poisson(mean) if np.isinf(size) else stats.nbinom(size, size / (size + mean))
+    expected = law.ppf(np.maximum(probabilities - zero, 1e-300) / (1 - zero))
+    expected[probabilities <= zero] = 0
+    np.testing.assert_array_equal(quantile(probabilities, mean, size, zero), expected)
+
+
+def curved(name, n=3000):
+    """An outcome that is quadratic in a count, which is missing more where the outcome is high."""
+    rng = np.random.default_rng(6)
+    x, visits = simulate(name, n, rng)
+    outcome = visits - 0.15 * visits**2 + x + rng.standard_normal(n)
+    is_missing = rng.random(n) < expit(-0.5 + (outcome - outcome.mean()) / outcome.std())
+    return pd.DataFrame(
+        {"outcome": outcome, "x": x, "visits": np.where(is_missing, np.nan, visits)}
+    )
+
+
+@pytest.mark.parametrize("name", ["poisson", "zinb"])
+def test_as_a_covariate_it_removes_the_bias_of_a_nonlinear_analysis(name):
+    data, model = curved(name), fcs.lm("outcome ~ visits + I(visits^2) + x")
+
+    compatible, ordinary = (
+        fcs.mice(data, 5, name, maxit=2, substantive=given, seed=1) for given in (model, None)
+    )
+    found, biased = (fcs.pool(imp.with_(model)).summary() for imp in (compatible, ordinary))
+    truth = [0, 1, -0.15, 1]
+    assert (np.abs(found["estimate"] - truth) < 3 * found["std.error"]).all()
+    assert (np.abs(biased["estimate"] - truth) > 8 * found["std.error"]).any()
+    assert (compatible.imp["visits"] % 1 == 0).all(axis=None)
+
+
+def test_as_a_covariate_it_keeps_the_promises_on_randomness():
+    data, model = curved("poisson", 200), fcs.lm("outcome ~ visits * x")
+    options = {"method": "poisson", "substantive": model, "seed": 1}
+    whole = fcs.mice(data, 3, maxit=2, **options).imp["visits"]
+    resumed = fcs.mice(data, 2, maxit=1, **options).iterate(1).imp["visits"]
+    pd.testing.assert_frame_equal(whole.iloc[:, :2], resumed, check_exact=True)
+
+
+def counted(name, n):
+    x, y = simulate(name, n, np.random.default_rng(7))
+    data = pd.DataFrame({"x": x, "y": pd.array(np.where(np.arange(n) % 4, y, np.nan), "Int64")})
+    return fcs.mice(data, 5, name, maxit=1, seed=1)
+
+
+def test_sensitivity_moves_counts_but_not_below_zero():
+    imp = counted("poisson", 400)
+    found = fcs.sensitivity(imp, fcs.lm("y ~ x"), "y", [-2, 2])
+    for delta in (-2, 2):
+        expected = (imp.imp["y"] + delta).clip(lower=0)
+        pd.testing.assert_frame_equal(found.imputations(delta).imp["y"], expected)
+
+
+def test_overimputation_tells_a_model_that_is_too_sure():
+    data = counted("negbin", 1000).data
+    poisson, negbin = (
+        fcs.overimpute(fcs.mice(data, 1, name, maxit=1, seed=1), m=19, folds=2, seed=1).table
+        for name in ("poisson", "negbin")
+    )
+    assert negbin.loc["y", "actual"] == pytest.approx(0.9, abs=0.03)
+    assert poisson.loc["y", "actual"] < 0.8
+
+
+def test_point_predictions_are_the_expected_counts():
+    imp, x = counted("zip", 8000), np.linspace(-1.5, 1.5, 7)
+    imp = fcs.mice(imp.data.astype(float), 5, "zip", maxit=1, seed=1)
+    new = pd.DataFrame({"x": x, "y": np.nan})
+    first, second = (imp.impute(new, seed=seed, point=True).complete()["y"] for seed in (1, 2))
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_allclose(first, np.exp(1.2 + 0.5 * x) * expit(0.8 + 0.7 * x), rtol=0.08)
 
 
 @pytest.mark.parametrize("value", [-1.0, 2.5, 1e12])

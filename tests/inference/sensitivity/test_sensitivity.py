@@ -124,7 +124,7 @@ def test_one_level_gains_against_all_others():
         moved_shares(imp, 1)
 
 
-@pytest.mark.parametrize("method", ["polr", "polyreg"])
+@pytest.mark.parametrize("method", ["polr", "polyreg", "lda"])
 def test_an_order_shifts_its_cumulative_log_odds(method):
     imp = graded(["low", "mid", "high"], True, method)
     expected = expit(logit(shares(imp).cumsum()[:-1]) - 1)

@@ -134,6 +134,21 @@ def test_an_outcome_without_noise_gives_back_the_covariate(formula, term):
     assert off.quantile(0.9) < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("formula", "column", "method"),
+    [
+        ("y ~ x * z", "x", "norm.boot"),
+        ("switched ~ b * z", "b", "logreg.boot"),
+        ("graded ~ g * z", "g", "lda"),
+    ],
+)
+def test_any_method_with_a_predictive_distribution_serves_a_covariate(formula, column, method):
+    model, full = fcs.lm(formula), population(2000)
+    full = full[list(model.columns(full.columns))]
+    data = with_gaps(full, **{column: formula.split()[0]})
+    assert errors(impute(data, model, m=5, method={column: method}), model, full).max() < 2.5
+
+
 def test_a_passive_column_is_the_same_as_its_term():
     data = small().assign(xz=lambda d: d.x * d.z)
     passive = impute(data, fcs.lm("y ~ x + z + xz"), method={"xz": "~ x * z"}).complete(1)
@@ -243,6 +258,8 @@ def test_hardly_any_complete_row_is_a_warning():
         (fcs.coxph("Surv(y, y > 0) ~ z + strata(x > 0)"), {}, "strata"),
         (fcs.coxph("Surv(y, z > 0) ~ x"), {"ignore": np.arange(120) < 5}, "ignore"),
         (PRODUCT, {"method": "pmm"}, "'pmm' of column 'x'. Use 'norm'"),
+        (PRODUCT, {"method": "mnar.norm", "ums": 1}, "ability 'predictive distribution'"),
+        (fcs.lm("x ~ y"), {"method": "norm.boot"}, "imputed from the model itself"),
         (PRODUCT, {"blots": {"x": {"donors": 3}}}, "donors"),
         (PRODUCT, {"post": {"x": abs}}, "post for column 'x'"),
         (PRODUCT, {"only_if": {"x": ("z > 0", 0)}}, "only_if for column 'x'"),

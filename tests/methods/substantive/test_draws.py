@@ -4,12 +4,14 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from fcs.backends.visit import visit_arrays
 from fcs.data.column import Column
+from fcs.kit import QuantileDistribution
 from fcs.methods.substantive import outcomes as factors
 from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
-from fcs.methods.substantive.sampling import Lines, Weighted
+from fcs.methods.substantive.sampling import Lines, Quantiles, QuantileSampler, RejectionSampler
 from fcs.models.analysis.cox import RiskSets
 
 N = 2000
@@ -25,7 +27,7 @@ TARGETS = {
 def law(log_weight, limits, seed):
     keys = np.random.default_rng(seed).integers(2**64, size=N, dtype=np.uint64)
     limits = None if limits is None else np.repeat(np.array(limits)[:, None], N, axis=1)
-    return Weighted(np.zeros(N), np.ones(N), limits, keys, lambda _, x: log_weight(x))
+    return RejectionSampler(np.zeros(N), np.ones(N), limits, keys, lambda _, x: log_weight(x))
 
 
 def distribution(log_weight, limits):
@@ -55,6 +57,30 @@ def test_where_rejection_fails_slice_steps_find_the_target():
         values, sliced = law(target, None, seed).draw(np.arange(N), values)
     assert len(sliced) > 0.99 * N
     assert np.mean(np.abs(values - 3.5) < 0.04) > 0.99
+
+
+@pytest.mark.parametrize("limits", [(0, 99), (1.5, 13.5)])
+@pytest.mark.parametrize("centre", [2, 16])
+def test_a_draw_of_counts_leaves_the_target_invariant(centre, limits):
+    """Around 16 rejection fails, since the own model has a mean of 3."""
+    counts, cells, plain = np.arange(40), np.arange(N), law(None, None, 3)
+    target = stats.poisson.pmf(counts, 3) * np.exp(-((counts - centre) ** 2) / 2)
+    target *= (counts >= limits[0]) & (counts <= limits[1])
+    target /= target.sum()
+    quantiles = Quantiles(QuantileDistribution(stats.poisson.ppf, [3.0]), (1, N))
+    sampler = QuantileSampler(
+        plain.means,
+        plain.sds,
+        quantiles.scores_within(cells, np.repeat(np.array(limits)[:, None], N, axis=1)),
+        plain.keys,
+        lambda own, scores: -((quantiles(own, scores) - centre) ** 2) / 2,
+        quantiles=quantiles,
+    )
+    start = np.random.default_rng(0).choice(counts, N, p=target).astype(float)
+    values, sliced = sampler.draw(cells, start)
+    assert (len(sliced) > 0.9 * N) == (centre == 16)
+    assert (values != start).mean() > 0.03
+    np.testing.assert_allclose(np.bincount(values.astype(int), None, 40) / N, target, atol=0.03)
 
 
 @pytest.mark.parametrize(
