@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -23,6 +22,8 @@ _LEAST_DF = 3
 _MOST_ROUNDING = 0.03  # In standard errors.
 _EXPLAINED = np.linspace(0.01, 0.99, 50)
 _LEAST_WORK = 2_000_000
+
+_Factorised = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -84,12 +85,9 @@ def least_squares(
     rounding of up to 0.03 standard errors for speed.
     """
     n, q = training.n_rows, training.n_coefficients
-    if (
-        products is None
-        and for_draw
-        and np.count_nonzero(single_precision := single_precision_chains(training))
-    ):
-        products, factors, pivots = _single_precision_where_safe(training, single_precision)
+    may_round = for_draw and products is None
+    if may_round and np.count_nonzero(single := single_precision_chains(training)):
+        products, factors, pivots = _single_precision_where_safe(training, single)
     else:
         given = training.joint_crossproducts() if products is None else products
         products, factors, pivots = _factorised(training, given)
@@ -109,17 +107,12 @@ def least_squares(
     )
 
 
-class _Factorised(NamedTuple):
-    products: np.ndarray
-    factors: np.ndarray
-    pivots: np.ndarray
-
-
 def _factorised(training: Training, products: np.ndarray) -> _Factorised:
+    """Return the `products` with their Cholesky factors and pivots."""
     factors, pivots = np.empty(products.shape), np.empty(products.shape[:2])
     cost = products.shape[1] ** 3 / 3
     training.by_chains(lambda k: factorise_into(products[k], factors[k], pivots[k]), cost)
-    return _Factorised(products, factors, pivots)
+    return products, factors, pivots
 
 
 def single_precision_chains(training: Training) -> np.ndarray:
@@ -138,12 +131,10 @@ def keep_double_precision(training: Training, chains: np.ndarray) -> None:
         training.memory[chain]["is_exact"] = True
 
 
-def _single_precision_where_safe(training: Training, single_precision: np.ndarray) -> _Factorised:
+def _single_precision_where_safe(training: Training, single: np.ndarray) -> _Factorised:
     with np.errstate(invalid="ignore"):
         found = _factorised(training, training.joint_crossproducts(single_precision=True))
-    exact = ~(
-        single_precision & tolerates_rounding(*found, _MOST_ROUNDING / math.sqrt(training.n_rows))
-    )
+    exact = ~(single & tolerates_rounding(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
     if np.count_nonzero(exact):
         keep_double_precision(training, exact)
         again = _factorised(training, training.joint_crossproducts())

@@ -140,11 +140,11 @@ class NewtonSolver:
     def _evaluate(self, active: np.ndarray) -> Sums:
         """Return the value, the gradient and the factorised curvature at the trial points."""
         at, fresh = self._trial[active], self._stale[active]
-        single_precision = fresh & self.single_precision[active]
+        single = fresh & self.single_precision[active]
         value, gradient, curvature = self.prior.terms(at, active)
-        for curved, is_single in set(zip(fresh.tolist(), single_precision.tolist(), strict=True)):
-            part = ((fresh == curved) & (single_precision == is_single)).nonzero()[0]
-            sums = _sums(self.rows, self.family, at[part], active[part], curved, is_single)
+        for curved, is_single in set(zip(fresh.tolist(), single.tolist(), strict=True)):
+            part = ((fresh == curved) & (single == is_single)).nonzero()[0]
+            sums = self._sums(active[part], curved, is_single)
             value[part] += sums[0]
             gradient[part] += sums[1]
             if curved:
@@ -152,52 +152,52 @@ class NewtonSolver:
         is_all = len(active) == len(self.information)
         hessians = (self.information if is_all else self.information[active]) + curvature
         factors, pivots = factorise(hessians)
-        if single_precision.any():
-            unsafe = active[
-                single_precision & ~tolerates_rounding(hessians, factors, pivots, _MOST_ROUNDING)
-            ]
+        if single.any():
+            unsafe = active[single & ~tolerates_rounding(hessians, factors, pivots, _MOST_ROUNDING)]
             if len(unsafe):
                 self.single_precision[unsafe] = False
                 return self._evaluate(active)
         return value, gradient, factors, pivots
 
+    def _sums(self, chains: np.ndarray, curved: bool, is_single: bool) -> Sums:
+        at = self._trial[chains]
 
-def _sums(
-    rows: Summable,
-    family: Family,
-    parameters: np.ndarray,
-    active: np.ndarray,
-    curved: bool,
-    single_precision: bool,
-) -> Sums:
-    def of_block(block: Any) -> Sums:
-        # A wild trial point overflows; it is then refused for its value.
+        def of_block(block: Any) -> Sums:
+            # A wild trial point overflows; it is then refused for its value.
+            with np.errstate(all="ignore"):
+                return self.family.sums(
+                    block.in_single_precision(True) if is_single else block, at, curved
+                )
+
         with np.errstate(all="ignore"):
-            return family.sums(
-                block.in_single_precision(True) if single_precision else block, parameters, curved
-            )
-
-    with np.errstate(all="ignore"):
-        return rows.total(of_block, active)
+            return self.rows.total(of_block, chains)
 
 
 @dataclass(frozen=True)
-class _Block:
-    """What `fcs.backends.rows.Block` is to the sampler, for one chain of a dense design."""
+class DenseBlock:
+    """What `fcs.backends.rows.Block` is to the sampler, for a design that is a plain array.
+
+    `x` is (rows, columns) for one chain, or (chains, rows, columns).
+    """
 
     x: np.ndarray
     y: np.ndarray
     weights: np.ndarray | None
-    offset: np.ndarray | float
+    offset: np.ndarray | float = 0.0
 
     def scores(self, coefficients: np.ndarray) -> np.ndarray:
-        return coefficients @ self.x.T + self.offset
+        return coefficients @ self.x.swapaxes(-1, -2) + self.offset
 
     def project(self, vectors: np.ndarray) -> np.ndarray:
         return vectors @ self.x
 
     def crossproducts(self, weights: np.ndarray) -> np.ndarray:
-        return np.array([[(self.x.T * one) @ self.x for one in weights[0]]])
+        """XᵀWX. With a design for each chain, the weights must not be negative."""
+        if self.x.ndim == 2:
+            return np.array([[(self.x.T * one) @ self.x for one in weights[0]]])
+        # The product of a matrix with its own transpose takes half the time.
+        scaled = self.x.swapaxes(1, 2)[:, None] * np.sqrt(weights)[:, :, None]
+        return scaled @ scaled.swapaxes(2, 3)
 
 
 class DenseRows:
@@ -214,7 +214,7 @@ class DenseRows:
         self.n_rows = len(x)
         size = len(x) if whole else _BLOCK_ROWS
         self.blocks = [
-            _Block(
+            DenseBlock(
                 x[span],
                 y[span],
                 None if weights is None else weights[None, span],

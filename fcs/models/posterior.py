@@ -12,7 +12,7 @@ from fcs.backends.table import Field
 from fcs.models.families import Multinomial, Ordinal
 from fcs.models.linear import keep_double_precision, single_precision_chains, warn_of_shrinkage
 from fcs.models.matrix_kernels import factorise, solve_upper
-from fcs.models.newton import Cauchy, Family, NewtonSolver, diagonal_matrices
+from fcs.models.newton import Cauchy, DenseBlock, Family, NewtonSolver, diagonal_matrices
 
 Uncertainty = Literal["posterior", "bootstrap", "none"]
 
@@ -55,7 +55,7 @@ def draw_posterior(
     tilt = (1 + _DISTANCE_PENALTY) * (factors @ noise[:, :, None])[:, :, 0]
     tilted = _QuadraticPrior(centre, tilt - precisions * centre, own + _DISTANCE_PENALTY * hessians)
     start = centre + solve_upper(factors, noise)
-    ascent = NewtonSolver(
+    solver = NewtonSolver(
         mode.rows,
         mode.family,
         tilted,
@@ -64,7 +64,7 @@ def draw_posterior(
         fallback=centre,
         single_precision=mode.single_precision,
     )
-    return ascent.solve().parameters
+    return solver.solve().parameters
 
 
 def likelihood_parameters(
@@ -91,14 +91,10 @@ def likelihood_parameters(
     if training.n_rows <= training.n_coefficients > 1:
         warn_of_shrinkage(training, None)
     training.expect_many_passes()
-    prior, single_precision = (
-        Cauchy(scales),
-        single_precision_chains(training) & (uncertainty == "posterior"),
-    )
-    mode = NewtonSolver(
-        training, family, prior, warm, fallback=start, single_precision=single_precision
-    ).solve()
-    keep_double_precision(training, single_precision & ~mode.single_precision)
+    prior, single = Cauchy(scales), single_precision_chains(training) & (uncertainty == "posterior")
+    mode = NewtonSolver(training, family, prior, warm, fallback=start, single_precision=single)
+    mode.solve()
+    keep_double_precision(training, single & ~mode.single_precision)
     for chain, (memory, found) in enumerate(zip(training.memory, mode.parameters, strict=True)):
         memory["mode"] = found
         if not mode.converged[chain]:
@@ -147,25 +143,6 @@ def _undetermined(
     return solve_upper(factors, noise * spread * (pivots == 0))
 
 
-@dataclass(frozen=True)
-class _Block:
-    """What a likelihood needs of some rows, whose design `x` is (chains, columns, rows)."""
-
-    x: np.ndarray
-    y: np.ndarray
-    weights: np.ndarray | None
-
-    def scores(self, coefficients: np.ndarray) -> np.ndarray:
-        return coefficients @ self.x
-
-    def project(self, vectors: np.ndarray) -> np.ndarray:
-        return vectors @ self.x.swapaxes(1, 2)
-
-    def crossproducts(self, weights: np.ndarray) -> np.ndarray:
-        scaled = self.x[:, None] * np.sqrt(weights)[:, :, None]
-        return scaled @ scaled.swapaxes(2, 3)
-
-
 class RepeatedLogit:
     """The regression of `events` on `x` and on one more predictor, which changes at each draw.
 
@@ -189,14 +166,14 @@ class RepeatedLogit:
             centre, scale = Field((), own, own[:0], own[self._counted]).centre_and_scale
             own[:] = (own - centre) / scale
 
-    def total(self, function: Callable[[_Block], Sums], active: np.ndarray) -> Sums:
+    def total(self, function: Callable[[DenseBlock], Sums], active: np.ndarray) -> Sums:
         chains = slice(None) if len(active) == len(self._design) else active
         weights = None if self._counts.sum() == self.n_rows else self._counted[None]
 
-        def block(first: int) -> _Block:
+        def block(first: int) -> DenseBlock:
             rows = slice(first, first + _BLOCK_ROWS)
             own = None if weights is None else weights[:, rows]
-            return _Block(self._design[chains, :, rows], self._events[rows], own)
+            return DenseBlock(self._design[chains, :, rows].swapaxes(1, 2), self._events[rows], own)
 
         return summed(map(function, map(block, range(0, self.n_rows, _BLOCK_ROWS))))
 

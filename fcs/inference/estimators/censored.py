@@ -38,7 +38,7 @@ class _Exponential:
         return value, gradient, block.crossproducts(waited + share * (width + share - 1))[:, 0]
 
 
-def _limit(name: str, given: RowArgument, table: pd.DataFrame) -> np.ndarray:
+def _limit(name: str, given: Any, table: pd.DataFrame) -> np.ndarray:
     """A limit for each row, NaN where there is none."""
     if given is None:
         return np.full(len(table), np.nan)

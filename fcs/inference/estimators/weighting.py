@@ -171,7 +171,7 @@ class WeightedRegression(GeneralizedLinearModel):
             return fit
         bread = inverse_factor(solution.factor)
         q = scaled_rows(predictors.x, solution.weights) @ bread
-        residuals = scaled_rows(solution.residuals[:, None], solution.weights)[:, 0]
+        residuals = scaled_rows(solution.residuals, solution.weights)
         influence = frame.response.influence(row_scores(q, residuals, str(self.robust)))
         root = bread @ triangular_factor(influence).T
         terms = fit.coefficients.index

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 from scipy import linalg
-from scipy.special import expit
 
 from fcs.kit import (
+    LOGIT_PRIOR_SCALE,
     FcsValueError,
     LeastSquares,
     Method,
@@ -22,16 +22,17 @@ from fcs.kit import (
     standardised,
     with_scored_target,
 )
+from fcs.methods.dense import draw_events
 from fcs.methods.distant_donors import if_sparse
 from fcs.methods.multilevel.cluster_level import Grouping
 
-BURN_IN = 4
+_BURN_IN = 4
 """How many times longer a chain's first visit runs than its later ones."""
 
 _RANDOM_ROLES = (2, 4)
 _MOST_SUMS = 100_000_000
 _START_DF = 4.0
-_INTERCEPT_SCALE, _SLOPE_SCALE = 10.0, 2.5
+_INTERCEPT_SCALE = 10.0
 _LEAST_ROUNDS, _MOST_ROUNDS = 8, 64
 
 
@@ -103,12 +104,12 @@ def whitened(slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return z, transform
 
 
-def n_sweeps(grouping: Grouping) -> int:
+def _n_sweeps(grouping: Grouping) -> int:
     """The sweeps of a visit. A variance near zero needs about √clusters to cross its posterior."""
     return min(max(math.isqrt(len(grouping.ids)), 12), 60)
 
 
-def resumes(memory: dict[str, Any], grouping: Grouping, r: int) -> bool:
+def _resumes(memory: dict[str, Any], grouping: Grouping, r: int) -> bool:
     """Whether `memory` holds a state for these clusters; if not, give it a starting Λ."""
     if len(memory.get("root", ())) == r and np.array_equal(memory["clusters"], grouping.ids):
         return True
@@ -175,10 +176,10 @@ class MixedNorm(MixedMethod):
                 f"{len(grouping.ids)} clusters and {len(w) - 2} predictors are too many for a "
                 "variance in each cluster. Choose fewer predictors, or '2l.pan'."
             )
-        count = n_sweeps(grouping)
-        if not resumes(memory, grouping, len(z)):
+        count = _n_sweeps(grouping)
+        if not _resumes(memory, grouping, len(z)):
             memory.update(variances=np.full(ww.shape[2], 0.75), law=np.log([0.75, _START_DF]))
-            count *= BURN_IN
+            count *= _BURN_IN
         zz, zw = (cluster_products(z, other, grouping.starts) for other in (z, w))
         state = memory["root"], memory["variances"], memory["law"]
         contrast, effects, memory["root"] = linear_sweeps(ww, zz, zw, prior, *state, count, rng)
@@ -327,7 +328,7 @@ class MixedLogreg(MixedMethod):
             return {"level": int(counts.argmax())}
         if training.n_rows < training.n_coefficients:
             training.log_scarcity(None, "its priors decide its coefficients")
-        scales = np.full(training.n_coefficients, _SLOPE_SCALE)
+        scales = np.full(training.n_coefficients, LOGIT_PRIOR_SCALE)
         scales[0] = _INTERCEPT_SCALE
         if not all("coefficients" in memory for memory in training.memory):
             _start(training, scales)
@@ -341,9 +342,9 @@ class MixedLogreg(MixedMethod):
             is_constant = np.append(False, (np.ptp(w[1:-1], axis=1) == 0) & ~training.is_dummy)
             w[:-1][is_constant] = 0.0
             rounds = memory["rounds"]
-            if not resumes(memory, grouping, len(z)):
+            if not _resumes(memory, grouping, len(z)):
                 memory["effects"] = np.zeros((len(z), len(grouping.ids)))
-                rounds *= BURN_IN
+                rounds *= _BURN_IN
             for _ in range(rounds):
                 _round(memory, grouping, w, z, signs, scales, rng)
             memory["coefficients"][is_constant] = 0.0
@@ -355,7 +356,7 @@ class MixedLogreg(MixedMethod):
         if "level" in model:
             return np.full((recipients.n_chains, recipients.n_rows), model["level"])
         scores = self.scores(model, recipients, Grouping(recipients))
-        return (recipients.uniform_noise() < expit(scores)).astype(float)
+        return draw_events(recipients, scores).astype(float)
 
 
 def _start(training: Training, scales: np.ndarray) -> None:
@@ -395,7 +396,7 @@ def _round(
     prior = np.diag(np.append(precisions, 0.0))
     ww, weighted = ((w * weights) @ w.T).reshape(len(w), len(w), 1), z * weights
     zz, zw = (cluster_products(weighted, other, grouping.starts) for other in (z, w))
-    for _ in range(n_sweeps(grouping) // _LEAST_ROUNDS + 1):
+    for _ in range(_n_sweeps(grouping) // _LEAST_ROUNDS + 1):
         contrast, memory["effects"], memory["root"], _ = sweep(
             ww, zz, zw, prior, memory["root"], np.ones(1), rng
         )

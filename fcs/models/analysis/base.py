@@ -148,6 +148,12 @@ def information_criteria(loglik: float, parameters: int, cases: float) -> dict[s
     return {"aic": 2 * (parameters - loglik), "bic": float(parameters * np.log(cases) - 2 * loglik)}
 
 
+def check_robust(robust: object, model: str) -> None:
+    """Check the `robust` of a model that has only one kind of robust errors."""
+    if not isinstance(robust, bool | None):
+        raise FcsTypeError(f"robust must be True, False or None for {model}(), not {robust!r}.")
+
+
 class Analysis(ABC):
     """A model to fit to each completed table: what ``fcs.lm(...)`` and its kin return.
 

@@ -12,7 +12,7 @@ from scipy import linalg, special
 
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Formula, parse_expression
-from fcs.models.analysis.base import Analysis, Fit, information_criteria
+from fcs.models.analysis.base import Analysis, Fit, check_robust, information_criteria
 from fcs.models.analysis.frame import ModelFrame, RowArgument, are_whole, count_notes
 from fcs.models.analysis.least_squares import (
     Whitened,
@@ -21,7 +21,7 @@ from fcs.models.analysis.least_squares import (
     with_aliased,
 )
 from fcs.models.families import Multinomial, Ordinal
-from fcs.models.newton import DenseRows, Optimum, check_size, maximise_likelihood
+from fcs.models.newton import DenseBlock, DenseRows, Optimum, check_size, maximise_likelihood
 from fcs.signatures import names_keywords
 
 
@@ -43,17 +43,14 @@ class _Categorical(Analysis):
 
     def __init__(self, formula: str, robust: bool | None, **arguments: RowArgument) -> None:
         super().__init__(formula, **arguments)
-        if not isinstance(robust, bool | None):
-            raise FcsTypeError(
-                f"robust must be True, False or None for {self.name}(), not {robust!r}."
-            )
+        check_robust(robust, self.name)
         self.robust = robust
 
     def options(self) -> dict[str, object]:
         return {"robust": self.robust}
 
     @abstractmethod
-    def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
+    def _row_scores(self, block: DenseBlock, family: Any, parameters: np.ndarray) -> np.ndarray:
         """Return each row's unweighted part in the gradient, (rows, parameters)."""
 
     def _sandwich(self, rows: DenseRows, family: Any, optimum: Optimum) -> np.ndarray:
@@ -168,7 +165,7 @@ class MultinomialLogit(_Categorical):
         check_size((len(levels) - 1) * len(frame.names), self)
         return pd.MultiIndex.from_product([levels[1:], frame.names], names=["y.level", "term"])
 
-    def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
+    def _row_scores(self, block: DenseBlock, family: Any, parameters: np.ndarray) -> np.ndarray:
         probabilities = family.probabilities(block, parameters[None])[0].T
         residuals = ((block.y[:, None] == family.classes) - probabilities)[:, 1:]
         return (residuals[:, :, None] * block.x[:, None]).reshape(len(block.y), -1)
@@ -215,7 +212,7 @@ class ProportionalOdds(_Categorical):
             f"{listed(frame.levels or ())}. Make it an ordered category to be sure."
         ]
 
-    def _row_scores(self, block: Any, family: Any, parameters: np.ndarray) -> np.ndarray:
+    def _row_scores(self, block: DenseBlock, family: Any, parameters: np.ndarray) -> np.ndarray:
         x, y = block.x[:, 1:], block.y
         eta = x @ parameters[family.is_slope] + block.offset
         cuts = np.concatenate([[-np.inf], parameters[~family.is_slope], [np.inf]])

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from fcs.backends.rows import Sums
-from fcs.errors import FcsTypeError, FcsValueError, suggestion
+from fcs.data.checks import check_choice
+from fcs.errors import FcsTypeError, FcsValueError
 from fcs.expressions import Expression, parse_expression
-from fcs.models.analysis.base import Analysis, Fit, information_criteria
+from fcs.models.analysis.base import Analysis, Fit, check_robust, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SandwichDf, df_without_intercept
 from fcs.models.analysis.frame import ModelFrame, RowArgument, are_whole, check_status, count_notes
 from fcs.models.analysis.least_squares import (
@@ -213,10 +214,8 @@ class CoxModel(Analysis):
         self, formula: str, ties: str, robust: bool | None, **arguments: RowArgument
     ) -> None:
         super().__init__(formula, **arguments)
-        if ties not in _TIES:
-            raise FcsValueError(f"ties cannot be {ties!r}. {suggestion(ties, _TIES)}")
-        if not isinstance(robust, bool | None):
-            raise FcsTypeError(f"robust must be True, False or None for coxph(), not {robust!r}.")
+        check_choice("ties", ties, _TIES)
+        check_robust(robust, self.name)
         self.ties, self.robust = ties, robust
 
     def options(self) -> dict[str, object]:

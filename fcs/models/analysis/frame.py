@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from fcs.data.typing import RowValues
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column
 from fcs.expressions import DesignSpec, Expression, Formula, parse_expression
 from fcs.expressions.design import Variable
@@ -22,7 +23,7 @@ _NO_EVENT = {
     *("alive", "living", "survived", "censor", "censored", "censoring", "no event"),
 }
 
-RowArgument = Any
+RowArgument: TypeAlias = Hashable | RowValues
 """None, a column label, an R expression, or one value a row."""
 
 

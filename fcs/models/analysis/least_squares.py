@@ -50,8 +50,10 @@ def _independent(factor: np.ndarray, floors: np.ndarray) -> np.ndarray:
 
 
 def scaled_rows(x: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Return √W x."""
-    return x if weights is None else x * np.sqrt(weights)[:, None]
+    """Return √W x, for a vector or a matrix."""
+    if weights is None:
+        return x
+    return x * (np.sqrt(weights) if x.ndim == 1 else np.sqrt(weights)[:, None])
 
 
 def solve_normal(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -62,6 +64,17 @@ def solve_normal(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
 def inverse_factor(factor: np.ndarray) -> np.ndarray:
     """Return R⁻¹, which times its transpose is (RᵀR)⁻¹."""
     return linalg.lapack.dtrtri(factor)[0] if len(factor) else factor
+
+
+def with_aliased(
+    kept: np.ndarray, estimates: np.ndarray, root: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return all coefficients and their covariance root·rootᵀ, NaN where not `kept`."""
+    padded = np.full((len(kept), 1 + root.shape[1]), np.nan)
+    padded[kept] = np.column_stack([estimates, root])
+    covariance = padded[:, 1:] @ padded[:, 1:].T
+    covariance[~kept] = covariance[:, ~kept] = np.nan
+    return padded[:, 0], covariance
 
 
 class CentredDesign:
@@ -109,12 +122,8 @@ class CentredDesign:
 
     def restore(self, beta: np.ndarray, root: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return all p coefficients and their covariance, from `beta` and its root·rootᵀ."""
-        count, back = len(self.kept), self.uncentring()
-        coefficients, covariance = np.full(count, np.nan), np.full((count, count), np.nan)
-        coefficients[self.kept] = back @ beta
-        root = back @ root
-        covariance[np.ix_(self.kept, self.kept)] = root @ root.T
-        return coefficients, covariance
+        back = self.uncentring()
+        return with_aliased(self.kept, back @ beta, back @ root)
 
     def notes(self) -> list[str]:
         """Return a sentence on the aliased columns, if there are any."""
@@ -175,17 +184,6 @@ class Whitened:
         self.spans = np.abs(predictors.x).max(axis=0)
 
 
-def with_aliased(
-    kept: np.ndarray, estimates: np.ndarray, root: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return all coefficients and their covariance root·rootᵀ, NaN where not `kept`."""
-    padded = np.full((len(kept), 1 + root.shape[1]), np.nan)
-    padded[kept] = np.column_stack([estimates, root])
-    covariance = padded[:, 1:] @ padded[:, 1:].T
-    covariance[~kept] = covariance[:, ~kept] = np.nan
-    return padded[:, 0], covariance
-
-
 def _inflation(leverage: np.ndarray, kind: str) -> np.ndarray:
     if (leverage > 1 - 1e-10).any():
         raise FcsValueError(
@@ -196,6 +194,7 @@ def _inflation(leverage: np.ndarray, kind: str) -> np.ndarray:
 
 
 def row_scores(q: np.ndarray, residuals: np.ndarray, kind: str) -> np.ndarray:
+    """Return each row's score in the orthonormal basis `q`, corrected as `kind` says."""
     rows, rank = q.shape
     if kind in _LEVERAGE_POWER:
         residuals = residuals * _inflation(np.einsum("ij,ij->i", q, q), kind)

@@ -272,7 +272,7 @@ class _Profile:
             *(_random_design(r, weights) for r in frame.random), strict=True
         )
         x = scaled_rows(self.design.x, weights)
-        y = scaled_rows((y if frame.offset is None else y - frame.offset)[:, None], weights)[:, 0]
+        y = scaled_rows(y if frame.offset is None else y - frame.offset, weights)
         self.least_squares = y @ x / rows
         residuals = y - x @ self.least_squares
         self.spread = float(np.sqrt(np.mean(residuals**2)))

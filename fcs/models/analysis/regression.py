@@ -54,7 +54,7 @@ class Regression(Analysis):
     """A model whose mean is a function, named by `link`, of a linear predictor.
 
     A fit reaches the frame's arrays only by operations on single rows and by sums over all, so
-    that it also runs on the arrays of `fcs.inference.pooling.partitions`.
+    that it also runs on arrays whose rows lie in Dask partitions.
     """
 
     link = "identity"
@@ -100,7 +100,7 @@ class Regression(Analysis):
             root = root * np.nan
             notes.append("There are no more rows than coefficients, so standard errors are NaN.")
         elif kind and predictors.rank:
-            residuals = scaled_rows(solution.residuals[:, None], weights)[:, 0]
+            residuals = scaled_rows(solution.residuals, weights)
             x = scaled_rows(predictors.x, weights)
             root = sandwich_root(x, residuals, root, kind, frame.cluster)
         elif dispersion is not None:
