@@ -107,11 +107,13 @@ class NewtonSolver:
     def solve(self) -> Self:
         """Step until every chain has stopped."""
         active = np.arange(len(self._trial))
-        for _ in range(_MOST_STEPS):
-            self._step(active)
-            active = active[~self.converged[active]]
-            if not len(active):
-                break
+        # A step from where there is no curvature overflows; it is then refused for its value.
+        with np.errstate(all="ignore"):
+            for _ in range(_MOST_STEPS):
+                self._step(active)
+                active = active[~self.converged[active]]
+                if not len(active):
+                    break
         return self
 
     def _step(self, active: np.ndarray) -> None:
@@ -163,14 +165,11 @@ class NewtonSolver:
         at = self._trial[chains]
 
         def of_block(block: Any) -> Sums:
-            # A wild trial point overflows; it is then refused for its value.
-            with np.errstate(all="ignore"):
-                return self.family.sums(
-                    block.in_single_precision(True) if is_single else block, at, curved
-                )
+            block = block.in_single_precision(True) if is_single else block
+            with np.errstate(all="ignore"):  # Again, since a block may run in another thread.
+                return self.family.sums(block, at, curved)
 
-        with np.errstate(all="ignore"):
-            return self.rows.total(of_block, chains)
+        return self.rows.total(of_block, chains)
 
 
 @dataclass(frozen=True)

@@ -138,6 +138,15 @@ def test_quick_draws_are_near_those_of_exact_and_converged_fits(events, monkeypa
     assert errors[-1] < 0.3  # Twelve rows inform it, so its curvature changes quickly.
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_start_without_curvature_overflows_in_silence_and_does_not_converge():
+    rows = newton.DenseRows(np.ones((100, 1)), np.arange(100) % 2, None, None)
+    family, flat = kit.Multinomial(np.arange(2), 2, 1), newton.Cauchy(np.array([np.inf]))
+    solver = newton.NewtonSolver(rows, family, flat, np.array([[-708.0]])).solve()
+    assert not solver.converged.any()
+    assert np.isfinite(solver.parameters).all()
+
+
 def test_a_rare_class_keeps_its_posterior_mean_share():
     y = (np.arange(200) < 2).astype(int)
     training, family = training_of(y, np.zeros((200, 0)), 2), kit.Multinomial(np.arange(2), 2, 1)
