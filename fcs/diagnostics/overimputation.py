@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.checks import check_count, check_level
+from fcs.data.column import Column, LevelColumn
 from fcs.diagnostics.scales import ColumnScale, HeldOut, imputed_columns, scale_of
 from fcs.engine.plan.arguments import label_index
-from fcs.engine.plan.checks import sparing_levels
-from fcs.engine.plan.predictors import CLUSTER
-from fcs.engine.plan.specification import Specification, Target
+from fcs.engine.plan.specification import CLUSTER, Specification, Target, read_specification
 from fcs.errors import FcsValueError, FcsWarning, listed
 from fcs.inference.pooling.display import Displayed, WideTable
 from fcs.results.imputing import check_mids, mice, resolve_seed
@@ -127,7 +126,7 @@ def overimpute(
     if record.closed or not record.iteration:
         why = record.closed or "it has run no iteration"
         raise FcsValueError(f"overimpute cannot repeat this run, because {why}.")
-    spec = Specification(record.data, record.settings)
+    spec = read_specification(record.data, record.settings)
     labels = _checkable(imp, spec, columns)
     rng, scales = np.random.default_rng(seed), {label: scale_of(imp, label) for label in labels}
     arguments = {"m": m, "maxit": record.iteration, "n_jobs": n_jobs, "print_flag": print_flag}
@@ -261,7 +260,7 @@ def reimputed(
 ) -> Iterator[tuple[Hashable, np.ndarray, list[Any]]]:
     """Run again without the `held` cells; yield each column's label, rows and m imputations."""
     data, settings = spec.data, spec.settings
-    held = {at: sparing_levels(spec.columns[at], rows) for at, rows in held.items()}
+    held = {at: _sparing_levels(spec.columns[at], rows) for at, rows in held.items()}
     own, following = np.zeros((2, *data.shape), dtype=bool)
     for position, rows in held.items():
         own[rows, position] = True
@@ -282,3 +281,10 @@ def reimputed(
         label, rows = spec.labels.names[position], rows[~following[rows, position]]
         places = np.searchsorted(again.imputed[label].rows, rows)
         yield label, rows, [values[places] for values in again.imputed[label].values]
+
+
+def _sparing_levels(column: Column, rows: np.ndarray) -> np.ndarray:
+    """Return those of the observed `rows` that can be deleted without losing a level of text."""
+    if not isinstance(column, LevelColumn) or isinstance(column.series.dtype, pd.CategoricalDtype):
+        return rows
+    return rows[np.isin(column.values[rows], np.delete(column.values, rows))]

@@ -9,7 +9,7 @@ import pandas as pd
 from fcs.data.column import Column
 from fcs.engine.new_rows import points
 from fcs.engine.new_rows.identities import identities
-from fcs.engine.plan.build import build_reusable_plan
+from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.rebasing import Rebaser
 from fcs.engine.plan.steps import Plan, Step
 from fcs.engine.record import Record
@@ -29,13 +29,12 @@ class Models:
 
     def __init__(self, record: Record, point: bool) -> None:
         _check_reusable(record)
-        reusable = build_reusable_plan(record.data, record.settings)
-        _check_methods(reusable.plan)
-        reusable = points.predicting(reusable) if point else reusable
-        self.plan, self._point = reusable.plan, point
+        plan = build_plan(record.data, record.settings, for_new_rows=True)
+        _check_methods(plan)
+        self.plan, self._point = points.predicting(plan) if point else plan, point
         self.maxit = max(record.iteration, _LEAST_POINT_SWEEPS if point else _LEAST_SWEEPS)
         self.trained = Trained(self.plan, known_cells(record, self.plan), record.seed, record.m)
-        self.rebaser = Rebaser(reusable, self.trained.chains.current, record.m)
+        self.rebaser = Rebaser(self.plan, self.trained.chains.current, record.m)
 
     def run(
         self,

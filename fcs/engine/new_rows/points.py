@@ -4,8 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from fcs.engine.plan.build import ReusablePlan
-from fcs.engine.plan.steps import Derivation, Step
+from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.engine.replay import Replay
 from fcs.kit import Method, Model, Recipients, Training
 
@@ -31,7 +30,7 @@ def _imputes_mean(method: Method) -> bool:
     return type(method).impute is type(method).predict_mean
 
 
-def predicting(reusable: ReusablePlan) -> ReusablePlan:
+def predicting(plan: Plan) -> Plan:
     """Let the methods that can give a conditional mean do so, which is quicker than many draws."""
 
     def converted(step: Step | Derivation) -> Step | Derivation:
@@ -43,11 +42,8 @@ def predicting(reusable: ReusablePlan) -> ReusablePlan:
         choice = dataclasses.replace(step.choice, method=_Mean(step.choice.method))
         return dataclasses.replace(step, choice=choice)
 
-    plan = reusable.plan
     warm_up, sweep = (tuple(map(converted, steps)) for steps in (plan.warm_up, plan.sweep))
-    return dataclasses.replace(
-        reusable, plan=dataclasses.replace(plan, warm_up=warm_up, sweep=sweep)
-    )
+    return dataclasses.replace(plan, warm_up=warm_up, sweep=sweep)
 
 
 def settle_on_points(replay: Replay, maxit: int) -> None:

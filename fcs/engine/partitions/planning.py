@@ -10,9 +10,9 @@ import pandas as pd
 
 from fcs.engine.partitions.survey import Survey
 from fcs.engine.plan.arguments import Settings
-from fcs.engine.plan.build import ReusablePlan, build_plan
+from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.checks import check_rule_levels
-from fcs.engine.plan.rebasing import Rebaser, RowRule, is_rowwise
+from fcs.engine.plan.rebasing import Rebaser, is_rowwise
 from fcs.engine.plan.rules import Passive, Post, in_row_order
 from fcs.engine.plan.steps import Plan, Step
 from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
@@ -73,20 +73,18 @@ def plan_from(found: Survey, settings: Settings) -> tuple[Rebaser, Settings]:
             for one in plan.events
         ]
         plan = dataclasses.replace(plan, events=tuple(events))
-    completed = functools.partial(_completed, plan)
     for step in dict.fromkeys((*plan.sweep, *plan.derivations)):
         if isinstance(step, Step):
             _check_method(step)
         for slot, post in step.posts.items():
             _check_post(plan, slot, post)
-    written = {}
-    for one in (one for one in plan.derivations if one.column and not one.rule.rowwise):
-        given = written[one.rule] = plan.outline.method[one.column.label]  # type: ignore[union-attr]
-        tables = one.rule.sources, plan.columns, one.column, completed, 1
-        if not (isinstance(given, Passive) and RowRule(given, *tables).is_rowwise):
+    rebaser = Rebaser(plan, functools.partial(_completed, plan), 1)
+    for one in (one for one in plan.derivations if not one.rule.rowwise):
+        # An expression would keep the summaries of the sample, which are not those of all rows.
+        if not (isinstance(one.rule.given, Passive) and rebaser.is_rowwise(one.rule, one.column)):
             cure = "Compute the summary first, and write its value into the rule."
             raise refuse(f"{one.title} reads other rows than its own, which", cure)
-    return Rebaser(ReusablePlan(plan, written, (), {}), completed, 1), settings
+    return rebaser, settings
 
 
 def typical_values(plan: Plan, slot: int) -> np.ndarray:

@@ -4,18 +4,40 @@ import copy
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable, is_list_like
 
+from fcs.data.checks import check_choice
 from fcs.data.column import Column
+from fcs.data.typing import Columns
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion, unknown_column
 from fcs.expressions import Formula, parse_formula
 from fcs.expressions.syntax import name_node
 
 DEFAULT_METHODS = ("pmm", "logreg", "polyreg", "polr")
+_CODES = (0, 1, 2, 3, 4, -2)
+_ORDERS = ("roman", "arabic", "monotone", "revmonotone")
+_MASKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "missing": lambda missing: missing,
+    "observed": np.logical_not,
+    "all": np.ones_like,
+    "none": np.zeros_like,
+}
+
+WhereLike: TypeAlias = str | pd.DataFrame | np.ndarray
+"""A mask of the cells to impute, or "missing", "observed", "all" or "none"."""
+
+BlocksLike: TypeAlias = Mapping[Any, Columns] | Sequence[Columns] | pd.Series
+"""Groups of columns that share a method and predictors: a list, or a dict by the block's name."""
+
+PredictorMatrix: TypeAlias = pd.DataFrame | np.ndarray
+"""Predictor codes, with the targets in rows."""
+
+Blocks = dict[Hashable, tuple[int, ...]]
+"""The positions of each block's columns, by the block's name."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +102,11 @@ class Labels:
         return {self.position(key, argument): value for key, value in items(given, argument)}
 
 
+def label_index(names: Any) -> pd.Index:
+    """An index in which a tuple is one label."""
+    return pd.Index(list(names), tupleize_cols=False)
+
+
 def items(given: Any, argument: str) -> list[tuple[Hashable, Any]]:
     """The entries of a dict or a Series; none for None."""
     if given is None:
@@ -128,22 +155,13 @@ def as_mask(given: Any, argument: str) -> np.ndarray:
     return array.astype(bool, copy=False)
 
 
-_KEYWORDS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "missing": lambda missing: missing,
-    "observed": np.logical_not,
-    "all": np.ones_like,
-    "none": np.zeros_like,
-}
-
-
 def requested_cells(data: pd.DataFrame, missing: list[np.ndarray], where: Any) -> list[np.ndarray]:
     """Return for each column the mask of cells to impute, given the masks of `missing` ones."""
     if where is None:
         return missing
     if isinstance(where, str):
-        if where not in _KEYWORDS:
-            raise FcsValueError(f"where cannot be {where!r}. {suggestion(where, _KEYWORDS)}")
-        return [_KEYWORDS[where](mask) for mask in missing]
+        check_choice("where", where, _MASKS)
+        return [_MASKS[where](mask) for mask in missing]
     return [as_mask(mask, "where") for mask in columns_like(data, where, "where")]
 
 
@@ -223,13 +241,6 @@ def complete_codes(column: Column, purpose: str) -> np.ndarray:
     return pd.factorize(column.series)[0]
 
 
-Blocks = dict[Hashable, tuple[int, ...]]
-"""The positions of each block's columns, by the block's name."""
-
-_CODES = (0, 1, 2, 3, 4, -2)
-_ORDERS = ("roman", "arabic", "monotone", "revmonotone")
-
-
 def _named(given: Any, argument: str) -> list[tuple[Hashable | None, Any]]:
     if isinstance(given, Mapping | pd.Series):
         return list(given.items())
@@ -240,7 +251,9 @@ def _named(given: Any, argument: str) -> list[tuple[Hashable | None, Any]]:
     return [(None, one) for one in given]
 
 
-def _add(blocks: Blocks, name: Hashable, members: list[int], labels: Labels, stem: str) -> Hashable:
+def _add_block(
+    blocks: Blocks, name: Hashable, members: list[int], labels: Labels, stem: str
+) -> Hashable:
     """Add a block, named if need be after its one column, or else by `stem` and a number."""
     if name is None and len(members) == 1:
         name = labels.names[members[0]]
@@ -257,7 +270,7 @@ def _add(blocks: Blocks, name: Hashable, members: list[int], labels: Labels, ste
 def read_blocks(labels: Labels, given: Any) -> Blocks:
     blocks: Blocks = {}
     for name, members in _named(given, "blocks"):
-        _add(blocks, name, labels.positions(members, "blocks"), labels, "B")
+        _add_block(blocks, name, labels.positions(members, "blocks"), labels, "B")
     return blocks
 
 
@@ -270,7 +283,7 @@ def resolve_blocks(labels: Labels, settings: Settings) -> tuple[Blocks, dict[Has
         members = _targets(formula, blocks.get(name) or name, labels)
         same = [known for known, held in blocks.items() if set(held) == set(members)]
         if name not in same:
-            name = same[0] if same else _add(blocks, name, members, labels, "F")
+            name = same[0] if same else _add_block(blocks, name, members, labels, "F")
         if name in formulas:
             raise FcsValueError(f"formulas has two models for {name!r}; keep one.")
         formulas[name] = formula
@@ -278,7 +291,7 @@ def resolve_blocks(labels: Labels, settings: Settings) -> tuple[Blocks, dict[Has
         covered = {position for members in blocks.values() for position in members}
         for position in range(len(labels.names)):
             if position not in covered:
-                _add(blocks, None, [position], labels, "B")
+                _add_block(blocks, None, [position], labels, "B")
         blocks = dict(sorted(blocks.items(), key=lambda block: min(block[1])))
     return blocks, formulas
 
@@ -308,15 +321,6 @@ def in_formula(label: Hashable) -> str:
 
 def formula_text(targets: Sequence[Hashable], terms: Sequence[str]) -> str:
     return f"{' + '.join(map(in_formula, targets))} ~ {' + '.join(terms) or 1}"
-
-
-def all_predictors(blocks: Blocks, n_columns: int) -> np.ndarray:
-    """Ones, but for each lone target's own column."""
-    matrix = np.ones((len(blocks), n_columns), dtype=np.int64)
-    for row, members in zip(matrix, blocks.values(), strict=True):
-        if len(members) == 1:
-            row[members[0]] = 0
-    return matrix
 
 
 class PredictorCodes:
@@ -366,25 +370,24 @@ class PredictorCodes:
         return position not in self._predictors and self.find(block, position) is None
 
 
-def label_index(names: Any) -> pd.Index:
-    """An index in which a tuple is one label."""
-    return pd.Index(list(names), tupleize_cols=False)
+def count_by_block(blocks: Blocks, by_column: Sequence[int]) -> dict[Hashable, int]:
+    return {name: sum(by_column[at] for at in members) for name, members in blocks.items()}
 
 
 def visit_order(
-    given: Any, blocks: Blocks, counts: Mapping[Hashable, int], labels: Labels
+    given: Any, blocks: Blocks, n_requested: Sequence[int], labels: Labels
 ) -> list[Hashable]:
-    """Resolve a visit sequence into block names; `counts` are each block's cells to impute."""
+    """Resolve a visit sequence into block names; `n_requested` are the cells of each column."""
     if given is None:
         return list(blocks)
-    if isinstance(given, str) and given in _ORDERS:
+    if isinstance(given, str) and (given in _ORDERS or given not in blocks):
+        check_choice("visit_sequence", given, _ORDERS)
+        counts = count_by_block(blocks, n_requested)
         if given.endswith("monotone"):
             order = sorted(blocks, key=counts.__getitem__)
         else:
             order = [name for name in blocks if counts[name]]
         return order[::-1] if given in ("arabic", "revmonotone") else order
-    if isinstance(given, str) and given not in blocks:
-        raise FcsValueError(f"visit_sequence cannot be {given!r}. {suggestion(given, _ORDERS)}")
     several = is_list_like(given) and not (is_hashable(given) and given in blocks)
     return [_block_name(one, blocks, labels.names) for one in (given if several else [given])]
 

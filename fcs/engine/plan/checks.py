@@ -1,14 +1,14 @@
-"""What is wrong or doubtful in a plan's models, found before any is fitted."""
+"""What is wrong or doubtful in a plan's columns and models, found before any is fitted."""
 
-import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fcs.backends.extremes import FEW_VALUES, is_scarce
+from fcs.backends.extremes import FEW_VALUES, is_scarce, wild_positions
 from fcs.data.column import Column, LevelColumn
+from fcs.data.columns import codes_of_column
 from fcs.engine.plan.arguments import Settings, items
 from fcs.engine.plan.choices import MOST_PARAMETERS
 from fcs.engine.plan.fields import Fields
@@ -22,7 +22,55 @@ from fcs.expressions.expression import check_levels
 from fcs.expressions.values import Value, coded, from_column
 
 _FEW_ROWS = 10
-_GLANCE = 512
+_FIRST_LOOK = 512
+# Shares of the observed values that lie outside the bounds.
+_CENSORED, _DOUBTFUL = 0.9, 0.5
+
+
+def check_values(spec: Specification) -> None:
+    """Warn of observed values, in the columns that the run needs, that may not be real ones."""
+    if spec.for_new_rows:
+        return
+    for position in sorted(spec.needed - spec.unfit.keys() - spec.passives.keys()):
+        if not _check_missing_codes(spec, position):
+            _check_outliers(spec, position)
+
+
+def _check_missing_codes(spec: Specification, position: int) -> bool:
+    """Warn of codes for missing, which would be imputed as real values. Return if there are any."""
+    codes = codes_of_column(spec.columns[position])
+    for target in spec.models[len(spec.hidden) :] if codes else ():
+        if target.position == position:
+            excluded = np.ravel(target.choice.method.excluded_values)
+            codes = [code for code in codes if code.value not in excluded]
+    if codes:
+        texts, n_cells = ", ".join(one.text for one in codes), sum(c.n_cells for c in codes)
+        why = (
+            f"holds {texts} in {n_cells} {'row' if n_cells == 1 else 'rows'}, "
+            f"{codes[0].setting}, and fcs takes that for a real value. If it is a code for "
+            f"missing, set it to NaN, as in column.mask(column.isin([{texts}]))"
+        )
+        spec.log(position, "missing code", why, warn=True)
+    return bool(codes)
+
+
+def _check_outliers(spec: Specification, position: int) -> None:
+    """Warn of wild values: each would decide a slope, or be extrapolated from."""
+    column = spec.columns[position]
+    if column.n_levels:
+        return
+    values = column.values
+    if spec.trainable is not None:
+        values = np.where(spec.trainable, values, np.nan)
+    if wild := wild_positions(values, column.extent):
+        first = column.series.iloc[wild[:1]]
+        others = f" and {len(wild) - 1} more like it" * (len(wild) > 1)
+        why = (
+            f"has the value {first.iloc[0]} in row {first.index.tolist()[0]!r}{others}, so far "
+            "from the rest that it can ruin a regression. If that is an error or a code for "
+            "missing, set it to NaN; otherwise transform the column"
+        )
+        spec.log(position, "outlier", why, warn=True)
 
 
 def check_step(spec: Specification, fields: Fields, step: Step, n_coefficients: int) -> None:
@@ -51,6 +99,7 @@ def check_step(spec: Specification, fields: Fields, step: Step, n_coefficients: 
         spec.log(position, name, why, warn=True)
     if step.gate:
         _check_gate(spec, fields, step)
+    _check_censoring(spec, step)
 
 
 def _check_gate(spec: Specification, fields: Fields, step: Step) -> None:
@@ -72,12 +121,47 @@ def _check_gate(spec: Specification, fields: Fields, step: Step) -> None:
         spec.log(step.regression.slot, step.choice.name, why, warn=True)
 
 
-def check_rows(spec: Specification) -> None:
+def _check_censoring(spec: Specification, step: Step) -> None:
+    """Bounds that the observed values break say why values are missing; no model uses that."""
+    slot, label = step.regression.slot, step.regression.column.label
+    if slot not in spec.limits or step.choice.method.not_at_random:
+        return
+    why = (
+        f"has {(share := share_outside(spec, slot)):.0%} of its observed values outside its "
+        "bounds, so the missing ones are censored, and a model of the observed ones is biased. "
+        "Use method 'censored' with the option below or above, in place of bounds"
+    )
+    if share > _CENSORED:
+        raise FcsValueError(f"Column {label!r} {why}.")
+    if share > _DOUBTFUL:
+        spec.log(slot, step.choice.name, why, warn=True)
+
+
+def share_outside(spec: Specification, slot: int, sides: Sequence[int] = (0, 1)) -> float:
+    """Of a column's observed values whose limits are observed too; 0 if there are none."""
+    column = spec.columns[slot]
+    is_outside, is_known = np.zeros(len(column.values), dtype=bool), ~column.missing
+    for side in sides:
+        limit: Any = spec.limits[slot][side]
+        if type(limit) is int:
+            other = spec.columns[limit]
+            limit = other.values + (other.origin - column.origin)
+            is_known &= ~other.missing
+        is_outside |= column.values > limit if side else column.values < limit
+    return float(is_outside[is_known].mean()) if is_known.any() else 0.0
+
+
+def check_training_rows(spec: Specification, steps: list[Step], overlaps: Overlaps) -> None:
+    """Warn of what the rows that train the models cannot show."""
+    if spec.for_new_rows:
+        return
     if spec.trainable is not None and (left := int(spec.trainable.sum())) < _FEW_ROWS:
         spec.log(None, "ignore", f"Only {left} rows are left to train the models", warn=True)
+    _check_unseen_levels(spec, steps)
+    _check_pairs(spec, steps, overlaps)
 
 
-def check_unseen_levels(spec: Specification, steps: list[Step]) -> None:
+def _check_unseen_levels(spec: Specification, steps: list[Step]) -> None:
     """Warn of predictor levels that occur only where the target is missing."""
     categorical = {at for at, column in enumerate(spec.columns) if column.n_levels > 1}
     for step in steps if categorical else ():
@@ -85,14 +169,14 @@ def check_unseen_levels(spec: Specification, steps: list[Step]) -> None:
         if is_scarce(spec.n_trainable(step.regression.slot), target):
             continue
         observed = ~target.missing if spec.trainable is None else spec.trainable & ~target.missing
-        glance = np.flatnonzero(observed[:_GLANCE])
+        first_rows = np.flatnonzero(observed[:_FIRST_LOOK])
         gate = spec.lineage.closure(step.gate.condition.sources if step.gate else ())
         for position in sorted(categorical.intersection(step.regression.predictors.tolist())):
             column = spec.columns[position]
-            if position in gate or _levels_in(column.values[glance], column.n_levels).all():
+            if position in gate or _levels_in(column.values[first_rows], column.n_levels).all():
                 continue
             if np.count_nonzero(observed & ~column.missing) < FEW_VALUES:
-                continue  # check_pairs names the cause.
+                continue  # _check_pairs names the cause.
             unseen = ~_levels_in(column.values[observed], column.n_levels)
             unseen &= _levels_in(column.values[target.missing], column.n_levels)
             if unseen.any() and isinstance(column, LevelColumn):
@@ -109,7 +193,7 @@ def _levels_in(codes: np.ndarray, n_levels: int) -> np.ndarray:
     return np.bincount(np.fmin(codes, n_levels).astype(np.intp), minlength=n_levels + 1)[:-1] > 0
 
 
-def check_pairs(spec: Specification, steps: list[Step], overlaps: Overlaps) -> None:
+def _check_pairs(spec: Specification, steps: list[Step], overlaps: Overlaps) -> None:
     """Warn of columns that predict each other, but are hardly ever observed together."""
     observed = overlaps.n_rows - overlaps.counts.diagonal()
     together = observed[:, None] + observed - overlaps.n_rows + overlaps.counts
@@ -133,75 +217,6 @@ def check_pairs(spec: Specification, steps: list[Step], overlaps: Overlaps) -> N
             spec.log(slot, step.choice.name, why, warn=True)
 
 
-# Shares of the observed values that lie outside the bounds.
-_CENSORED, _DOUBTFUL = 0.9, 0.5
-
-
-def _share_outside(spec: Specification, slot: int, sides: Sequence[int] = (0, 1)) -> float:
-    """Of a column's observed values whose limits are observed too; 0 if there are none."""
-    column = spec.columns[slot]
-    is_outside, is_known = np.zeros(len(column.values), dtype=bool), ~column.missing
-    for side in sides:
-        limit: Any = spec.limits[slot][side]
-        if type(limit) is int:
-            other = spec.columns[limit]
-            limit = other.values + (other.origin - column.origin)
-            is_known &= ~other.missing
-        is_outside |= column.values > limit if side else column.values < limit
-    return float(is_outside[is_known].mean()) if is_known.any() else 0.0
-
-
-def check_censoring(spec: Specification, step: Step) -> None:
-    """Bounds that the observed values break say why values are missing; no model uses that."""
-    slot, label = step.regression.slot, step.regression.column.label
-    if slot not in spec.limits or step.choice.method.not_at_random:
-        return
-    why = (
-        f"has {(share := _share_outside(spec, slot)):.0%} of its observed values outside its "
-        "bounds, so the missing ones are censored, and a model of the observed ones is biased. "
-        "Use method 'censored' with the option below or above, in place of bounds"
-    )
-    if share > _CENSORED:
-        raise FcsValueError(f"Column {label!r} {why}.")
-    if share > _DOUBTFUL:
-        spec.log(slot, step.choice.name, why, warn=True)
-
-
-def with_mutual_limits(
-    spec: Specification, steps: Sequence[Step], slots: Container[int]
-) -> list[Step]:
-    """Let a column bound the columns that bound it, and mark the limits that may give way.
-
-    Where `end` must follow `start`, an imputed `start` must precede an observed `end`, if both are
-    among `slots`. A limit gives way if it is only implied, or if it follows a later column, whose
-    own bounds then restore it.
-    """
-    implied = {
-        (limit, 1 - side): slot
-        for slot, limits in spec.limits.items()
-        for side, limit in enumerate(limits)
-        if type(limit) is int and slot in slots and limit in slots and slot not in spec.gates
-        if not _share_outside(spec, slot, [side])
-    }
-    marked, later = [], set[int]()
-    for step in reversed(steps) if spec.limits else ():
-        old = step.regression
-        limits: list[Any] = list(old.limits or (-np.inf, np.inf))
-        sides = [type(at) is int and bool(later & spec.lineage.closure([at])) for at in limits]
-        for side in (0, 1) if "bounds" in step.choice.method.abilities else ():
-            if type(limits[side]) is not int and np.isinf(limits[side]):
-                limits[side] = implied.get((old.slot, side), limits[side])
-                sides[side] = (old.slot, side) in implied
-        later.update(step.slots)
-        if any(sides):
-            new = dataclasses.replace(
-                old, limits=(limits[0], limits[1]), provisional=(sides[0], sides[1])
-            )
-            step = dataclasses.replace(step, regression=new)
-        marked.append(step)
-    return marked[::-1] or list(steps)
-
-
 def check_rule_levels(plan: Plan, settings: Settings, *, is_sample: bool = False) -> None:
     """Raise for a level that its column lacks. A sample lacks some values of free text.
 
@@ -215,13 +230,6 @@ def check_rule_levels(plan: Plan, settings: Settings, *, is_sample: bool = False
         if column.label in read and (column.usable or not is_sample)
     }
     check_levels(expressions, [table])
-
-
-def sparing_levels(column: Column, rows: np.ndarray) -> np.ndarray:
-    """Return those of the observed `rows` that can be deleted without losing a level of text."""
-    if not isinstance(column, LevelColumn) or isinstance(column.series.dtype, pd.CategoricalDtype):
-        return rows
-    return rows[np.isin(column.values[rows], np.delete(column.values, rows))]
 
 
 def _expressions(plan: Plan, settings: Settings) -> list[Expression]:

@@ -1,9 +1,9 @@
 """Choosing each block's method, and handing out options."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 from pandas.api.types import is_list_like
@@ -25,22 +25,17 @@ from fcs.methods.dense import MOST_DEFAULT_PARAMETERS
 from fcs.methods.registry import Registry, as_method
 from fcs.signatures import unknown_keyword
 
+MethodLike: TypeAlias = str | Method | Callable[..., Any]
+"""A method's name, a `Method` or a subclass of it, or a plain function."""
+
 MOST_PARAMETERS = 4000
 _MOST_NUMERIC_LEVELS = 50
 
-_SETTING_NAMES = [field.name for field in dataclasses.fields(Settings) if field.name != "options"]
-_ARGUMENTS = [
-    *_SETTING_NAMES,
-    "m",
-    "maxit",
-    "print_flag",
-    "seed",
-    "data_init",
-    "n_jobs",
-    "device",
-    "executor",
-    "checkpoint",
-]
+_ARGUMENTS = (
+    *(field.name for field in dataclasses.fields(Settings) if field.name != "options"),
+    *("m", "maxit", "print_flag", "seed", "data_init"),
+    *("n_jobs", "device", "executor", "checkpoint"),
+)
 # R's knobs for screening and optimisers that fcs does not have.
 _NEEDLESS = (
     *("ridge", "eps", "maxcor", "threshold", "ls_meth", "use_matcher", "calltype"),
@@ -125,8 +120,9 @@ class Chooser:
             f"{MOST_DEFAULT_PARAMETERS} of a default, so 'cart' is used"
         )
 
-    def with_options(self, choice: Choice, blots: Mapping[Any, Any], label: Hashable) -> Choice:
-        """Set the options that the method takes: those of the whole run, then its own `blots`."""
+    def choose(self, given: Any, blots: Mapping[Any, Any], label: Hashable) -> Choice:
+        """Find a method, and set its options: those of the whole run, then its own `blots`."""
+        choice = self.find(given)
         known = choice.method.option_names
         for name in blots:
             if name not in known and name not in _NEEDLESS:
@@ -161,7 +157,7 @@ def method_name(given: Any) -> str:
     return getattr(given, "__name__", type(given).__name__)
 
 
-def suited(column: Column, choice: Choice) -> Column:
+def convert_for(choice: Choice, column: Column) -> Column:
     """Return `column` as the method can take it: a number with few values may be a category."""
     kinds = choice.method.kinds
     if column.kind in kinds or column.is_constant or (column.n_levels == 2 and "binary" in kinds):

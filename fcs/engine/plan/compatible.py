@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from fcs.data.column import Column
 from fcs.data.columns import read_levels
 from fcs.engine.plan.choices import MOST_PARAMETERS
 from fcs.engine.plan.fields import Fields
-from fcs.engine.plan.missing_together import Overlaps
 from fcs.engine.plan.specification import Specification
 from fcs.engine.plan.steps import Step, constraints_last
 from fcs.engine.plan.substantive import Substantive
@@ -39,10 +38,10 @@ class Compatibility:
         fields: Fields,
         model: Substantive,
         steps: list[Step],
-        overlaps: Overlaps,
+        missing_together: Mapping[int, set[int]],
     ) -> None:
         self._spec, self._fields, self._model = spec, fields, model
-        self._missing_together = overlaps.missing_together()
+        self._missing_together = missing_together
         n_rows = len(spec.data)
         self._trainable = np.ones(n_rows, bool) if spec.trainable is None else spec.trainable
         self._sample = RowSet(np.flatnonzero(self._trainable))
@@ -234,7 +233,7 @@ class Compatibility:
             )
         return wrapped
 
-    def burn_in(self, steps: list[Step], sweep: list[Step], first_stream: int) -> list[Step]:
+    def burn_in(self, steps: list[Step], sweep: list[Step]) -> list[Step]:
         """One ordinary sweep, and then compatible ones until little of that start is left.
 
         The first of those fits a linear outcome to the complete rows alone, whose residual variance
@@ -255,8 +254,7 @@ class Compatibility:
             for step in steps
         ]
         start += self.sweep(steps, self._on_complete_rows(complete))
-        start += sweep * (self._n_sweeps(complete) - 1)
-        return [dataclasses.replace(s, stream=first_stream + at) for at, s in enumerate(start)]
+        return start + sweep * (self._n_sweeps(complete) - 1)
 
     def _n_sweeps(self, complete: np.ndarray) -> int:
         """Enough to leave less of the start than about a standard error, before maxit begins.

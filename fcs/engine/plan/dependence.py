@@ -27,7 +27,7 @@ _SELECTION_ROWS, _CHANCE = 50_000, 2.5
 _NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.48, 0.1, 4.0
 _EXACT = 1e-10
 _PRODUCT_ERROR, _MOST_FACTORS = 1e-3, 5
-_ALIKE = 0.9  # Two numbers of gaps in this ratio are about the same.
+_ALIKE = 0.9  # Two counts of missing values in this ratio are about the same.
 
 
 class Product(NamedTuple):
@@ -71,7 +71,7 @@ def find_dependences(
     trainable: np.ndarray | None,
     together: np.ndarray | None,
 ) -> list[Dependence]:
-    """Examine the columns that have `predictors`, most gaps first.
+    """Examine the columns that have `predictors`, the least complete first.
 
     A column that depends on others is no source of a later one, or it would hide what they depend
     on. `together` masks, among those columns in order, the pairs that share a missing row; None
@@ -117,18 +117,18 @@ def _selection_bias(
     """How far a column is above or below its prediction in the rows that have one of its sources.
 
     A source is drawn first, from a model of those rows that lacks the column. That is biased if its
-    gaps depend on the column. The result is in residual standard deviations, less chance.
+    being missing depends on the column. The result is in residual standard deviations, less chance.
     """
     has = ~columns[one.slot].missing
     sources = [s for s in one.sources if np.count_nonzero(columns[s].missing & has) >= _LEAST_ROWS]
     if not sources:
         return 0.0
     rows = _spread_rows(len(has), has if trainable is None else has & trainable, _SELECTION_ROWS)
-    sample = _Sample(columns, np.unique([one.slot, *sources, *one.others]), rows)
+    sample = _RowSample(columns, np.unique([one.slot, *sources, *one.others]), rows)
     return max(sample.selection_bias(one.slot, at, one.others) for at in sources)
 
 
-class _Fit(NamedTuple):
+class _SourceFit(NamedTuple):
     """A regression on the columns `sources`, in the `rows` that have them all."""
 
     sources: list[int]
@@ -137,7 +137,7 @@ class _Fit(NamedTuple):
     variance: float
 
 
-class _Sample:
+class _RowSample:
     """Some rows of the columns in `slots`: `values` by slot, and as numbers and dummies in `x`."""
 
     def __init__(self, columns: Sequence[Column], slots: np.ndarray, rows: np.ndarray) -> None:
@@ -175,17 +175,17 @@ class _Sample:
         ceiling = (np.diff(densities) ** 2 / np.maximum(shares, _EXACT)).sum()
         return y / (np.nanstd(y) or 1), max(float(ceiling), 0.2)
 
-    def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _Fit:
+    def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _SourceFit:
         own = self._of(sources)
         rows = rows & self.seen[own].all(axis=0)
         x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
         residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
         if df < max(_LEAST_ROWS, len(x)):
-            return _Fit(sources, rows, residuals, math.inf)
+            return _SourceFit(sources, rows, residuals, math.inf)
         slopes = np.linalg.solve(x @ x.T + _EXACT * x.shape[1] * np.eye(len(x)), x @ y[rows])
         residuals[rows] = y[rows] - slopes @ x
         variance = max(float(residuals @ residuals) / df, _EXACT)
-        return _Fit(sources, rows, residuals, variance)
+        return _SourceFit(sources, rows, residuals, variance)
 
     def selection_bias(self, slot: int, source: int, others: Iterable[int]) -> float:
         """The mean residual of a column on `others` in the rows with `source`, less chance."""
@@ -199,7 +199,7 @@ class _Sample:
         return max(abs(own.mean()) / math.sqrt(fit.variance) - _CHANCE * error, 0.0)
 
 
-class _Search(_Sample):
+class _Search(_RowSample):
     """A sample in which to look for each column's sources."""
 
     def __init__(self, columns: Sequence[Column], slots: np.ndarray, rows: np.ndarray) -> None:
@@ -278,7 +278,7 @@ class _Search(_Sample):
         return Dependence(slot, (*sources,), (*rest.sources,), most, spread)
 
     def _had_better_follow(self, source: int, slot: int) -> bool:
-        """Whether `source` is a coarser or more skewed form of a column, with about its gaps."""
+        """Whether `source` is a coarser or more skewed form of a column, missing about as often."""
         if self._columns[source].n_missing < _ALIKE * self._columns[slot].n_missing:
             return False
         if not self._is_function(source, slot):
@@ -304,7 +304,7 @@ class _Search(_Sample):
             return np.count_nonzero(steps) == len(counts) - 1
         return bool((steps >= 0).all() or (steps <= 0).all())
 
-    def _select(self, y: np.ndarray, is_candidate: np.ndarray) -> _Fit:
+    def _select(self, y: np.ndarray, is_candidate: np.ndarray) -> _SourceFit:
         """Add the column that best predicts the residuals, while its gain is more than chance."""
         fit, is_candidate = self._fit(y, [], ~np.isnan(y)), is_candidate.copy()
         chance = 2 * math.log(len(is_candidate)) + 1
@@ -322,14 +322,14 @@ class _Search(_Sample):
 
     def _without(
         self, y: np.ndarray, slot: int, source: int, is_candidate: np.ndarray, partners: set[int]
-    ) -> tuple[set[int], _Fit]:
+    ) -> tuple[set[int], _SourceFit]:
         """The columns that most rows lack if they lack these two, and the fit without them."""
         rows = np.isnan(self.values[slot]) & np.isnan(self.values[source])
         is_absent = 2 * np.count_nonzero(~self.seen[:, rows], axis=1) > np.count_nonzero(rows)
         absent = {source, *partners.intersection(self.owners[is_absent].tolist())}
         return absent, self._select(y, is_candidate & ~self._of(absent))
 
-    def _product(self, slot: int, fit: _Fit, nearest: list[int]) -> Product | None:
+    def _product(self, slot: int, fit: _SourceFit, nearest: list[int]) -> Product | None:
         """The relation of a column to some of its sources or `nearest` ones, if it is a product."""
         offered = dict.fromkeys([slot, *fit.sources[:_MOST_FACTORS], *nearest])
         slots = np.array([at for at in offered if _is_positive(self._columns[at])])

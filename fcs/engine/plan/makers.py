@@ -1,21 +1,26 @@
 """The defaults of `mice`'s arguments, to edit and pass back."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
+import fcs
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import is_table
 from fcs.data.frames import array_of, frame_of, with_plain_gaps
+from fcs.data.typing import Columns, TableLike
 from fcs.engine.plan.arguments import (
     DEFAULT_METHODS,
     Blocks,
+    BlocksLike,
     Labels,
     PredictorCodes,
+    PredictorMatrix,
     Settings,
-    all_predictors,
+    WhereLike,
+    count_by_block,
     formula_text,
     in_formula,
     label_index,
@@ -24,55 +29,50 @@ from fcs.engine.plan.arguments import (
     resolve_blocks,
     visit_order,
 )
-from fcs.engine.plan.choices import Chooser
+from fcs.engine.plan.choices import Chooser, MethodLike
 from fcs.errors import FcsValueError
 from fcs.signatures import names_keywords
 
 
-def _blocks(data: pd.DataFrame, blocks: Any) -> Blocks:
+def _blocks(data: TableLike, blocks: BlocksLike | None) -> Blocks:
     return resolve_blocks(Labels(check_frame(data)), Settings(blocks=blocks))[0]
 
 
 @names_keywords
-def make_where(data: pd.DataFrame, keyword: Any = "missing") -> pd.DataFrame:
+def make_where(data: TableLike, keyword: WhereLike = "missing") -> pd.DataFrame:
     """Return a mask of the cells that are "missing" or "observed", of "all" or of "none"."""
     data = check_frame(data)
     return frame_of([mask.copy() for mask in _masks(data, keyword)], data.index, data.columns)
 
 
-def _masks(data: pd.DataFrame, where: Any) -> list[np.ndarray]:
+def _masks(data: pd.DataFrame, where: WhereLike | None) -> list[np.ndarray]:
     missing = [np.asarray(pd.isna(array_of(series))) for _, series in with_plain_gaps(data).items()]
     return requested_cells(data, missing, where)
 
 
-def _counts(data: pd.DataFrame, where: Any, blocks: Blocks) -> dict[Hashable, int]:
-    by_column = [int(np.count_nonzero(mask)) for mask in _masks(data, where)]
-    return {name: sum(by_column[at] for at in members) for name, members in blocks.items()}
+def _n_requested(data: pd.DataFrame, where: WhereLike | None) -> list[int]:
+    return [int(np.count_nonzero(mask)) for mask in _masks(data, where)]
 
 
 @names_keywords
-def nimp(data: Any, where: Any = None, blocks: Any = None) -> pd.Series:
+def nimp(
+    data: "TableLike | fcs.Mids", where: WhereLike | None = None, blocks: BlocksLike | None = None
+) -> pd.Series:
     """Count the cells to impute in each block, of a frame or of the result of `mice`."""
-    if not isinstance(data, pd.DataFrame) and hasattr(data, "_record"):
-        record, labels = data._record, Labels(data._record.data)
-        data, where = record.data, record.settings.where
-        resolved = {
-            name: tuple(labels.position(member, "blocks") for member in members)
-            for name, members in record.outline.blocks.items()
-        }
-    else:
-        data = check_frame(data)
-        resolved = _blocks(data, blocks)
-    counts = _counts(data, where, resolved)
+    if not is_table(data) and isinstance(data, fcs.Mids):
+        where, blocks = data.where, data.blocks
+        data = where  # The mask has the labels of the data, and spares a copy of it.
+    frame = check_frame(data)
+    counts = count_by_block(_blocks(frame, blocks), _n_requested(frame, where))
     return pd.Series(np.fromiter(counts.values(), np.int64), label_index(counts))
 
 
 @names_keywords
 def make_method(
-    data: pd.DataFrame,
-    where: Any = None,
-    blocks: Any = None,
-    default_method: Sequence[Any] = DEFAULT_METHODS,
+    data: TableLike,
+    where: WhereLike | None = None,
+    blocks: BlocksLike | None = None,
+    default_method: Sequence[MethodLike | None] = DEFAULT_METHODS,
 ) -> pd.Series:
     """Return each block's default method, which is empty where nothing can or need be imputed."""
     data = check_frame(data)
@@ -89,25 +89,31 @@ def make_method(
 
 
 @names_keywords
-def make_predictor_matrix(data: pd.DataFrame, blocks: Any = None) -> pd.DataFrame:
+def make_predictor_matrix(data: TableLike, blocks: BlocksLike | None = None) -> pd.DataFrame:
     """Return a matrix, with the targets in rows, in which every column predicts every other."""
     data = check_frame(data)
     resolved = _blocks(data, blocks)
-    matrix = all_predictors(resolved, data.shape[1])
+    matrix = np.ones((len(resolved), data.shape[1]), dtype=np.int64)
+    for row, members in zip(matrix, resolved.values(), strict=True):
+        if len(members) == 1:
+            row[members[0]] = 0
     return pd.DataFrame(matrix, label_index(resolved), data.columns)
 
 
 @names_keywords
-def make_blocks(data: Any, partition: str = "scatter") -> dict[Hashable, list[Hashable]]:
+def make_blocks(
+    data: TableLike | Sequence[Columns], partition: str = "scatter"
+) -> dict[Hashable, list[Hashable]]:
     """Return a block for each column ("scatter"), one for all ("collect"), or none ("void").
 
     `data` is a frame, or a list of labels and lists of labels that are to be named.
     """
     if not (is_table(data) or (isinstance(data, np.ndarray) and data.ndim == 2)):
-        groups = [one if isinstance(one, list) else [one] for one in data]
+        groups = [one if isinstance(one, list) else [one] for one in cast(Sequence[Columns], data)]
         names = label_index(dict.fromkeys(label for one in groups for label in one))
         labels = Labels(pd.DataFrame(columns=names))
-        return _by_label(read_blocks(labels, groups), labels)
+        blocks = read_blocks(labels, groups)
+        return {name: [labels.names[at] for at in members] for name, members in blocks.items()}
     data = check_frame(data)
     choices = {
         "scatter": {label: [label] for label in data.columns},
@@ -119,19 +125,17 @@ def make_blocks(data: Any, partition: str = "scatter") -> dict[Hashable, list[Ha
     return choices[partition]
 
 
-def _by_label(blocks: Blocks, labels: Labels) -> dict[Hashable, list[Hashable]]:
-    return {name: [labels.names[at] for at in members] for name, members in blocks.items()}
-
-
 @names_keywords
 def make_formulas(
-    data: pd.DataFrame, blocks: Any = None, predictor_matrix: Any = None
+    data: TableLike,
+    blocks: BlocksLike | None = None,
+    predictor_matrix: PredictorMatrix | None = None,
 ) -> dict[Hashable, str]:
     """Return each block's model as an R formula, with the predictors of `predictor_matrix`."""
     data = check_frame(data)
     resolved, labels = _blocks(data, blocks), Labels(data)
     if predictor_matrix is None:
-        predictor_matrix = all_predictors(resolved, data.shape[1])
+        predictor_matrix = np.ones((len(resolved), data.shape[1]), dtype=np.int64)
     codes = PredictorCodes(predictor_matrix, resolved, labels)
     texts = [in_formula(label) for label in labels.names]
     formulas = {}
@@ -144,20 +148,19 @@ def make_formulas(
 
 @names_keywords
 def make_visit_sequence(
-    data: pd.DataFrame, blocks: Any = None, order: str | None = None
+    data: TableLike, blocks: BlocksLike | None = None, order: str | None = None
 ) -> list[Hashable]:
     """Return the names of the blocks in their own order, or in an `order` such as "monotone"."""
     data = check_frame(data)
-    resolved = _blocks(data, blocks)
-    return visit_order(order, resolved, _counts(data, None, resolved), Labels(data))
+    return visit_order(order, _blocks(data, blocks), _n_requested(data, None), Labels(data))
 
 
 @names_keywords
-def make_blots(data: pd.DataFrame, blocks: Any = None) -> dict[Hashable, dict[str, Any]]:
+def make_blots(data: TableLike, blocks: BlocksLike | None = None) -> dict[Hashable, dict[str, Any]]:
     """Return an empty dict of options for each block."""
     return {name: {} for name in _blocks(data, blocks)}
 
 
-def make_post(data: pd.DataFrame) -> dict[Hashable, Any]:
+def make_post(data: TableLike) -> dict[Hashable, Any]:
     """Return None, which is no post-processing, for each column."""
     return dict.fromkeys(check_frame(data).columns)

@@ -1,4 +1,11 @@
-"""The order of steps and derivations."""
+"""Steps for columns that go missing together, which would otherwise only predict each other.
+
+They start from the other columns, in a warm-up. Those that nearly determine each other are also
+drawn in sequence at every sweep: the first from a model without the others, the second from one
+with the first but not the rest, and so on. That is one Gibbs update of the whole set (Liu 1994), so
+it forgets their last values however tight their relation is. Rows that lack only some of the set
+are left to a smaller set or to the ordinary steps, in which the observed members still predict.
+"""
 
 import dataclasses
 import itertools
@@ -9,79 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from fcs.engine.plan.choices import Choice
 from fcs.engine.plan.dependence import Dependence, Product, find_dependences, scattered_rows
 from fcs.engine.plan.fields import Fields
 from fcs.engine.plan.rules import Rule
 from fcs.engine.plan.specification import Specification
-from fcs.engine.plan.steps import Derivation, Pattern, Step, following
+from fcs.engine.plan.steps import Pattern, Step, with_derived_slots
 from fcs.errors import listed
 
 # Past this squared correlation, five sweeps leave over a third of a bad start.
 _TIED = 0.8
-
-
-class Overlaps:
-    """How many rows are missing in both columns, for all pairs of the columns in `slots`."""
-
-    def __init__(self, slots: list[int], missing: list[np.ndarray]) -> None:
-        self.slots = np.array(slots, dtype=np.int64)
-        self.n_rows = len(missing[0]) if missing else 1
-        bits = np.zeros((len(slots), -(-self.n_rows // 64) * 8), np.uint8)
-        for row, mask in zip(bits, missing, strict=True):
-            row[: -(-self.n_rows // 8)] = np.packbits(mask)
-        words = bits.view(np.uint64)
-        self.counts = np.zeros((len(slots), len(slots)), dtype=np.int64)
-        for j, own in enumerate(words):
-            self.counts[j, j:] = self.counts[j:, j] = np.bitwise_count(words[j:] & own).sum(axis=1)
-        self._tied = np.zeros(self.counts.shape, dtype=bool)
-
-    def tie(self, dependences: Iterable[Dependence]) -> None:
-        """Note the columns that nearly determine each other."""
-        for one in dependences:
-            places = np.searchsorted(self.slots, [one.slot, *one.sources])
-            self._tied[np.ix_(places, places)] |= one.strength > _TIED
-        # Two copies of a third column are copies of each other.
-        among = np.ix_(*[self._tied.any(axis=0)] * 2)
-        self._tied[among] |= np.linalg.matrix_power(self._tied[among].astype(float), 2) > 0
-
-    def missing_together(self) -> dict[int, set[int]]:
-        """For each column, those that are missing in most of its missing rows, beyond chance, or
-        that are tied to it and missing in any of them."""
-        sizes = self.counts.diagonal()
-        shadowed = self.counts > np.outer(sizes, 1 + sizes / self.n_rows) / 2
-        shadowed |= self._tied & (self.counts > 0)
-        np.fill_diagonal(shadowed, False)
-        return {
-            int(self.slots[j]): set(self.slots[shadowed[j]].tolist())
-            for j in np.flatnonzero(shadowed.any(axis=1))
-        }
-
-
-def warm_up_steps(
-    steps: Sequence[Step], overlaps: Overlaps, derivations: Sequence[Derivation], stand_in: Choice
-) -> list[Step]:
-    """Start columns that go missing together from the other columns, fewest gaps first.
-
-    From random starts, near-copies or a total and its parts would only ever predict each other.
-    """
-    by_slot = {s.slots[0]: s for s in steps if len(s.regression.predictors) and len(s.slots) == 1}
-    missing_together = {
-        slot: held for slot, held in overlaps.missing_together().items() if slot in by_slot
-    }
-    waiting = set(missing_together).union(*missing_together.values()) & set(by_slot)
-    warm_up: list[Step] = []
-    for slot in sorted(waiting, key=lambda at: (by_slot[at].regression.column.n_missing, at)):
-        step = by_slot[slot]
-        unknown = following(missing_together.get(slot, set()) & waiting, derivations)
-        new = dataclasses.replace(step.regression.without(unknown), limits=None)
-        choice = step.choice if step.choice.method.draws_starts else stand_in
-        stream = len(steps) + len(warm_up)
-        warm_up.append(Step(stream, choice, new, step.groups, step.gate, left_out=step.left_out))
-        waiting.remove(slot)
-    return warm_up
-
-
 _PATTERN_ROWS, _MOST_PATTERNS = 20_000, 500
 # The bias that is put up with after the default number of sweeps, in standard errors.
 _MOST_BIAS = 0.2
@@ -97,10 +40,26 @@ _LEAST_OVERLAP = 0.5  # Under this, two columns are examined even if no row lack
 Members = frozenset[int]
 
 
-def dependences_of(
-    spec: Specification, steps: Sequence[Step], overlaps: Overlaps | None
+class Overlaps:
+    """How many rows are missing in both columns, for all pairs of the columns that `steps` fill."""
+
+    def __init__(self, spec: Specification, steps: Sequence[Step]) -> None:
+        slots = sorted({step.regression.slot for step in steps})
+        self.slots = np.array(slots, dtype=np.int64)
+        self.n_rows = len(spec.data)
+        bits = np.zeros((len(slots), -(-self.n_rows // 64) * 8), np.uint8)
+        for row, slot in zip(bits, slots, strict=True):
+            row[: -(-self.n_rows // 8)] = np.packbits(spec.columns[slot].missing)
+        words = bits.view(np.uint64)
+        self.counts = np.zeros((len(slots), len(slots)), dtype=np.int64)
+        for j, own in enumerate(words):
+            self.counts[j, j:] = self.counts[j:, j] = np.bitwise_count(words[j:] & own).sum(axis=1)
+
+
+def dependent_columns(
+    spec: Specification, steps: Sequence[Step], overlaps: Overlaps
 ) -> list[Dependence]:
-    """Find the dependent columns. Without `overlaps`, any of them may go missing together."""
+    """Find the columns that nearly determine each other. In new rows, any may be missing."""
     n_columns = len(spec.columns)
     is_data = np.ones(n_columns, dtype=bool)
     is_data[list(spec.passives)] = False
@@ -110,7 +69,7 @@ def dependences_of(
         if len(step.slots) == 1 and len(own) and not step.choice.method.not_at_random:
             predictors[step.slots[0]] = own[is_data[own]]
     together = None
-    if overlaps is not None:
+    if not spec.for_new_rows:
         places = np.searchsorted(overlaps.slots, sorted(predictors))
         shared = overlaps.counts[np.ix_(places, places)]
         n_observed = overlaps.n_rows - shared.diagonal()
@@ -118,16 +77,55 @@ def dependences_of(
     return find_dependences(spec.columns, predictors, spec.trainable, together)
 
 
+def find_missing_together(
+    spec: Specification, overlaps: Overlaps, dependences: Iterable[Dependence]
+) -> dict[int, set[int]]:
+    """For each column, the others that are missing in most of its missing rows, beyond chance.
+
+    One that nearly determines it counts if it is, or may be, missing in any of those rows.
+    """
+    slots, counts = overlaps.slots, overlaps.counts
+    tied = np.zeros(counts.shape, dtype=bool)
+    for one in dependences:
+        places = np.searchsorted(slots, [one.slot, *one.sources])
+        tied[np.ix_(places, places)] |= one.strength > _TIED
+    # Two copies of a third column are copies of each other.
+    among = np.ix_(*[tied.any(axis=0)] * 2)
+    tied[among] |= np.linalg.matrix_power(tied[among].astype(float), 2) > 0
+    sizes = counts.diagonal()
+    together = counts > np.outer(sizes, 1 + sizes / overlaps.n_rows) / 2
+    together |= tied if spec.for_new_rows else tied & (counts > 0)
+    np.fill_diagonal(together, False)
+    rows = np.flatnonzero(together.any(axis=1))
+    return {int(slots[j]): set(slots[together[j]].tolist()) for j in rows}
+
+
+def warm_up_steps(
+    spec: Specification, fields: Fields, steps: Sequence[Step], together: Mapping[int, set[int]]
+) -> list[Step]:
+    """Start columns that go missing together from the other columns, the most complete first.
+
+    From random starts, near-copies or a total and its parts would only ever predict each other.
+    """
+    by_slot = {s.slots[0]: s for s in steps if len(s.regression.predictors) and len(s.slots) == 1}
+    together = {slot: others for slot, others in together.items() if slot in by_slot}
+    waiting, pmm = set(together).union(*together.values()) & set(by_slot), spec.chooser.find("pmm")
+    warm_up: list[Step] = []
+    for slot in sorted(waiting, key=lambda at: (by_slot[at].regression.column.n_missing, at)):
+        step = by_slot[slot]
+        unknown = with_derived_slots(together.get(slot, set()) & waiting, fields.derivations)
+        new = dataclasses.replace(step.regression.without(unknown), limits=None)
+        choice = step.choice if step.choice.method.draws_starts else pmm
+        warm_up.append(Step(0, choice, new, step.groups, step.gate, left_out=step.left_out))
+        waiting.remove(slot)
+    return warm_up
+
+
 class JointDraws:
-    """The `sets` of columns to draw in sequence. With `any_rows`, also those that new rows need."""
+    """The `sets` of dependent columns to draw in sequence, and the steps that do so."""
 
     def __init__(
-        self,
-        spec: Specification,
-        fields: Fields,
-        dependences: Sequence[Dependence],
-        *,
-        any_rows: bool = False,
+        self, spec: Specification, fields: Fields, dependences: Sequence[Dependence]
     ) -> None:
         self._spec, self._fields = spec, fields
         self._dependences = dependences
@@ -136,7 +134,7 @@ class JointDraws:
         everything = {at for one in dependences for at in (one.slot, *one.sources)}
         for group in self._connected(everything):
             self.sets += self._frequent(group)
-            if any_rows:
+            if spec.for_new_rows:
                 self.sets += self._possible(group)
         self.sets = sorted(dict.fromkeys(self.sets), key=lambda one: (-len(one), sorted(one)))
         members = set().union(*self.sets)
@@ -147,6 +145,13 @@ class JointDraws:
             for one in products
             for at in members.intersection(one.slots)
         }
+        for group in self._connected(members):
+            first, *others = self._in_order(group)
+            why = (
+                f"is closely related to {listed(spec.labels.names[at] for at in others)}, so a row "
+                "that lacks several of them has those drawn in sequence, from the other columns"
+            )
+            spec.log(first, "together", why)
 
     def _connected(self, slots: Iterable[int]) -> list[Members]:
         """Divide `slots` into the groups of two or more that dependences join."""
@@ -181,14 +186,14 @@ class JointDraws:
                 counts[members] += count
         harm = {one: self._bias(one) * c / len(rows) * math.sqrt(n) for one, c in counts.items()}
         worst_first = sorted(harm, key=lambda one: -harm[one])
-        return _affordable(group, [one for one in worst_first if harm[one] > _MOST_BIAS])
+        return _within_step_limit(group, [one for one in worst_first if harm[one] > _MOST_BIAS])
 
     def _possible(self, group: Members) -> list[Members]:
         """The whole group, each of its relations, and their pairs."""
         relations = [frozenset([o.slot, *o.sources]) for o in self._dependences if o.slot in group]
         pairs = [frozenset(two) for one in relations for two in itertools.combinations(one, 2)]
         sets = [one for one in (group, *relations, *pairs) if self._bias(one) > _MOST_ROW_BIAS]
-        return _affordable(group, list(dict.fromkeys(sets)))
+        return _within_step_limit(group, list(dict.fromkeys(sets)))
 
     def _term(self, product: Product, slot: int) -> int:
         """Add the field that a product gives for one of its columns, from the others."""
@@ -203,9 +208,9 @@ class JointDraws:
             return np.exp(np.minimum(constant + sum(logs), highest))[None]
 
         name = " * ".join(f"{label}^{power:.3g}" for label, (power, _) in factors.items())
-        gaps = np.any([columns[at].missing for at in powers], axis=0)
+        missing = np.any([columns[at].missing for at in powers], axis=0)
         rule = Rule(tuple(powers), True, evaluate)
-        return self._fields.add_derived(f"The term {name}", (name,), rule, gaps)[0]
+        return self._fields.add_derived(f"The term {name}", (name,), rule, missing)[0]
 
     def sweep(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
         """Add each set's steps before its first member's, numbered from `first_stream`."""
@@ -218,8 +223,8 @@ class JointDraws:
             sweep.append(self._ordinary(step))
         return sweep
 
-    def starts(self, steps: Sequence[Step], first_stream: int) -> list[Step]:
-        """Start dependent numbers whose gaps differ from a fit to the rows that have them all.
+    def starts(self, steps: Sequence[Step]) -> list[Step]:
+        """Start dependent numbers, if missing in different rows, from the rows that have them all.
 
         In other rows a predictor holds a start, which blurs the relation; and where few rows have
         both, the sweeps would take hundreds of iterations to sharpen it again.
@@ -239,18 +244,8 @@ class JointDraws:
                 if differs and not (old.column.n_levels or step.gate):
                     new = old.without(set(old.predictors.tolist()) - predictors)
                     new = dataclasses.replace(new, limits=None, clusters=None)
-                    found.append(Step(first_stream + len(found), pmm, new, trains_with=members))
+                    found.append(Step(0, pmm, new, trains_with=members))
         return found
-
-    def log(self) -> None:
-        names = self._spec.labels.names
-        for group in self._connected(set().union(*self.sets)):
-            first, *others = self._in_order(group)
-            why = (
-                f"is closely related to {listed(names[at] for at in others)}, so a row that lacks "
-                "several of them has those drawn in sequence, from the other columns"
-            )
-            self._spec.log(first, "together", why)
 
     def _in_order(self, members: Members) -> list[int]:
         """Sources come first, but for a column that `post` edits, so that the others follow it."""
@@ -263,7 +258,9 @@ class JointDraws:
         order, pattern = self._in_order(members), self._pattern(members)
         for at, slot in enumerate(order):
             step = steps[slot]
-            later = following(order[at + 1 :], [*self._fields.derivations, *self._fields.terms])
+            later = with_derived_slots(
+                order[at + 1 :], [*self._fields.derivations, *self._fields.terms]
+            )
             regression, choice = step.regression.without(later), step.choice
             if self._is_constrained(step):
                 regression = dataclasses.replace(regression, limits=None)
@@ -314,7 +311,7 @@ class JointDraws:
         return step
 
 
-def _affordable(group: Members, sets: list[Members]) -> list[Members]:
+def _within_step_limit(group: Members, sets: list[Members]) -> list[Members]:
     most = max(_MOST_STEPS, _STEPS_A_COLUMN * len(group))
     totals = itertools.accumulate(map(len, sets))
     return [one for one, total in zip(sets, totals, strict=True) if total <= most]

@@ -1,4 +1,4 @@
-"""Making a passive rule or a condition depend on each row alone."""
+"""A plan re-expressed over another frame's rows: new ones, or a partition's."""
 
 import dataclasses
 import functools
@@ -11,9 +11,8 @@ import pandas as pd
 
 from fcs.backends.table import Field
 from fcs.data.column import Column, LevelColumn
-from fcs.engine.plan.arguments import Group, Labels, groups_of, label_index
-from fcs.engine.plan.build import ReusablePlan
-from fcs.engine.plan.rules import Gate, Passive, Rule, in_terms_of, read_rule
+from fcs.engine.plan.arguments import Group, groups_of
+from fcs.engine.plan.rules import Gate, Passive, Rule, call_on_rows, in_terms_of
 from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsError, FcsValueError, error_context, listed
 from fcs.expressions import parse_expression
@@ -22,6 +21,7 @@ Completed = Callable[[int, int], np.ndarray]
 """The numbers of a slot in all rows of the first frame, as a chain has completed them."""
 
 _PROBES = 12
+_NO_ROWS = np.arange(0)
 
 
 class ChainTable(dict[Hashable, Any]):
@@ -48,7 +48,7 @@ def is_rowwise(
         return False
 
 
-class RowRule:
+class _RowRule:
     """A rule that may read other rows than its own, such as ``x - mean(x)``, for other frames.
 
     An expression keeps the summaries of each chain's first frame. Nothing can be kept of a
@@ -56,48 +56,39 @@ class RowRule:
     """
 
     def __init__(
-        self,
-        given: str | Passive,
-        sources: Sequence[int],
-        columns: Sequence[Column],
-        target: Column | None,
-        completed: Completed,
-        m: int,
+        self, rule: Rule, target: Column | None, first: Plan, completed: Completed, m: int
     ) -> None:
-        self._given, self._sources, self._target = given, tuple(sources), target
-        self._labels = Labels(pd.DataFrame(columns=label_index(c.label for c in columns)))
+        self._rule, self._target = rule, target
+        columns, sources, index = first.columns, rule.sources, first.data.index
 
         def table(chain: int, rows: Any = slice(None)) -> ChainTable:
             own = {at: columns[at].natural(completed(at, chain)[rows]) for at in sources}
             return ChainTable({columns[at].label: values for at, values in own.items()})
 
-        if isinstance(given, str):
-            expression = parse_expression(given, self._labels.names)
+        if isinstance(rule.given, str):
+            expression = parse_expression(rule.given, list(first.data.columns))
             self._fixed = [expression.fixed(table(chain)) for chain in range(m)]
-        index = columns[0].series.index
 
         def values_in(rows: Any) -> np.ndarray:
-            computed = self.over(pd.DataFrame(index=index[rows])).evaluate(table(0, rows))
+            computed = self.over(index[rows]).evaluate(table(0, rows))
             return np.asarray(computed, dtype=float) if target is None else target.encode(computed)
 
         self.is_rowwise = is_rowwise(values_in, len(index), [completed(at, 0) for at in sources])
 
-    def over(self, frame: pd.DataFrame) -> Rule:
-        """The rule for the rows of `frame`."""
-        if isinstance(self._given, Passive):
-            return read_rule(self._given, frame, self._labels, "passive")
-        return Rule(self._sources, True, self._evaluate)
+    def over(self, index: pd.Index) -> Rule:
+        """The rule for the rows `index`."""
+        given, sources = self._rule.given, self._rule.sources
+        if isinstance(given, Passive):
+            return Rule(sources, False, functools.partial(call_on_rows, given.function, index))
+        return Rule(sources, True, self._evaluate)
 
     def _evaluate(self, table: Mapping[Hashable, Any]) -> Any:
         return in_terms_of(self._target, self._fixed[getattr(table, "chain", 0)], table)
 
 
-_NO_ROWS = np.arange(0)
-
-
 @dataclass(frozen=True, eq=False)
 class _BorrowedField(Field):
-    """A field with another's centre and scale, and with streams that ignore where its gaps are."""
+    """A field with another's centre and scale, and with streams that ignore which rows it lacks."""
 
     scaling: tuple[float, float] = (0.0, 1.0)
 
@@ -111,20 +102,19 @@ class _BorrowedField(Field):
 
 
 class Rebaser:
-    """Makes plans for other frames that have the columns of a reusable plan's, the first frame.
+    """Makes plans for other frames that have the columns of the `first` plan's frame.
 
     Slots, streams, groups' numbers, levels, origins, centres, scales and the bases of terms are all
     the first frame's, so a model that was fitted under one of these plans serves under any other.
     `completed` gives the `m` chains' first frame to the rules that summarise it.
     """
 
-    def __init__(self, reusable: ReusablePlan, completed: Completed, m: int) -> None:
-        self._reusable, self.first = reusable, reusable.plan
-        self._completed, self._m = completed, m
-        self._row_rules: dict[Rule, RowRule] = {}
-        self.slots = sorted(slot for slot in self.first.fields if slot < len(self.first.columns))
-        self.needed = sorted({*self.slots, *reusable.by})
-        self._fillable = {slot for step in self.first.sweep for slot in step.slots}
+    def __init__(self, first: Plan, completed: Completed, m: int) -> None:
+        self.first, self._completed, self._m = first, completed, m
+        self._row_rules: dict[Rule, _RowRule] = {}
+        self.slots = sorted(slot for slot in first.fields if slot < len(first.columns))
+        self.needed = sorted({*self.slots, *first.by})
+        self._fillable = {slot for step in first.sweep for slot in step.slots}
 
     def read(self, slot: int, series: pd.Series, *, unseen_as_missing: bool = False) -> Column:
         """Read a column in the encoding that its slot has in the first frame."""
@@ -156,14 +146,13 @@ class Rebaser:
         *,
         only_gaps: bool = False,
         trainable: np.ndarray | None = None,
-        weights: np.ndarray | None = None,
         where: np.ndarray | None = None,
     ) -> Plan:
-        """Return the plan that imputes the gaps of `frame`, whose `needed` slots have been `read`.
+        """Return the plan that imputes `frame`, whose `needed` slots have been `read`.
 
         `frame` has the first frame's columns, in their order. With `only_gaps`, steps that have no
-        cell to impute are left out. `trainable` and `weights` are for plans that also fit. `where`
-        masks the cells to return, (columns, rows), if they are not just the gaps.
+        cell to impute are left out. `trainable` is for plans that also fit. `where` masks the cells
+        to return, (columns, rows), if they are not just the missing ones.
         """
         first = self.first
         columns = [read.get(slot, column) for slot, column in enumerate(first.columns)]
@@ -173,7 +162,7 @@ class Rebaser:
         fields = {
             at: self._field(at, columns[at].values, requested.get(at, False)) for at in self.slots
         }
-        self._check_gaps(fields)
+        self._check_fillable(fields)
         for derivation in first.derivations:
             if derivation.column is None:
                 fields |= self._term_fields(derivation, columns, frame.index)
@@ -182,17 +171,17 @@ class Rebaser:
         @functools.cache
         def moved(step: Step | Derivation) -> Any:
             if isinstance(step, Step):
-                return self._step(step, frame, columns, groups, weights)
-            rule = self._rule(step.rule, step.column, step.title, frame)
+                return self._step(step, frame.index, columns, groups)
+            rule = self._rule(step.rule, step.column, step.title, frame.index)
             return dataclasses.replace(step, rule=rule)
 
         def all_moved(steps: Sequence[Step | Derivation]) -> tuple[Any, ...]:
-            idle = [not any(len(fields[at].rows) for at in one.slots) for one in steps]
-            skipped = [
-                is_idle and (only_gaps or isinstance(one, Derivation))
-                for one, is_idle in zip(steps, idle, strict=True)
-            ]
-            return tuple(moved(one) for one, skip in zip(steps, skipped, strict=True) if not skip)
+            return tuple(
+                moved(one)
+                for one in steps
+                if (isinstance(one, Step) and not only_gaps)
+                or any(len(fields[at].rows) for at in one.slots)
+            )
 
         return dataclasses.replace(
             first,
@@ -211,11 +200,11 @@ class Rebaser:
         shared = one.typical, one.n_levels, one.origin, one.label, one.centre_and_scale
         return _BorrowedField(one.names, values, rows, *shared)
 
-    def _check_gaps(self, fields: Mapping[int, Field]) -> None:
+    def _check_fillable(self, fields: Mapping[int, Field]) -> None:
         for slot in self.slots:
             if slot not in self._fillable and len(fields[slot].rows):
                 column = self.first.columns[slot]
-                why = self._reusable.refusals.get(slot) or (
+                why = self.first.refusals.get(slot) or (
                     f"It {column.unusable or 'divides the rows (by)'}; fill it first."
                 )
                 raise FcsValueError(f"Column {column.label!r} has gaps but no model. {why}")
@@ -224,27 +213,27 @@ class Rebaser:
         self, term: Derivation, columns: list[Column], index: pd.Index
     ) -> dict[int, Field]:
         table: dict[Hashable, Any] = {}
-        gaps = np.zeros(len(index), dtype=bool)
+        missing = np.zeros(len(index), dtype=bool)
         for slot in term.rule.sources:
             column, stand_in = columns[slot], self.first.fields[slot].centre_and_scale[0]
             table[column.label] = column.natural(np.where(column.missing, stand_in, column.values))
-            gaps |= column.missing
+            missing |= column.missing
         with error_context(term.title):
-            matrix = self._rule(term.rule, None, term.title, None).evaluate(table)
-        if (undefined := ~np.isfinite(matrix).all(axis=0) & ~gaps).any():
+            matrix = self._rule(term.rule, None, term.title, index).evaluate(table)
+        if (undefined := ~np.isfinite(matrix).all(axis=0) & ~missing).any():
             row = index[undefined].tolist()[0]
             raise FcsValueError(f"{term.title} is not finite in row {row!r}; correct that row.")
-        pairs = zip(term.slots, np.where(gaps, np.nan, matrix), strict=True)
+        pairs = zip(term.slots, np.where(missing, np.nan, matrix), strict=True)
         return {slot: self._field(slot, values) for slot, values in pairs}
 
     @functools.cached_property
     def _group_numbers(self) -> dict[tuple[Any, ...], int]:
-        by = [self.first.columns[slot] for slot in self._reusable.by]
+        by = [self.first.columns[slot] for slot in self.first.by]
         return {_key(by, group): number for number, group in enumerate(groups_of(by))}
 
     def _groups(self, columns: list[Column]) -> tuple[Group, ...]:
         """The first frame's groups, of which some may have no row here."""
-        by = [columns[slot] for slot in self._reusable.by]
+        by = [columns[slot] for slot in self.first.by]
         groups = [Group("", _NO_ROWS)] * len(self._group_numbers)
         for group in groups_of(by):
             if (number := self._group_numbers.get(_key(by, group))) is None:
@@ -256,12 +245,7 @@ class Rebaser:
         return tuple(groups)
 
     def _step(
-        self,
-        step: Step,
-        frame: pd.DataFrame,
-        columns: list[Column],
-        groups: tuple[Group, ...],
-        weights: np.ndarray | None,
+        self, step: Step, index: pd.Index, columns: list[Column], groups: tuple[Group, ...]
     ) -> Step:
         old, gate = step.regression, step.gate
         column, companions = columns[old.slot], {at: columns[at] for at in old.companions}
@@ -273,25 +257,28 @@ class Rebaser:
                 )
         if gate:
             title = f"only_if for column {column.label!r}"
-            gate = Gate(self._rule(gate.condition, None, title, frame), gate.otherwise)
+            gate = Gate(self._rule(gate.condition, None, title, index), gate.otherwise)
         regression = dataclasses.replace(
-            old, column=column, clusters=None, weights=weights, companions=companions
+            old, column=column, clusters=None, weights=None, companions=companions
         )
         own_groups = groups if step.groups else ()
         return dataclasses.replace(step, regression=regression, groups=own_groups, gate=gate)
 
-    def _rule(self, rule: Rule, target: Column | None, title: str, frame: Any) -> Rule:
-        if rule.rowwise:
-            return rule
-        if rule not in self._row_rules and (given := self._reusable.written.get(rule)):
-            tables = self.first.columns, target, self._completed, self._m
-            self._row_rules[rule] = RowRule(given, rule.sources, *tables)
-        if rule not in self._row_rules or not self._row_rules[rule].is_rowwise:
+    def is_rowwise(self, rule: Rule, target: Column | None) -> bool:
+        """Whether a rule can serve other frames. `target` is its column, if it is a passive one."""
+        if rule.rowwise or rule.given is None:
+            return rule.rowwise
+        if rule not in self._row_rules:
+            self._row_rules[rule] = _RowRule(rule, target, self.first, self._completed, self._m)
+        return self._row_rules[rule].is_rowwise
+
+    def _rule(self, rule: Rule, target: Column | None, title: str, index: pd.Index) -> Rule:
+        if not self.is_rowwise(rule, target):
             raise FcsValueError(
                 f"{title} reads other rows than its own, so it cannot serve new rows. Write it as "
                 "an expression, in which summaries such as mean(x) keep their training values."
             )
-        return self._row_rules[rule].over(frame)
+        return rule if rule.rowwise else self._row_rules[rule].over(index)
 
 
 def _key(by: Sequence[Column], group: Group) -> tuple[Any, ...]:

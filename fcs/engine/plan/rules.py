@@ -1,6 +1,7 @@
-"""Columns that follow from others: passive ones, and those behind a condition."""
+"""What determines or limits a column: a passive rule, `only_if`, `bounds` and `post`."""
 
 import dataclasses
+import datetime
 import functools
 import graphlib
 import inspect
@@ -8,13 +9,15 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from fcs.data.column import Column, LevelColumn, TimeColumn
+from fcs.data.columns import read_levels
 from fcs.data.frames import concatenated
+from fcs.data.typing import Columns
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
 from fcs.expressions import Expression, parse_expression
@@ -26,19 +29,31 @@ Post = Callable[[pd.Series, Callable[..., pd.DataFrame]], Any]
 With ``observed=True`` that frame holds the data, and no imputations.
 """
 
+Limits = tuple[float | int, float | int]
+"""A lower and an upper limit: each a number, as a float, or a column's position, as an int."""
+
+Limit: TypeAlias = float | datetime.date | datetime.timedelta | None
+"""A number or a time; None is no limit."""
+
+STALE_PASSIVE_CURE = (
+    "Make it missing where its sources are: in pandas NaN > 0 is False, and sum skips NaN"
+)
+# The value of skipped rows shows that a row was skipped, if at most this share of them were not.
+_MOST_EXCEPTIONS = 0.02
+
 
 @dataclass(frozen=True)
 class Passive:
     """What `passive` returns."""
 
     function: Callable[[pd.DataFrame], Any]
-    uses: Any
+    uses: Columns
 
     def __str__(self) -> str:
         return f"~{getattr(self.function, '__name__', 'function')}()"
 
 
-def passive(function: Callable[[pd.DataFrame], Any], uses: Any) -> Passive:
+def passive(function: Callable[[pd.DataFrame], Any], uses: Columns) -> Passive:
     """Derive a column by a function, as a method string ``"~ expression"`` does by an expression.
 
     `function` gets a frame with all rows of the columns `uses`, as one chain has completed them,
@@ -53,7 +68,7 @@ def is_passive(method: Any) -> bool:
     return isinstance(method, Passive) or (isinstance(method, str) and method.lstrip()[:1] == "~")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """A value for each row, from a mapping by label of the columns at the positions `sources`."""
 
@@ -62,6 +77,8 @@ class Rule:
     evaluate: Callable[[Mapping[Hashable, Any]], Any]
     # The same for arrays of any shape and back end, where the rule is that simple.
     arithmetic: Arithmetic | None = None
+    # What the user wrote, from which the rule can be made anew for other rows.
+    given: str | Passive | None = None
 
 
 def in_terms_of(
@@ -85,10 +102,10 @@ def read_rule(
         sources = labels.positions(list(expression.columns), argument)
         evaluate = functools.partial(in_terms_of, target, expression)
         arithmetic = None if isinstance(target, TimeColumn) else as_arithmetic(expression)
-        rule = Rule(tuple(sources), expression.rowwise, evaluate, arithmetic)
+        rule = Rule(tuple(sources), expression.rowwise, evaluate, arithmetic, given)
     elif isinstance(given, Passive):
-        function, sources = given.function, labels.positions(given.uses, argument)
-        rule = Rule(tuple(sources), False, lambda table: _called(function, table, data.index))
+        evaluate = functools.partial(call_on_rows, given.function, data.index)
+        rule = Rule(tuple(labels.positions(given.uses, argument)), False, evaluate, given=given)
     else:
         raise FcsTypeError(f"{argument} must be an R expression, or fcs.passive(function, uses).")
     if not rule.sources:
@@ -96,7 +113,20 @@ def read_rule(
     return rule
 
 
-def _called(function: Callable[..., Any], table: Mapping[Hashable, Any], index: pd.Index) -> Any:
+def read_passive(
+    given: str | Passive, column: Column, data: pd.DataFrame, labels: Labels
+) -> tuple[Rule, Column]:
+    """Read a passive method. The column comes back with its unobserved categories too."""
+    if isinstance(column, LevelColumn):
+        column = read_levels(column.label, column.series, declared=True)
+    # The rule gets the column's type alone, since it is sent to workers.
+    empty = dataclasses.replace(column, series=column.series.iloc[:0].copy(), values=np.empty(0))
+    return read_rule(given, data, labels, f"The method of column {column.label!r}", empty), column
+
+
+def call_on_rows(
+    function: Callable[..., Any], index: pd.Index, table: Mapping[Hashable, Any]
+) -> Any:
     return in_row_order(function(pd.DataFrame(table, index=index)), index)
 
 
@@ -136,23 +166,11 @@ class Gate:
         return result
 
 
+@dataclass(frozen=True, eq=False)
 class Lineage:
-    """Which columns determine which, from each follower's direct `sources`."""
+    """The `ancestors` that determine each passive or gated column, which comes after them."""
 
-    def __init__(self, sources: Mapping[int, Iterable[int]], labels: Labels) -> None:
-        try:
-            order = list(graphlib.TopologicalSorter(sources).static_order())
-        except graphlib.CycleError as error:
-            names = [labels.names[position] for position in error.args[1][:-1]]
-            raise FcsValueError(
-                f"Column {names[0]!r} is defined by itself. For a skip pattern use only_if."
-                if len(names) == 1
-                else f"Columns {listed(names)} are defined by each other. Impute one of them."
-            ) from None
-        self.order = [position for position in order if position in sources]
-        self.ancestors: dict[int, set[int]] = {}
-        for position in self.order:
-            self.ancestors[position] = self.closure(sources[position])
+    ancestors: dict[int, set[int]] = dataclasses.field(default_factory=dict)
 
     def closure(self, positions: Iterable[int]) -> set[int]:
         """`positions`, and all that determine them."""
@@ -164,7 +182,22 @@ class Lineage:
         return [one for one, ancestors in self.ancestors.items() if position in ancestors]
 
 
-Limits = tuple[float | int, float | int]
+def trace_lineage(sources: Mapping[int, Iterable[int]], labels: Labels) -> Lineage:
+    """Follow each column's direct `sources` back, and refuse a circle."""
+    try:
+        order = list(graphlib.TopologicalSorter(sources).static_order())
+    except graphlib.CycleError as error:
+        names = [labels.names[position] for position in error.args[1][:-1]]
+        raise FcsValueError(
+            f"Column {names[0]!r} is defined by itself. For a skip pattern use only_if."
+            if len(names) == 1
+            else f"Columns {listed(names)} are defined by each other. Impute one of them."
+        ) from None
+    lineage = Lineage()
+    for position in order:
+        if position in sources:
+            lineage.ancestors[position] = lineage.closure(sources[position])
+    return lineage
 
 
 def _pair(given: Any, argument: str, column: Column, form: str) -> tuple[Any, Any]:
@@ -200,7 +233,7 @@ def _with_level(column: LevelColumn, value: Any) -> LevelColumn:
 
 
 def read_limits(given: Any, column: Column, columns: list[Column], labels: Labels) -> Limits:
-    """Read an entry of `bounds`: each side a number (as a float) or a column (as its position)."""
+    """Read an entry of `bounds`."""
     if column.kind != "numeric":
         raise FcsTypeError(f"bounds need a numeric column, but {column.label!r} is categorical.")
     limits: list[float | int] = []
@@ -214,13 +247,10 @@ def read_limits(given: Any, column: Column, columns: list[Column], labels: Label
         else:
             limits.append(float(column.encode([limit])[0]))
     lower, upper = limits
-    if math.isnan(lower) or math.isnan(upper) or _crossed(lower, upper):
+    are_crossed = isinstance(lower, float) and isinstance(upper, float) and lower > upper
+    if math.isnan(lower) or math.isnan(upper) or are_crossed:
         raise FcsValueError(f"bounds for column {column.label!r} leave no value: {given}.")
     return lower, upper
-
-
-def _crossed(lower: float | int, upper: float | int) -> bool:
-    return isinstance(lower, float) and isinstance(upper, float) and lower > upper
 
 
 def _check_comparable(column: Column, limit: Column) -> None:
@@ -258,27 +288,28 @@ def _needs_two(function: Callable[..., Any]) -> bool:
 
 @dataclass(frozen=True)
 class Squeeze:
+    """What `squeeze` returns."""
+
     lower: Any
     upper: Any
+
+    def __post_init__(self) -> None:
+        lower, upper = self.lower, self.upper
+        if np.ndim(lower) or np.ndim(upper):
+            raise FcsTypeError("squeeze takes two limits: post={'x': fcs.squeeze(1, 25)}.")
+        if lower is not None and upper is not None and lower > upper:
+            raise FcsValueError(f"squeeze needs lower <= upper, but got {lower} and {upper}.")
 
     def __call__(self, values: Any) -> Any:
         return np.clip(values, self.lower, self.upper)
 
 
-def squeeze(lower: Any = None, upper: Any = None) -> Callable[[Any], Any]:
+def squeeze(lower: Limit = None, upper: Limit = None) -> Callable[[Any], Any]:
     """Return a function for `post` that clips values to a range.
 
     Clipping piles values on the limits; the `bounds` argument of `mice` does not.
     """
-    if np.ndim(lower) or np.ndim(upper):
-        raise FcsTypeError("squeeze takes two limits: post={'x': fcs.squeeze(1, 25)}.")
-    if lower is not None and upper is not None and lower > upper:
-        raise FcsValueError(f"squeeze needs lower <= upper, but got {lower} and {upper}.")
     return Squeeze(lower, upper)
-
-
-# The value of skipped rows shows that a row was skipped, if at most this share of them were not.
-_MOST_EXCEPTIONS = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -287,6 +318,9 @@ class Implication:
 
     With `is_skipped`, it is so where `answer` holds `skipped` instead. `skipped` and `value` are
     arrays of one element.
+
+    A column never predicts the columns of its own `only_if`. Without implications, a row with 10
+    cigarettes could be imputed as a non-smoker, and a row with none as a smoker.
     """
 
     answer: Hashable
@@ -302,7 +336,7 @@ class Implication:
         return (applies & observed[self.source].isna()).to_numpy(bool)
 
 
-def implications(gates: Mapping[int, Gate], columns: Sequence[Column]) -> list[Implication]:
+def find_implications(gates: Mapping[int, Gate], columns: Sequence[Column]) -> list[Implication]:
     """Find the conditions on one column that only one of its values meets, or only one fails."""
     found = []
     for position, gate in gates.items():

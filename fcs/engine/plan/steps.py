@@ -1,4 +1,4 @@
-"""What a plan is made of."""
+"""What a plan is made of, and the order of its steps and derivations."""
 
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
@@ -117,7 +117,7 @@ class Outline:
     formulas: Mapping[Hashable, str] = field(default_factory=dict)
 
 
-class Gaps(Mapping[int, np.ndarray]):
+class MissingMasks(Mapping[int, np.ndarray]):
     """The masks of some columns' missing cells, made on use, to save an eighth of a table."""
 
     def __init__(self, columns: Mapping[int, Column]) -> None:
@@ -143,7 +143,8 @@ class Plan:
     A column's slot is its position; the terms of formulas come after. `requested` masks the rows
     that the user gets back, by slot. `trainable` masks the rows that may train a model, if not all
     may. `derivations` are in the order of their dependence, `warm_up` runs once before the first
-    sweep, and `sweep` at every iteration.
+    sweep, and `sweep` at every iteration. `by` are the slots that divide the rows. In a plan for
+    new rows, `refusals` says by slot why a complete column can have no model.
     """
 
     data: pd.DataFrame
@@ -156,6 +157,8 @@ class Plan:
     sweep: tuple[Step | Derivation, ...]
     events: tuple[Event, ...]
     outline: Outline
+    by: tuple[int, ...] = ()
+    refusals: Mapping[int, str] = field(default_factory=dict)
 
     def training_rows(self, slot: int) -> np.ndarray:
         """The mask of rows in which a column is observed and may train a model."""
@@ -167,7 +170,7 @@ class Plan:
     def requested_cells(self, slot: int) -> np.ndarray:
         """Which of a field's cells the user gets back."""
         rows = self.fields[slot].rows
-        if slot not in self.requested or isinstance(self.requested, Gaps):
+        if slot not in self.requested or isinstance(self.requested, MissingMasks):
             return np.full(len(rows), slot in self.requested)
         return self.requested[slot][rows]
 
@@ -222,7 +225,7 @@ def with_derivations(
     return tuple(schedule)
 
 
-def following(slots: Iterable[int], derivations: Sequence[Derivation]) -> set[int]:
+def with_derived_slots(slots: Iterable[int], derivations: Sequence[Derivation]) -> set[int]:
     """`slots`, and the fields that are derived from them."""
     found = set(slots)
     for one in derivations:

@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from fcs.engine.plan.arguments import items
-from fcs.engine.plan.choices import given_methods, suited
+from fcs.engine.plan.choices import convert_for
 from fcs.engine.plan.specification import Specification, Target
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Term
@@ -129,12 +128,10 @@ class Substantive:
         is_inside = position in self.covariates or position == self.outcome
         return is_inside and not self._spec.columns[position].is_constant
 
-    def choose_methods(self, targets: Iterable[Target]) -> None:
+    def choose_methods(self, spec: Specification) -> Specification:
         """Replace the default of each of the model's columns by a method with a density."""
-        spec = self._spec
-        given = given_methods(spec.settings.method, spec.blocks, spec.labels)
-        blots = dict(items(spec.settings.blots, "blots"))
-        for target in targets:
+        spec, given, chosen = spec.copy(), spec.given_methods, {}
+        for target in spec.models:
             if not any(map(self.holds, (target.position, *target.companions))):
                 continue
             at, name = target.position, self._usual(target.position)
@@ -142,13 +139,16 @@ class Substantive:
             if target.companions or given.get(target.block):
                 self._check_method(target, name)
             else:
-                options = dict(items(blots.get(label), "blots"))
-                target.choice = spec.chooser.with_options(spec.chooser.find(name), options, label)
-                spec.columns[at] = suited(spec.columns[at], target.choice)
+                choice = spec.chooser.choose(name, spec.blots_of(label, at), label)
+                chosen[target] = dataclasses.replace(target, choice=choice)
+                spec.columns[at] = convert_for(choice, spec.columns[at])
                 spec.widths[at] = spec.columns[at].width
                 if at in spec.filled:
                     alone = len(spec.blocks[target.block]) == 1
                     spec.method[target.block] = name if alone else None
+        for block, targets in spec.targets.items():
+            spec.targets[block] = [chosen.get(one, one) for one in targets]
+        return dataclasses.replace(spec, hidden=tuple(chosen.get(one, one) for one in spec.hidden))
 
     def _check_method(self, target: Target, usual: str) -> None:
         """Refuse the method that the user chose for a column of the model, if it cannot serve."""

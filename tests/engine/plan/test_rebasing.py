@@ -4,7 +4,7 @@ import numpy as np
 from support.cases import mixed
 
 from fcs.engine.plan.arguments import Settings
-from fcs.engine.plan.build import build_reusable_plan
+from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.rebasing import Rebaser
 from fcs.engine.sampler import Position, sample
 
@@ -12,11 +12,11 @@ from fcs.engine.sampler import Position, sample
 def test_a_part_keeps_the_encodings_of_the_whole_and_can_be_run():
     data = mixed()
     settings = Settings(formulas=["y ~ ns(x, 3) + poly(count, 2):flag", "kind ~ x"])
-    reusable = build_reusable_plan(data, settings)
-    rebaser, part = Rebaser(reusable, completed=None, m=1), data[100:250]
+    first = build_plan(data, settings, for_new_rows=True)
+    rebaser, part = Rebaser(first, completed=None, m=1), data[100:250]
     plan = rebaser.over(part, {at: rebaser.read(at, part.iloc[:, at]) for at in rebaser.needed})
-    assert plan.fields.keys() == reusable.plan.fields.keys()
-    for slot, whole in reusable.plan.fields.items():
+    assert plan.fields.keys() == first.fields.keys()
+    for slot, whole in first.fields.items():
         assert np.allclose(plan.fields[slot].values, whole.values[100:250], equal_nan=True)
         assert plan.fields[slot].centre_and_scale == whole.centre_and_scale
     cells = sample(plan, Position(1, [{}]), 1, 1, False).cells[1]
