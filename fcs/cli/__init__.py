@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("FCS_TRACEBACK"):
             raise
-        return _fail(_explained(error), 1)
+        return _fail(_explain(error), 1)
     finally:
         signal.signal(signal.SIGTERM, before)
     return 0
@@ -61,7 +61,7 @@ def _terminate(number: int, frame: Any) -> None:
     raise _Terminated
 
 
-def _explained(error: Exception) -> str:
+def _explain(error: Exception) -> str:
     if isinstance(error, FcsError):
         return str(error)
     if isinstance(error, ModuleNotFoundError) and error.name in _FILE_LIBRARIES:

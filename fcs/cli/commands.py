@@ -17,8 +17,8 @@ from fcs.errors import FcsValueError, listed
 from fcs.io import writing
 from fcs.io.atomic import replacing, writable
 from fcs.io.cells import FileColumn
-from fcs.io.options import FORMATS, ReadOptions, format_of, pairs
-from fcs.io.reading import frame_of_fields, read_fields, read_long_fields
+from fcs.io.options import FORMATS, ReadOptions, format_of, split_by_column
+from fcs.io.reading import frame_of_columns, read_file, read_long_file
 from fcs.results.mids import record_of
 
 
@@ -27,15 +27,15 @@ def run_methods(arguments: Namespace) -> None:
         (name, own.plugin, ", ".join(own.kinds), own.problem or ", ".join(own.options))
         for name, own in fcs.list_methods().iterrows()
     ]
-    print(_aligned(("method", "plugin", "imputes", "options"), rows))
+    print(_align(("method", "plugin", "imputes", "options"), rows))
 
 
 def run_pattern(arguments: Namespace) -> None:
-    fields = read_fields(_read_options(arguments))
-    data = frame_of_fields(fields)
-    print(f"{len(data):,} rows, {fcs.ncc(data):,} of them complete\n\n{_columns(fields)}")
+    columns = read_file(_read_options(arguments))
+    data = frame_of_columns(columns)
+    print(f"{len(data):,} rows, {fcs.ncc(data):,} of them complete\n\n{_column_table(columns)}")
     table = fcs.md_pattern(data)
-    counts, names = table.index[:-1].to_numpy(int), table.columns[:-1].map(_shown).to_numpy()
+    counts, names = table.index[:-1].to_numpy(int), table.columns[:-1].map(_show).to_numpy()
     commonest = (-counts).argsort(kind="stable")[: arguments.top]
     rows = [
         (count, ", ".join(names[observed == 0]) or "(nothing)")
@@ -43,7 +43,7 @@ def run_pattern(arguments: Namespace) -> None:
             counts[commonest].tolist(), table.to_numpy()[commonest, :-1], strict=True
         )
     ]
-    print("\n" + _aligned(("rows", "missing"), rows))
+    print("\n" + _align(("rows", "missing"), rows))
     if rarer := len(counts) - len(rows):
         print(f"and {rarer:,} rarer patterns; --top {len(counts)} shows all")
 
@@ -56,20 +56,20 @@ def run_impute(arguments: Namespace) -> None:
         raise UsageError("--model needs -m 2 or more, and standard output for its table.")
     others = {f"--{name}": getattr(arguments, name) for name in ("save", "report", "checkpoint")}
     _check_targets(arguments.file, {"-o": output, **others})
-    reading = _read_options(arguments)
-    fields = read_fields(reading)
-    data = frame_of_fields(fields)
+    options = _read_options(arguments)
+    columns = read_file(options)
+    data = frame_of_columns(columns)
     if output:
         writing.check_long(output, data, arguments.m)
-    imp = _imputed(data, reading.carried(list(data)), arguments)
+    imp = _impute(data, options.carried(list(data)), arguments)
     if not arguments.quiet:
         heading = f"{len(data):,} rows, m {imp.m}, maxit {imp.iteration}"
         methods = [method_name(imp.method.get(name, "")) for name in data]
-        print(f"{heading}, seed {imp.seed}\n\n{_columns(fields, methods)}\n", file=sys.stderr)
+        print(f"{heading}, seed {imp.seed}\n\n{_column_table(columns, methods)}\n", file=sys.stderr)
     if arguments.save:
         imp.save(arguments.save)
     if output:
-        writing.write_long(record_of(imp), fields, output, reading)
+        writing.write_long(record_of(imp), columns, output, options)
     pooled = model and imp.with_(model).pool()
     if arguments.report:
         imp.report(arguments.report, pooled, **_scale(arguments))
@@ -80,7 +80,7 @@ def run_impute(arguments: Namespace) -> None:
 def run_pool(arguments: Namespace) -> None:
     model = _model(arguments)
     _check_targets(arguments.file, {"-o": arguments.output})
-    table = _summary(_loaded(arguments).with_(model).pool(), arguments)
+    table = _summary(_load(arguments).with_(model).pool(), arguments)
     if arguments.output == writing.STANDARD_OUTPUT:
         sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
         table.to_csv(sys.stdout, lineterminator="\n")
@@ -94,7 +94,7 @@ def run_pool(arguments: Namespace) -> None:
 def run_report(arguments: Namespace) -> None:
     model = _model(arguments)
     _check_targets(arguments.file, {"--output": arguments.output})
-    imp = _loaded(arguments)
+    imp = _load(arguments)
     imp.report(arguments.output, model and imp.with_(model).pool(), **_scale(arguments))
 
 
@@ -128,8 +128,8 @@ def _check_targets(source: Path, targets: dict[str, Path | None]) -> None:
         taken[flag] = path
 
 
-def _imputed(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "fcs.Mids":
-    given = dict(pairs(arguments.method, list(data), "--method"))
+def _impute(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "fcs.Mids":
+    given = dict(split_by_column(arguments.method, list(data), "--method"))
     everywhere = dict.fromkeys(data, given.pop(None)) if None in given else {}
     method = {**everywhere, **given, **dict.fromkeys(carried, "")}
     if empty := [name for name in data if data[name].isna().all() and name not in method]:
@@ -154,14 +154,14 @@ def _imputed(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "f
     )
 
 
-def _loaded(arguments: Namespace) -> "fcs.Mids":
-    reading = _read_options(arguments)
-    if reading.format == "run":
+def _load(arguments: Namespace) -> "fcs.Mids":
+    options = _read_options(arguments)
+    if options.format == "run":
         return fcs.load(arguments.file)
-    fields = read_long_fields(reading)
-    imp = fcs.as_mids(frame_of_fields(fields))
+    columns = read_long_file(options)
+    imp = fcs.as_mids(frame_of_columns(columns))
     original = [FileColumn(series) for _, series in imp.data.items()]
-    print(f"{imp.m} imputations\n\n{_columns(original)}\n", file=sys.stderr)
+    print(f"{imp.m} imputations\n\n{_column_table(original)}\n", file=sys.stderr)
     return imp
 
 
@@ -187,30 +187,30 @@ def _summary(pooled: "fcs.Mipo", arguments: Namespace) -> pd.DataFrame:
 
 
 def _print_pooled(table: pd.DataFrame) -> None:
-    print(_aligned(("term", *table), list(table.itertuples())))
+    print(_align(("term", *table), list(table.itertuples())))
 
 
-def _columns(fields: Sequence[FileColumn], methods: Sequence[str] = ()) -> str:
+def _column_table(columns: Sequence[FileColumn], methods: Sequence[str] = ()) -> str:
     rows: list[tuple[Any, ...]] = [
-        (field.name, field.kind, int(field.values.isna().sum())) for field in fields
+        (column.name, column.kind, int(column.values.isna().sum())) for column in columns
     ]
     if not methods:
-        return _aligned(("column", "type", "missing"), rows)
+        return _align(("column", "type", "missing"), rows)
     rows = [(*row, method) for row, method in zip(rows, methods, strict=True)]
-    return _aligned(("column", "type", "missing", "method"), rows)
+    return _align(("column", "type", "missing", "method"), rows)
 
 
-def _shown(value: Any) -> str:
+def _show(value: Any) -> str:
     """Spell a cell of a table, so that a name can neither break a line nor steer the terminal."""
     text = f"{value:.5g}" if isinstance(value, float) else str(value)
     return text if text.isprintable() else repr(text)
 
 
-def _aligned(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+def _align(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """Lay out a whole table, with text to the left and numbers to the right."""
     columns = []
     for values in zip(header, *rows, strict=True):
-        cells = list(map(_shown, values))
+        cells = list(map(_show, values))
         pad = str.rjust if isinstance(values[-1], int | float) else str.ljust
         width = max(map(len, cells))
         columns.append([pad(cell, width) for cell in cells])

@@ -68,9 +68,9 @@ def _read_column(column: pa.ChunkedArray) -> Any:
     if types.is_integer(kind) or types.is_boolean(kind):
         if not column.null_count:
             return np.array(column.to_numpy())
-        values, gaps = column.fill_null(pa.scalar(0).cast(kind)), column.is_null()
+        values, missing = column.fill_null(pa.scalar(0).cast(kind)), column.is_null()
         build = pd.arrays.BooleanArray if types.is_boolean(kind) else pd.arrays.IntegerArray
-        return build(np.array(values.to_numpy()), np.array(gaps.to_numpy()))
+        return build(np.array(values.to_numpy()), np.array(missing.to_numpy()))
     if _is_text(kind):
         column = column.cast(pa.large_string())
     elif not (types.is_dictionary(kind) or types.is_timestamp(kind) or types.is_duration(kind)):
@@ -81,12 +81,12 @@ def _read_column(column: pa.ChunkedArray) -> Any:
 
 
 def _name(dtype: Any) -> str:
-    """Spell a dtype the same with or without gaps, and in any version of pandas."""
+    """Spell a dtype the same with or without missing values, and in any version of pandas."""
     return "object" if isinstance(dtype, pd.StringDtype) else str(dtype).lower().removesuffix("ean")
 
 
 def _array_from(series: pd.Series) -> Any:
-    """Return a column as an Arrow array, in which gaps are null, but for NaNs that Arrow gave."""
+    """Return a column as an Arrow array, with null where missing, but for Arrow's own NaNs."""
     if isinstance(series.dtype, pd.SparseDtype):
         series = series.sparse.to_dense()
     if isinstance(series.dtype, np.dtype) and series.dtype.kind == "f":

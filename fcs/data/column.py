@@ -27,7 +27,7 @@ def _rounding_within(limits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """A floating-point column, and the base of the other sorts.
+    """A floating-point column, and the base of the other types.
 
     `values` holds float64 numbers, counted from `origin`, and NaN where missing. `unusable` says
     why the column can neither predict nor be imputed, or is empty.
@@ -272,9 +272,11 @@ class TimeColumn(WholeColumn):
         return np.where(times.isna(), np.nan, times.array.asi8 - self.origin)
 
     def natural(self, numbers: np.ndarray) -> Any:
-        gaps = np.isnan(numbers)
-        times = self._times(np.where(gaps, 0.0, numbers)).copy()  # An Index's array is read-only.
-        times[gaps] = pd.NaT
+        missing = np.isnan(numbers)
+        times = self._times(
+            np.where(missing, 0.0, numbers)
+        ).copy()  # An Index's is read-only.
+        times[missing] = pd.NaT
         return times
 
 
@@ -343,26 +345,26 @@ class LevelColumn(Column):
 
     def codes_of(self, given: Any) -> np.ndarray:
         """Like `encode`, but NaN for a value that is no level."""
-        codes, distinct = factorised(pd.Series(given))
+        codes, distinct = factorize(pd.Series(given))
         # A dict finds True under 1.0, as R's comparisons do.
         lookup = {level: code for code, level in enumerate(self._index)}
         return np.array([*(lookup.get(value, np.nan) for value in distinct), np.nan])[codes]
 
     def _encode(self, given: Any) -> np.ndarray:
         codes = self.codes_of(given)
-        gaps = np.isnan(codes)
-        if gaps.any() and (strangers := pd.Series(given)[gaps].dropna().tolist()):
+        missing = np.isnan(codes)
+        if missing.any() and (unknown := pd.Series(given)[missing].dropna().tolist()):
             raise FcsValueError(
-                f"Column {self.label!r} has no level {strangers[0]!r}; "
+                f"Column {self.label!r} has no level {unknown[0]!r}; "
                 f"its levels are {listed(self._index)}."
             )
         return codes
 
     def natural(self, numbers: np.ndarray) -> Any:
-        gaps = np.isnan(numbers)
-        if not gaps.any():
+        missing = np.isnan(numbers)
+        if not missing.any():
             return self._categories.take(numbers.astype(np.intp))
-        codes = np.where(gaps, -1, numbers).astype(np.intp)
+        codes = np.where(missing, -1, numbers).astype(np.intp)
         if isinstance(self._categories, np.ndarray) and self._categories.dtype == bool:
             return np.append(self._categories, np.nan)[codes]
         return pd.api.extensions.take(self._categories, codes, allow_fill=True)
@@ -412,12 +414,12 @@ def in_units(times: pd.Series, unit: Literal["D", "s", "ms"]) -> np.ndarray:
     return np.where(times.isna(), np.nan, counts)
 
 
-def factorised(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
+def factorize(series: pd.Series) -> tuple[np.ndarray, pd.Index]:
     """`pd.factorize`, which on its own compares text only up to a NUL unless a value is missing."""
     if series.dtype != object and not isinstance(series.dtype, pd.StringDtype):
         return pd.factorize(series)
-    with_gap = series.array.take(np.append(np.arange(len(series)), -1), allow_fill=True)
-    codes, distinct = pd.factorize(pd.Series(with_gap, dtype=series.dtype, copy=False))
+    padded = series.array.take(np.append(np.arange(len(series)), -1), allow_fill=True)
+    codes, distinct = pd.factorize(pd.Series(padded, dtype=series.dtype, copy=False))
     return codes[:-1], distinct
 
 
@@ -431,8 +433,8 @@ def row_spans(n_rows: int, n_columns: int) -> list[slice]:
     return [slice(first, first + step) for first in range(0, n_rows, step)]
 
 
-def scan(columns: Sequence[Column]) -> None:
-    """Find the gaps and the extents of the columns that do not lie contiguously, in one pass."""
+def scan_columns(columns: Sequence[Column]) -> None:
+    """Find `missing` and `extent` in one pass, for the columns that do not lie contiguously."""
     scattered = [column for column in columns if not column.values.flags.c_contiguous]
     if not scattered or len(spans := row_spans(len(scattered[0].values), len(scattered))) < 2:
         return

@@ -22,8 +22,8 @@ from fcs.data.column import (
     LevelColumn,
     TimeColumn,
     WholeColumn,
-    factorised,
-    scan,
+    factorize,
+    scan_columns,
     time_series,
 )
 from fcs.data.foreign import to_pandas
@@ -36,7 +36,7 @@ _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal")
 MOST_LEVELS = 1000
 _FEW_LEVELS = 10
 _MANY_LEVELS = 20
-_STAND_IN = re.compile(r"\W*|[<>≤≥]=?\s*[\d.,]+|#?n[/.]?a\.?|nan|null|missing", re.IGNORECASE)
+_NOT_A_VALUE = re.compile(r"\W*|[<>≤≥]=?\s*[\d.,]+|#?n[/.]?a\.?|nan|null|missing", re.IGNORECASE)
 
 _CODE = re.compile(r"-?(9+[6-9]|8{2,}|7{2,}|6{3,})|-[1789]|9|(-9|99)9+\.9+")
 _NINES = re.compile(r"-?9{3,}")
@@ -60,19 +60,19 @@ def read_columns(data: pd.DataFrame) -> list[Column]:
     for label, series in check_frame(data).items():
         with problems:
             columns.append(_read(label, series))
-    scan(columns)
+    scan_columns(columns)
     for at, column in enumerate(columns):
         with problems:
-            columns[at] = _finite(column)
+            columns[at] = _check_finite(column)
     problems.raise_all()
     return columns
 
 
 def read_column(label: Hashable, series: pd.Series) -> Column:
-    return _finite(_read(label, series))
+    return _check_finite(_read(label, series))
 
 
-def _finite(column: Column) -> Column:
+def _check_finite(column: Column) -> Column:
     if type(column) is Column and column.signals:
         column = dataclasses.replace(column, values=with_quiet_nans(column.values))
     if not column.n_levels and len(column.values) and any(map(math.isinf, column.extent)):
@@ -95,7 +95,7 @@ def _read(label: Hashable, series: pd.Series) -> Column:
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
         return _read_times(label, series)
     if dtype.kind == "c":
-        return _carried(label, series, "holds complex numbers")
+        return _unusable(label, series, "holds complex numbers")
     if types.is_numeric_dtype(dtype):
         return _read_floats(label, series)
     return _read_objects(label, series)
@@ -107,7 +107,7 @@ def _read_floats(label: Hashable, series: pd.Series) -> Column:
     else:
         values = series.to_numpy(dtype=float, na_value=np.nan)
     if series.dtype.kind == "O" and types.infer_dtype(series.dropna().to_numpy()) == "decimal":
-        _finite(Column(label, series, values))
+        _check_finite(Column(label, series, values))
         places = max(-number.as_tuple().exponent for number in series.dropna())
         return DecimalColumn(label, series, values, places=places)
     return Column(label, series, values)
@@ -150,7 +150,7 @@ def _read_objects(label: Hashable, series: pd.Series) -> Column:
     try:
         column = read_levels(label, series)
     except (TypeError, NotImplementedError):
-        return _carried(label, series, "holds values that cannot be compared")
+        return _unusable(label, series, "holds values that cannot be compared")
     levels = np.asarray(column.levels, dtype=object)
     if inferred != "boolean" and len(levels):
         refuse_numbers_as_text(label, levels, declared=False)
@@ -158,7 +158,7 @@ def _read_objects(label: Hashable, series: pd.Series) -> Column:
     return column
 
 
-def _carried(label: Hashable, series: pd.Series, why: str) -> Column:
+def _unusable(label: Hashable, series: pd.Series, why: str) -> Column:
     return Column(label, series, np.where(series.isna(), np.nan, 0.0), why)
 
 
@@ -180,7 +180,7 @@ def read_levels(label: Hashable, series: pd.Series, *, declared: bool = False) -
         levels = pd.Categorical.from_codes(np.flatnonzero(seen), dtype=dtype)
         values = np.append(np.cumsum(seen) - 1.0, np.nan)[codes]
     else:
-        codes, distinct = factorised(series)
+        codes, distinct = factorize(series)
         order = np.arange(len(distinct))
         with suppress(TypeError):  # Mixed types stay in order of appearance.
             order = distinct.argsort()
@@ -219,8 +219,8 @@ def refuse_numbers_as_text(label: Hashable, levels: np.ndarray, *, declared: boo
     if not len(others):
         return
     many = n_numbers > _FEW_LEVELS and n_numbers > len(others)
-    stand_ins = n_numbers > 0 and all(map(_STAND_IN.fullmatch, text[~is_number]))
-    if many or (stand_ins and not declared):
+    only_markers = n_numbers > 0 and all(map(_NOT_A_VALUE.fullmatch, text[~is_number]))
+    if many or (only_markers and not declared):
         raise FcsValueError(
             f"Column {label!r} holds numbers as text, but for cells such as {others[0]!r}. Mark "
             "those as missing and convert the column, for example with "
@@ -245,7 +245,7 @@ def refuse_many_numerals(label: Hashable, levels: np.ndarray, *, unusable: bool)
         )
 
 
-class Code(NamedTuple):
+class MissingCode(NamedTuple):
     """A likely code, as a number and as text, in `n_cells` cells; `others` span the real values."""
 
     value: float
@@ -258,7 +258,7 @@ class Code(NamedTuple):
         return f"beside {self.others[0]:g} to {self.others[1]:g}"
 
 
-def codes_of_column(column: Column) -> list[Code]:
+def codes_of_column(column: Column) -> list[MissingCode]:
     """The likely codes in a column of numbers, or of categories that are numbers."""
     if not isinstance(column, LevelColumn):
         return [] if column.origin else missing_codes(column.values, column.extent)
@@ -268,7 +268,9 @@ def codes_of_column(column: Column) -> list[Code]:
     return missing_codes(levels[column.values[~column.missing].astype(np.intp)].astype(float))
 
 
-def missing_codes(values: np.ndarray, extent: tuple[float, float] | None = None) -> list[Code]:
+def missing_codes(
+    values: np.ndarray, extent: tuple[float, float] | None = None
+) -> list[MissingCode]:
     """Return the customary codes that lie apart from the other `values`, or pile up among them.
 
     `extent` is the least and the greatest value, if known. A long column is sorted only where
@@ -296,7 +298,7 @@ def _looks_coded(number: float) -> bool:
     return bool(_CODE.fullmatch(text)) and ("." in text) != float(number).is_integer()
 
 
-def _codes_among(values: np.ndarray) -> Iterator[Code]:
+def _codes_among(values: np.ndarray) -> Iterator[MissingCode]:
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     is_code, places = np.zeros(len(distinct), bool), range(len(distinct))
     for at in {*places[:3], *places[-3:], *np.argsort(counts)[-1:]}:
@@ -314,4 +316,4 @@ def _codes_among(values: np.ndarray) -> Iterator[Code]:
         is_only_negative = code < 0 <= low and gap > 1 and (code < -9 or gap > span / 10 / count)
         is_spike = _NINES.fullmatch(text) and count > 2 * commonest and len(rest) > 10
         if is_apart or is_only_negative or is_spike:
-            yield Code(code, text, count, (low, high))
+            yield MissingCode(code, text, count, (low, high))

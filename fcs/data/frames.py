@@ -95,16 +95,16 @@ def stacked(parts: Sequence[pd.Series]) -> pd.Series:
         ordered = widest.ordered and len(levels) == len(widest.categories)
         parts = [part.astype(pd.CategoricalDtype(levels, ordered)) for part in parts]
     with warnings.catch_warnings():
-        # pandas 2 announces that a part with nothing but gaps will count towards the dtype.
+        # pandas 2 announces that a part with only missing values will count towards the dtype.
         warnings.simplefilter("ignore", FutureWarning)
         return pd.concat(parts, ignore_index=True)
 
 
 def differs(first: Any, second: Any) -> np.ndarray:
-    """Compare two arrays of one dtype; gaps equal each other."""
-    gaps = np.asarray(pd.isna(first))
-    changed = gaps != np.asarray(pd.isna(second))
-    both = ~(gaps | changed)
+    """Compare two arrays of one dtype; missing values equal each other."""
+    missing = np.asarray(pd.isna(first))
+    changed = missing != np.asarray(pd.isna(second))
+    both = ~(missing | changed)
     if isinstance(first, np.ndarray) and first.dtype != object:
         return changed | (both & (first != second))
     if isinstance(first.dtype, pd.ArrowDtype) and first.dtype.pyarrow_dtype.num_fields:

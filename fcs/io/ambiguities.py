@@ -31,7 +31,7 @@ _FEW_AMOUNTS = 5
 
 
 def refuse_missing_words(name: str, labels: Sequence[str], declared: ColumnOptions) -> None:
-    """Raise for a label such as "NA" or ".", which may be a category or a gap."""
+    """Raise for a label such as "NA" or ".", which may be a category or mean missing."""
     for label in filter(_MISSING_WORD.fullmatch, labels):
         if label not in declared.real:
             raise _maybe_missing(name, label)
@@ -52,16 +52,16 @@ def _maybe_missing(name: str, code: str, where: str = "") -> FcsValueError:
     )
 
 
-def refuse_ambiguous_points(name: str, numerals: Sequence[str], reading: ReadOptions) -> None:
+def refuse_ambiguous_points(name: str, numerals: Sequence[str], options: ReadOptions) -> None:
     """Raise if every point may be a thousands mark, as in 980 and 1.250."""
-    if reading.decimal or reading.thousands or reading.format not in ("csv", "tsv"):
+    if options.decimal or options.thousands or options.format not in ("csv", "tsv"):
         return
     pointed = (numeral for numeral in numerals if "." in numeral)
     first = next(pointed, "")
     if not all(map(_POINT_OR_THOUSANDS.fullmatch, itertools.chain([first], pointed))):
         return
     has_hundreds = any(len(numeral) == 3 for numeral in numerals)
-    if has_hundreds or reading.separator == ";":
+    if has_hundreds or options.separator == ";":
         raise FcsValueError(
             f"In column {name!r}, the point of {first!r} may mark decimals or thousands. "
             "Give --decimal . or else --decimal , --thousands ."

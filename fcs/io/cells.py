@@ -1,4 +1,7 @@
-"""From a column of text to numbers, dates or categories. Each distinct cell is read once."""
+"""A file's column: from text to numbers, dates or categories, and back to the same spelling.
+
+Each distinct cell is read once.
+"""
 
 import csv
 import functools
@@ -59,7 +62,7 @@ class FileColumn:
             return "date"
         return "integer" if types.is_integer_dtype(self.values) else "number"
 
-    def spelled(self, completed: pd.Series) -> np.ndarray:
+    def spell(self, completed: pd.Series) -> np.ndarray:
         """Return the cells of a completed column as text; a donor's value keeps its spelling."""
         cells = self._cells.copy()
         filled = np.flatnonzero(self.values.isna().to_numpy() & completed.notna().to_numpy())
@@ -68,14 +71,14 @@ class FileColumn:
             imputed = completed.iloc[filled]
             donors = known.get_indexer(imputed)
             cells[filled] = spellings[donors]
-            cells[filled[donors < 0]] = self._styled(imputed[donors < 0])
+            cells[filled[donors < 0]] = self._format(imputed[donors < 0])
         return cells
 
-    def typed(self, completed: pd.Series) -> Any:
+    def to_array(self, completed: pd.Series) -> Any:
         """Return a completed column as the array that a file with types should hold."""
         if not self.stays_text:
             return array_of(completed)
-        cells = self.spelled(completed)
+        cells = self.spell(completed)
         cells[completed.isna().to_numpy()] = None
         return cells
 
@@ -84,7 +87,7 @@ class FileColumn:
         observed = self.values.notna().to_numpy()
         cells = np.full(len(observed), "", dtype=object)
         given = self.cells
-        cells[observed] = self._styled(self.values[observed]) if given is None else given[observed]
+        cells[observed] = self._format(self.values[observed]) if given is None else given[observed]
         return cells
 
     @functools.cached_property
@@ -92,20 +95,20 @@ class FileColumn:
         first = (self.values.notna() & ~self.values.duplicated()).to_numpy()
         return pd.Index(self.values[first]), np.append(self._cells[first], "")
 
-    def _styled(self, values: pd.Series) -> list[str]:
+    def _format(self, values: pd.Series) -> list[str]:
         # A float32 that became a Python float would print as 22.700000762939453.
         is_float = types.is_float_dtype(values) and not isinstance(values.dtype, pd.ArrowDtype)
         return list(map(self.style, values.array if is_float else values.tolist()))
 
 
-def with_point(point: str) -> Callable[[Any], str]:
+def number_style(point: str) -> Callable[[Any], str]:
     """Return the style that writes numbers at full precision, with the decimal mark `point`."""
     return lambda number: str(number).replace(".", point)
 
 
 @dataclass(frozen=True, eq=False)
-class _Text:
-    """The distinct `labels` of `cells`, trimmed; `codes` index them, and are -1 for a gap."""
+class _TextColumn:
+    """The distinct `labels` of `cells`, trimmed; `codes` index them, and are -1 where missing."""
 
     name: str
     cells: np.ndarray
@@ -113,13 +116,13 @@ class _Text:
     codes: np.ndarray
     copies: int
 
-    def without(self, is_missing: np.ndarray) -> "_Text":
+    def without(self, is_missing: np.ndarray) -> "_TextColumn":
         places = np.append(np.where(is_missing, -1, np.cumsum(~is_missing) - 1), -1)
-        return _Text(
+        return _TextColumn(
             self.name, self.cells, self.labels[~is_missing], places[self.codes], self.copies
         )
 
-    def without_words(self, words: Set[str]) -> "_Text":
+    def without_words(self, words: Set[str]) -> "_TextColumn":
         is_clear = words.isdisjoint(self.labels.tolist())
         return self if is_clear else self.without(self.where(words.__contains__))
 
@@ -136,19 +139,17 @@ class _Text:
         codes = self.codes[: len(self.codes) // self.copies]
         return codes[codes >= 0]
 
-    def field(self, distinct: Any, **options: Any) -> FileColumn:
-        """Build the field in which each label stands for its entry of `distinct`."""
+    def with_values(self, distinct: Any, **more: Any) -> FileColumn:
+        """Build the column in which each label stands for its entry of `distinct`."""
         values = pd.api.extensions.take(distinct, self.codes, allow_fill=True)
-        return FileColumn(
-            pd.Series(values, name=self.name, dtype=values.dtype), self.cells, **options
-        )
+        return FileColumn(pd.Series(values, name=self.name, dtype=values.dtype), self.cells, **more)
 
 
 class _Numerals:
     """Numbers as one file writes them."""
 
-    def __init__(self, reading: ReadOptions) -> None:
-        self.point, mark = reading.point, reading.thousands or ""
+    def __init__(self, options: ReadOptions) -> None:
+        self.point, mark = options.point, options.thousands or ""
         marks = " \xa0\u202f" if mark == " " else mark
         grouped = rf"[1-9][0-9]{{0,2}}(?:[{re.escape(marks)}][0-9]{{3}})+|" if marks else ""
         point = re.escape(self.point)
@@ -171,32 +172,32 @@ class _Numerals:
 
 
 def read_cells(
-    name: str, cells: np.ndarray, declared: ColumnOptions, reading: ReadOptions, copies: int
+    name: str, cells: np.ndarray, declared: ColumnOptions, options: ReadOptions, copies: int
 ) -> FileColumn:
     """Give a column of text its type. A long file holds `copies` of each row."""
-    numerals = _Numerals(reading)
-    column = _distinct(name, cells, copies)
+    numerals = _Numerals(options)
+    column = _factorize(name, cells, copies)
     column = column.without_words({"", *declared.missing})
     column = _without_coded_numbers(column, declared, numerals)
     if declared.type in ("category", "ordered"):
-        return _categories(column, declared, numerals)
+        return _read_categories(column, declared, numerals)
     bare = column.without_words(_NO_NUMBER - declared.real)
     if declared.is_carried and not declared.type:
-        return _carried(column, bare, numerals)
+        return _read_carried(column, bare, numerals)
     if declared.type == "date" or (not declared.type and _holds_iso_dates(bare)):
-        return _dates(bare, declared.detail)
+        return _read_dates(bare, declared.detail)
     if declared.type or numerals.match_all(bare.labels):
-        return _numbers(bare, declared, reading)
+        return _read_numbers(bare, declared, options)
     if infinite := list(filter(_INFINITE.fullmatch, column.labels)):
         raise FcsValueError(f"{ambiguities.not_a_number(name, infinite[0])}.")
     ambiguities.refuse_numbers_as_text(name, bare.labels, bare.counts, bare.where(numerals.match))
     ambiguities.refuse_missing_words(name, column.labels.tolist(), declared)
     if not why_unusable(len(column.labels), int(column.counts.sum()) // copies, ordered=False):
         ambiguities.refuse_near_duplicates(name, column.labels.tolist())
-    return column.field(column.labels)
+    return column.with_values(column.labels)
 
 
-def _distinct(name: str, cells: np.ndarray, copies: int) -> _Text:
+def _factorize(name: str, cells: np.ndarray, copies: int) -> _TextColumn:
     codes, labels = pd.factorize(cells)
     given = labels.tolist()
     trimmed = list(map(str.strip, given))
@@ -205,10 +206,12 @@ def _distinct(name: str, cells: np.ndarray, copies: int) -> _Text:
     if trimmed != given:
         merged, labels = pd.factorize(np.array(trimmed, object))
         codes = merged[codes]
-    return _Text(name, cells, labels, codes, copies)
+    return _TextColumn(name, cells, labels, codes, copies)
 
 
-def _without_coded_numbers(column: _Text, declared: ColumnOptions, numerals: _Numerals) -> _Text:
+def _without_coded_numbers(
+    column: _TextColumn, declared: ColumnOptions, numerals: _Numerals
+) -> _TextColumn:
     """Let the code -99 also stand for -99.0."""
     codes = set(map(float, numerals.plain(filter(numerals.match, declared.missing))))
     if not codes:
@@ -220,7 +223,7 @@ def _without_coded_numbers(column: _Text, declared: ColumnOptions, numerals: _Nu
     return column.without(is_missing)
 
 
-def _parsed(plain: list[str]) -> Any:
+def _parse_numbers(plain: list[str]) -> Any:
     """Return integers if all numerals are and 64 bits hold them, and otherwise floats."""
     if plain and all(numeral.lstrip("+-").isdigit() for numeral in plain):
         integers = list(map(int, plain))
@@ -229,24 +232,24 @@ def _parsed(plain: list[str]) -> Any:
     return np.array(plain, dtype=float)
 
 
-def _needs_text(column: _Text, plain: list[str]) -> bool:
+def _needs_text(column: _TextColumn, plain: list[str]) -> bool:
     """Whether storing the cells as numbers would lose leading zeros or digits."""
     longest = max(map(len, filter(str.isdigit, plain)), default=0)
     return longest > 18 or (longest > 1 and any(map(_PADDED.fullmatch, column.labels)))
 
 
-def _numbers(column: _Text, declared: ColumnOptions, reading: ReadOptions) -> FileColumn:
-    name, numerals = column.name, _Numerals(reading)
+def _read_numbers(column: _TextColumn, declared: ColumnOptions, options: ReadOptions) -> FileColumn:
+    name, numerals = column.name, _Numerals(options)
     if declared.type and (others := column.labels[~column.where(numerals.match)]).size:
         raise FcsValueError(f"{ambiguities.not_a_number(name, others[0])}.")
-    ambiguities.refuse_ambiguous_points(name, column.labels.tolist(), reading)
+    ambiguities.refuse_ambiguous_points(name, column.labels.tolist(), options)
     plain = numerals.plain(column.labels)
-    numbers, is_code = _parsed(plain), _needs_text(column, plain)
+    numbers, is_code = _parse_numbers(plain), _needs_text(column, plain)
     if not declared.type and plain and all(map(str.isdigit, plain)):
         is_long = max(map(len, plain)) > _EXACT_DIGITS
         if (is_code or is_long) and (column.counts == column.copies).all() and len(plain) > 5:
-            return column.field(column.labels)
-        if is_code or reading.format not in ("csv", "tsv", "excel"):
+            return column.with_values(column.labels)
+        if is_code or options.format not in ("csv", "tsv", "excel"):
             warn(
                 f"Column {name!r} is read as numbers, though {min(column.labels)!r} may be a code. "
                 f"Give {option('--type', name, 'category')} or {option('--type', name, 'integer')}."
@@ -257,10 +260,10 @@ def _numbers(column: _Text, declared: ColumnOptions, reading: ReadOptions) -> Fi
         numbers = floats
     elif declared.type == "integer":
         numbers = as_integers(name, numbers)
-    style = with_point(numerals.point)
+    style = number_style(numerals.point)
     if is_code and numbers.dtype != float:
         style = f"{{:0{min(map(len, plain))}d}}".format
-    return column.field(numbers, style=style, stays_text=is_code)
+    return column.with_values(numbers, style=style, stays_text=is_code)
 
 
 def as_integers(name: str, numbers: Any) -> Any:
@@ -273,24 +276,24 @@ def as_integers(name: str, numbers: Any) -> Any:
         ) from None
 
 
-def _holds_iso_dates(column: _Text) -> bool:
+def _holds_iso_dates(column: _TextColumn) -> bool:
     return bool(len(column.labels)) and all(map(_ISO_DATE.fullmatch, column.labels))
 
 
-def _any_date(label: str, format: str) -> datetime | None:
+def _parse_date(label: str, format: str) -> datetime | None:
     try:
         return datetime.strptime(label, format) if format else datetime.fromisoformat(label)
     except ValueError:
         return None
 
 
-def _dates(column: _Text, format: str) -> FileColumn:
+def _read_dates(column: _TextColumn, format: str) -> FileColumn:
     labels, name = column.labels, column.name
     is_zoned = "%z" in format or any(re.search(r":.*[Z+-]", label) for label in labels)
     times = pd.to_datetime(labels, format=format or "ISO8601", errors="coerce", utc=is_zoned)
     if times.hasnans:  # Before version 3, pandas parses only the years 1677 to 2262.
         parsed = [
-            _any_date(label, format) if time is pd.NaT else time.to_pydatetime(warn=False)
+            _parse_date(label, format) if time is pd.NaT else time.to_pydatetime(warn=False)
             for label, time in zip(labels, times, strict=True)
         ]
         times = pd.DatetimeIndex(time_series(pd.Series(parsed, dtype=object)))
@@ -304,10 +307,12 @@ def _dates(column: _Text, format: str) -> FileColumn:
     if not (are_days or times.microsecond.any() or times.nanosecond.any()):
         times = times.as_unit("s")
     style = (lambda time: time.strftime(format)) if format else str
-    return column.field(times.date if are_days else times.array, style=style)
+    return column.with_values(times.date if are_days else times.array, style=style)
 
 
-def _categories(column: _Text, declared: ColumnOptions, numerals: _Numerals) -> FileColumn:
+def _read_categories(
+    column: _TextColumn, declared: ColumnOptions, numerals: _Numerals
+) -> FileColumn:
     name, labels = column.name, column.labels
     given = [level.strip() for level in next(csv.reader([declared.detail]), [])]
     are_numbers = numerals.match_all([*labels, *given])
@@ -321,7 +326,7 @@ def _categories(column: _Text, declared: ColumnOptions, numerals: _Numerals) -> 
     levels = np.array([*labels, *given], dtype=object)
     is_code = are_numbers and _needs_text(column, numerals.plain(labels))
     if are_numbers and not is_code:
-        levels = np.asarray(_parsed(numerals.plain(levels)).tolist())
+        levels = np.asarray(_parse_numbers(numerals.plain(levels)).tolist())
     held, order = levels[: len(labels)], levels[len(labels) :]
     if are_numbers and not (is_code or given):
         ambiguities.refuse_missing_codes(name, held[column.originals], declared)
@@ -333,16 +338,16 @@ def _categories(column: _Text, declared: ColumnOptions, numerals: _Numerals) -> 
             "its --type. Add it there, or give it to --na."
         )
     ordered = declared.type == "ordered"
-    return column.field(pd.Categorical.from_codes(codes, categories, ordered))
+    return column.with_values(pd.Categorical.from_codes(codes, categories, ordered))
 
 
-def _carried(column: _Text, bare: _Text, numerals: _Numerals) -> FileColumn:
+def _read_carried(column: _TextColumn, bare: _TextColumn, numerals: _Numerals) -> FileColumn:
     """Keep numbers as numbers, for a model to use, and ask nothing of any other cell."""
     labels = column.labels
     if numerals.match_all(bare.labels):
         plain = numerals.plain(bare.labels)
         if not _needs_text(bare, plain):
-            return bare.field(_parsed(plain))
+            return bare.with_values(_parse_numbers(plain))
     # An order exempts categories from the check for numbers among text.
     ordered = ambiguities.is_refused_as_text(column.name, labels, declared=True)
-    return column.field(pd.Categorical(labels, ordered=ordered))
+    return column.with_values(pd.Categorical(labels, ordered=ordered))

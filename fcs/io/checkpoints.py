@@ -36,7 +36,7 @@ class Checkpoint:
     def __init__(self, path: Any, fresh: Record, arguments: list[Any]) -> None:
         self._path, self._fresh = writable(path, "checkpoint"), fresh
         self._identity = {
-            "data": _digest(lambda writer: runs.described_data(fresh.data, Encoder(writer))),
+            "data": _digest(lambda writer: runs.describe_data(fresh.data, Encoder(writer))),
             "arguments": _digest(
                 lambda writer: Encoder(writer, _Fingerprint())([vars(fresh.settings), *arguments])
             ),

@@ -54,16 +54,18 @@ class _Limit(NamedTuple):
     def __str__(self) -> str:
         return f"{self.size} {'bytes' if self.in_bytes else 'characters'}"
 
-    def fitted(self, text: str, ending: str = "") -> str:
+    def cut_to_fit(self, text: str, ending: str = "") -> str:
         """Return `text` and then `ending`, with as much of `text` cut off as is needed."""
         if not self.in_bytes:
             return text[: self.size - len(ending)] + ending
         return text.encode()[: self.size - len(ending.encode())].decode(errors="ignore") + ending
 
-    def shortened(self, text: str, number: Any) -> str:
+    def shorten(self, text: str, number: Any) -> str:
         """Return `text` if it fits, and otherwise its start with `number` to keep it distinct."""
         return (
-            text if self.fitted(text) == text else self.fitted(text, f"... ({level_text(number)})")
+            text
+            if self.cut_to_fit(text) == text
+            else self.cut_to_fit(text, f"... ({level_text(number)})")
         )
 
 
@@ -241,7 +243,9 @@ def write(frame: pd.DataFrame, path: Path, suffix: str, books: Mapping[str, Code
         if isinstance(series.dtype, pd.CategoricalDtype):
             measures[name] = "ordinal" if series.dtype.ordered else "nominal"
             is_kept = book.codes and all(_is_code(code, suffix) for code in book.codes.values())
-            series, labels[name] = _recoded(series, book, suffix) if is_kept else _coded(series)
+            series, labels[name] = (
+                _encode_as_source(series, book, suffix) if is_kept else _encode(series)
+            )
         elif series.dtype.kind in "iuf":
             own = _number_labels(book, suffix)
             if not is_fully_labelled(series, own):  # It would be read as a category.
@@ -271,9 +275,9 @@ def _variable_labels(
     limit, titles, cut = _VARIABLE_LABELS[program], {}, []
     for number, (name, original) in enumerate(originals.items(), 1):
         if title := books.get(original, Codebook()).title:
-            titles[name] = limit.fitted(title)
+            titles[name] = limit.cut_to_fit(title)
         elif original != name:
-            titles[name] = limit.shortened(original, number)
+            titles[name] = limit.shorten(original, number)
             cut += [name] * (titles[name] != original)
     if cut:
         warn(
@@ -288,7 +292,7 @@ def _value_labels(
 ) -> dict[str, dict[Any, str]]:
     limit = _VALUE_LABELS[program]
     fitted = {
-        name: {code: limit.shortened(label, code) for code, label in own.items()}
+        name: {code: limit.shorten(label, code) for code, label in own.items()}
         for name, own in labels.items()
         if own
     }
@@ -329,7 +333,7 @@ def _check_room(path: Path) -> None:
         file.truncate(size)
 
 
-def _coded(series: pd.Series) -> tuple[pd.Series, dict[int, str]]:
+def _encode(series: pd.Series) -> tuple[pd.Series, dict[int, str]]:
     """Rising whole numbers are their own codes; two levels get 0 and 1, as logit needs."""
     levels = series.dtype.categories
     codes = np.arange(len(levels)) + (len(levels) != 2)
@@ -353,7 +357,9 @@ def _number_labels(book: Codebook, suffix: str) -> dict[Any, str]:
     }
 
 
-def _recoded(series: pd.Series, book: Codebook, suffix: str) -> tuple[pd.Series, dict[Any, str]]:
+def _encode_as_source(
+    series: pd.Series, book: Codebook, suffix: str
+) -> tuple[pd.Series, dict[Any, str]]:
     """Give each level its code in the source, and keep the labels of codes that nobody has."""
     codes = {level: int(code) if suffix == ".dta" else code for level, code in book.codes.items()}
     by_label = {label: code for code, label in _number_labels(book, suffix).items()} | codes
@@ -376,11 +382,11 @@ def _legal_names(labels: list[str], program: str) -> list[str]:
     """Return distinct variable names, each as near to its label as `program` allows."""
     taken, names, limit = set(_RESERVED[program].split()), {}, _NAMES[program]
     stems = {label: _stem(label, program) for label in labels}
-    for label in sorted(labels, key=lambda label: limit.fitted(stems[label]) != label):
-        name, number = re.sub(r"\.$", "_", limit.fitted(stems[label])), 0
+    for label in sorted(labels, key=lambda label: limit.cut_to_fit(stems[label]) != label):
+        name, number = re.sub(r"\.$", "_", limit.cut_to_fit(stems[label])), 0
         while name.casefold() in taken:  # The labels that are legal have chosen first.
             number += 1
-            name = limit.fitted(stems[label], f"_{number}")
+            name = limit.cut_to_fit(stems[label], f"_{number}")
         taken.add(name.casefold())
         names[label] = name
     return [names[label] for label in labels]

@@ -76,10 +76,13 @@ class ReadOptions:
         """Hand each of the columns `names` what was said of it."""
         if unknown := [name for name in self.carry if name not in names]:
             raise unknown_column(unknown[0], names, "--carry")
-        types = {name: _type(given) for name, given in pairs(self.type, names, "--type")}
+        types = {name: _type(given) for name, given in split_by_column(self.type, names, "--type")}
         if None in types:
             raise FcsValueError("--type needs a column, as in --type stage=category.")
-        missing, real = pairs(self.na, names, "--na"), pairs(self.not_na, names, "--not-na")
+        missing, real = (
+            split_by_column(self.na, names, "--na"),
+            split_by_column(self.not_na, names, "--not-na"),
+        )
         declared, carried = {}, self.carried(names)
         for name in names:
             kept = frozenset(code for owner, code in real if owner in (None, name))
@@ -106,7 +109,9 @@ def format_of(path: Path) -> str | None:
     return next((name for name, ends in FORMATS.items() if path.suffix.lower() in ends), None)
 
 
-def pairs(given: Sequence[str], names: Collection[str], flag: str) -> list[tuple[str | None, str]]:
+def split_by_column(
+    given: Sequence[str], names: Collection[str], flag: str
+) -> list[tuple[str | None, str]]:
     """Split each COLUMN=VALUE, where both may hold "="; the column is None for a bare value."""
     found: list[tuple[str | None, str]] = []
     for entry in given:

@@ -170,7 +170,7 @@ class _RdsReader:
             rest = self.item()
             return [pair, *rest] if isinstance(rest, list) else [pair, (None, rest)]
         if kind == _COMPACT:
-            return _expanded(self.item()[0][1], self.item(), dict(self.item()))
+            return _expand(self.item()[0][1], self.item(), dict(self.item()))
         values = self._values(flags)
         if kind == _TEXT:
             return values
@@ -189,7 +189,7 @@ class _RdsReader:
         return self._numbers(size, "f8" if kind == _REAL else "i4")
 
 
-def _expanded(form: str, state: Any, attributes: dict[str, Any]) -> _RVector:
+def _expand(form: str, state: Any, attributes: dict[str, Any]) -> _RVector:
     """Spell out one of R's compact vectors, such as 1:n."""
     if form in ("compact_intseq", "compact_realseq") and state.values[0] < 2**28:
         size, start, step = state.values
@@ -230,11 +230,11 @@ def _as_series(vector: _RVector) -> pd.Series:
         return pd.Series(pd.Categorical.from_codes(np.maximum(values, 0) - 1, dtype=dtype))
     if kind == _STRINGS:
         return pd.Series(values).mask(pd.Series(values).isin(given.get("na_values", ())), None)
-    gaps = np.isnan(values) if kind == _REAL else values == _NA
+    is_missing = np.isnan(values) if kind == _REAL else values == _NA
     # haven keeps SPSS's missing codes as values, which R then counts as NA.
     low, high = given.get("na_range", (np.nan, np.nan))
-    gaps |= np.isin(values, given.get("na_values", ())) | ((low <= values) & (values <= high))
-    numbers = pd.Series(np.where(gaps, np.nan, values))
+    is_missing |= np.isin(values, given.get("na_values", ())) | ((low <= values) & (values <= high))
+    numbers = pd.Series(np.where(is_missing, np.nan, values))
     if "Date" in classes:
         return numbers.map(lambda days: _EPOCH + datetime.timedelta(days), na_action="ignore")
     if "POSIXct" in classes:

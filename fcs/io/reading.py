@@ -18,7 +18,7 @@ from fcs.data.typing import FilePath
 from fcs.errors import FcsError, FcsValueError, Problems
 from fcs.io import ambiguities, grids, labelled, rds
 from fcs.io.atomic import as_path
-from fcs.io.cells import FileColumn, as_integers, read_cells, with_point
+from fcs.io.cells import FileColumn, as_integers, number_style, read_cells
 from fcs.io.labelled import StoredColumn
 from fcs.io.options import ROW_NAMES, ColumnOptions, ReadOptions, option
 from fcs.io.writing import CONVENTIONS, PARQUET_LEVELS, check_suffix
@@ -28,36 +28,36 @@ _COUNTERS = (*(counter for counter, _ in CONVENTIONS.values()), "_mi_m")
 T = TypeVar("T")
 
 
-def read_fields(reading: ReadOptions) -> list[FileColumn]:
-    if reading.format in ("run", "rds"):
-        raise FcsValueError(f"{reading.file} is of a kind that only pool and report take.")
-    reading.file.stat()  # The libraries each have their own words for a missing file.
+def read_file(options: ReadOptions) -> list[FileColumn]:
+    if options.format in ("run", "rds"):
+        raise FcsValueError(f"{options.file} is of a kind that only pool and report take.")
+    options.file.stat()  # The libraries each have their own words for a missing file.
     try:
-        return _read(reading)
+        return _read(options)
     except (FcsError, ImportError, MemoryError):
         raise
     except Exception as error:
         if getattr(error, "strerror", None):
             raise
         raise FcsValueError(
-            f"{reading.file} cannot be read as {reading.format} ({error}). Check the file, and "
+            f"{options.file} cannot be read as {options.format} ({error}). Check the file, and "
             "its --format and --encoding."
         ) from error
 
 
-def read_long_fields(reading: ReadOptions) -> list[FileColumn]:
+def read_long_file(options: ReadOptions) -> list[FileColumn]:
     """Read stacked imputations; the files of `Mids.export` get their names and levels back."""
-    if reading.file.suffix.lower() in (".parquet", ".sav", ".dta", ".rds"):
-        long = read_long(reading.file).iloc[: reading.rows]
-        fields = _typed_columns([StoredColumn(series) for _, series in long.items()], reading)
+    if options.file.suffix.lower() in (".parquet", ".sav", ".dta", ".rds"):
+        long = read_long(options.file).iloc[: options.rows]
+        columns = _typed_columns([StoredColumn(series) for _, series in long.items()], options)
     else:
-        fields = read_fields(reading)
-    if not any(field.name in _COUNTERS for field in fields):
+        columns = read_file(options)
+    if not any(column.name in _COUNTERS for column in columns):
         raise FcsValueError(
-            f"{reading.file} has no column '.imp', so it holds no imputations. Make them with "
+            f"{options.file} has no column '.imp', so it holds no imputations. Make them with "
             "fcs impute -o."
         )
-    return [field for field in fields if field.name != ROW_NAMES]  # R numbers every row.
+    return [column for column in columns if column.name != ROW_NAMES]  # R numbers every row.
 
 
 def read_long(given: FilePath) -> pd.DataFrame:
@@ -70,25 +70,25 @@ def read_long(given: FilePath) -> pd.DataFrame:
     return rds.read(path) if suffix == ".rds" else labelled.read_frame(path)
 
 
-def frame_of_fields(fields: Sequence[FileColumn]) -> pd.DataFrame:
+def frame_of_columns(columns: Sequence[FileColumn]) -> pd.DataFrame:
     """Rows are numbered from 1, as R and a spreadsheet's user count them."""
-    arrays = [array_of(field.values) for field in fields]
-    names = pd.Index([field.name for field in fields])
+    arrays = [array_of(column.values) for column in columns]
+    names = pd.Index([column.name for column in columns])
     return frame_of(arrays, pd.RangeIndex(1, len(arrays[0]) + 1), names)
 
 
-def _read(reading: ReadOptions) -> list[FileColumn]:
-    if reading.format == "parquet":
-        return _typed_columns(_read_parquet(reading), reading)
-    if reading.format not in ("csv", "tsv", "excel"):
-        stored, _ = labelled.read(reading.file, reading.format, reading.encoding, reading.rows)
+def _read(options: ReadOptions) -> list[FileColumn]:
+    if options.format == "parquet":
+        return _typed_columns(_read_parquet(options), options)
+    if options.format not in ("csv", "tsv", "excel"):
+        stored, _ = labelled.read(options.file, options.format, options.encoding, options.rows)
         narrow = [dataclasses.replace(one, values=_narrow(one)) for one in stored]
-        return _typed_columns(narrow, reading)
-    columns = (grids.read_workbook if reading.format == "excel" else grids.read_text)(reading)
-    declared = reading.by_column(columns)
+        return _typed_columns(narrow, options)
+    columns = (grids.read_workbook if options.format == "excel" else grids.read_text)(options)
+    declared = options.by_column(columns)
     copies = _count_copies(columns)
     return _read_each(
-        lambda name, cells: read_cells(name, cells, declared[name], reading, copies), columns
+        lambda name, cells: read_cells(name, cells, declared[name], options, copies), columns
     )
 
 
@@ -107,11 +107,11 @@ def _count_copies(columns: Mapping[str, Any]) -> int:
     return max((len(set(columns[name])) for name in _COUNTERS if name in columns), default=1)
 
 
-def _read_parquet(reading: ReadOptions) -> list[StoredColumn]:
+def _read_parquet(options: ReadOptions) -> list[StoredColumn]:
     import pyarrow.parquet
 
-    with reading.file.open("rb") as file:
-        table = pyarrow.parquet.read_table(file).slice(0, reading.rows)
+    with options.file.open("rb") as file:
+        table = pyarrow.parquet.read_table(file).slice(0, options.rows)
     described = (table.schema.pandas_metadata or {}).get("columns", [])
     orders = {
         entry["field_name"]: entry["metadata"]["ordered"]
@@ -129,7 +129,7 @@ def _read_parquet(reading: ReadOptions) -> list[StoredColumn]:
 
 
 def _series_of(column: Any) -> pd.Series:
-    """Keep integers that have gaps from becoming floats."""
+    """Keep integers that have missing values from becoming floats."""
     import pyarrow
 
     if pyarrow.types.is_integer(column.type):
@@ -169,12 +169,12 @@ def _narrow(stored: StoredColumn) -> pd.Series:
     return numbers.astype(np.float32) if storage == "float" else numbers
 
 
-def _typed_columns(stored: Sequence[StoredColumn], reading: ReadOptions) -> list[FileColumn]:
+def _typed_columns(stored: Sequence[StoredColumn], options: ReadOptions) -> list[FileColumn]:
     """Apply the options to the columns of a file that has types."""
-    names = grids.renamed([str(one.values.name) for one in stored], reading)
+    names = grids.rename_columns([str(one.values.name) for one in stored], options)
     grids.check_names(dict(enumerate(names, 1)))
     by_name = dict(zip(names, stored, strict=True))
-    declared = reading.by_column(names)
+    declared = options.by_column(names)
     copies = _count_copies({name: one.values for name, one in by_name.items()})
 
     def read(name: str, one: StoredColumn) -> FileColumn:
@@ -183,7 +183,7 @@ def _typed_columns(stored: Sequence[StoredColumn], reading: ReadOptions) -> list
         if column := _labelled_column(series, one, own):
             return column
         series = series.fillna("") if one.storage == "string" else series  # Text, even if empty.
-        return dataclasses.replace(_plain_column(series, own, reading, copies), book=one.book)
+        return dataclasses.replace(_plain_column(series, own, options, copies), book=one.book)
 
     return _read_each(read, by_name)
 
@@ -219,12 +219,12 @@ def _labelled_column(
 
 
 def _plain_column(
-    series: pd.Series, declared: ColumnOptions, reading: ReadOptions, copies: int
+    series: pd.Series, declared: ColumnOptions, options: ReadOptions, copies: int
 ) -> FileColumn:
     name, is_text = str(series.name), types.infer_dtype(series) == "string"
     series = series if is_text else _without_codes(series, declared)
     is_number = series.dtype.kind in "fiu"
-    stored = FileColumn(series, style=with_point(reading.point) if is_number else str)
+    stored = FileColumn(series, style=number_style(options.point) if is_number else str)
     if is_number and declared.type in ("", "number", "integer"):
         if not declared.is_carried:
             original = series.iloc[: len(series) // copies]
@@ -235,12 +235,12 @@ def _plain_column(
             series = pd.Series(as_integers(name, series.array), name=name)
         elif declared.type == "number" and series.dtype.kind != "f":
             floats = series.astype(float)
-            return FileColumn(floats, stored.spelled(series), stored.style)
+            return FileColumn(floats, stored.spell(series), stored.style)
         return dataclasses.replace(stored, values=series)
     if not (is_text or declared.type):
         return stored
-    field = read_cells(name, stored.spelled(series), declared, reading, copies)
-    return dataclasses.replace(field, stays_text=is_text and field.values.dtype != "category")
+    column = read_cells(name, stored.spell(series), declared, options, copies)
+    return dataclasses.replace(column, stays_text=is_text and column.values.dtype != "category")
 
 
 def _without_codes(series: pd.Series, declared: ColumnOptions) -> pd.Series:

@@ -60,7 +60,7 @@ def software_of(record: Record) -> list[str]:
 
 def save(record: Record, path: Any, **extras: Any) -> None:
     """Write `record`, with `extras` as further entries of the manifest."""
-    _write_archive(path, lambda writer: {"fcs": release(), **extras, **_described(record, writer)})
+    _write_archive(path, lambda writer: {"fcs": release(), **extras, **_describe(record, writer)})
 
 
 def read(given: Any) -> tuple[Record, dict[str, Any]]:
@@ -69,7 +69,7 @@ def read(given: Any) -> tuple[Record, dict[str, Any]]:
     with path.open("rb") as file:
         try:
             manifest, arrays = _read_archive(file, path)
-            return _record(manifest, Decoder(arrays)), manifest
+            return _decode_record(manifest, Decoder(arrays)), manifest
         except (FcsError, MemoryError):
             raise
         except Exception as error:  # Damage can trip any check of zipfile, json or pandas.
@@ -78,7 +78,7 @@ def read(given: Any) -> tuple[Record, dict[str, Any]]:
             ) from error
 
 
-def described_data(data: pd.DataFrame, encode: Encoder) -> Any:
+def describe_data(data: pd.DataFrame, encode: Encoder) -> Any:
     try:
         return encode(data)
     except TypeError as error:
@@ -101,14 +101,14 @@ def _can_save(value: Any) -> bool:
     return True
 
 
-def _or_nothing(value: Any, what: str, encode: Encoder) -> Any:
+def _encode_or_drop(value: Any, what: str, encode: Encoder) -> Any:
     if _can_save(value):
         return encode(value)
     warn(f"The file leaves out {what}, because it holds objects that only code could make again.")
     return None
 
 
-def _described(record: Record, writer: ArrayWriter) -> dict[str, Any]:
+def _describe(record: Record, writer: ArrayWriter) -> dict[str, Any]:
     left_out: dict[int, Placeholder] = {}
 
     def stand_in(value: Any) -> Any:
@@ -124,7 +124,7 @@ def _described(record: Record, writer: ArrayWriter) -> dict[str, Any]:
 
     encode, leniently, defaults = Encoder(writer), Encoder(writer, stand_in), vars(Settings())
     settings = {k: v for k, v in vars(record.settings).items() if not (v is defaults[k] is None)}
-    state = _or_nothing(record.memory, "what a method keeps between visits", encode)
+    state = _encode_or_drop(record.memory, "what a method keeps between visits", encode)
     return {
         "m": record.m,
         "iteration": int(record.iteration),
@@ -133,8 +133,8 @@ def _described(record: Record, writer: ArrayWriter) -> dict[str, Any]:
         "other_seeds": sorted(record.other_seeds),
         "closed": record.closed,
         "software": software_of(record),
-        "data": described_data(record.data, encode),
-        "attrs": _or_nothing(record.data.attrs, "the frame's attrs", encode),
+        "data": describe_data(record.data, encode),
+        "attrs": _encode_or_drop(record.data.attrs, "the frame's attrs", encode),
         "table": {name: encode(getattr(record.flavour, name)) for name in _TABLE},
         "imputed": cells(record.imputed),
         "hidden": cells(record.hidden),
@@ -146,7 +146,7 @@ def _described(record: Record, writer: ArrayWriter) -> dict[str, Any]:
     }
 
 
-def _record(manifest: dict[str, Any], decode: Decoder) -> Record:
+def _decode_record(manifest: dict[str, Any], decode: Decoder) -> Record:
     def named(section: str) -> dict[str, Any]:
         return {name: decode(node) for name, node in manifest[section].items()}
 
@@ -163,8 +163,8 @@ def _record(manifest: dict[str, Any], decode: Decoder) -> Record:
         Outline(**named("models")),
         manifest["seed"],
         memory,
-        imputed=_cells(decode(manifest["imputed"]), data, m),
-        hidden=_cells(decode(manifest["hidden"]), data, m),
+        imputed=_decode_cells(decode(manifest["imputed"]), data, m),
+        hidden=_decode_cells(decode(manifest["hidden"]), data, m),
         iteration=manifest["iteration"],
         is_started=manifest["started"],
         moments=moments,
@@ -192,7 +192,7 @@ def _check_counts(
         raise ValueError("it does not have the imputations that it claims")
 
 
-def _cells(entries: list[Any], data: pd.DataFrame, m: int) -> dict[Hashable, Imputed]:
+def _decode_cells(entries: list[Any], data: pd.DataFrame, m: int) -> dict[Hashable, Imputed]:
     found = {}
     for label, rows, values in entries:
         n, bounds = len(rows), np.concatenate([[-1], rows, [len(data)]])
@@ -217,15 +217,15 @@ def _write_archive(path: Any, describe: Callable[[ArrayWriter], dict[str, Any]])
 def _read_archive(file: IO[bytes], path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
     """Return the manifest and the arrays. No size is believed that the file does not have."""
     if file.read(2) != b"PK":
-        raise _foreign(path)
+        raise _not_a_run(path)
     size = file.seek(0, 2)
     with zipfile.ZipFile(file) as archive:
         if _MANIFEST not in archive.namelist():
-            raise _foreign(path)
+            raise _not_a_run(path)
         _check_size(archive.getinfo(_MANIFEST), size)
         manifest = json.loads(archive.read(_MANIFEST))
         if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-            raise _foreign(path)
+            raise _not_a_run(path)
         if manifest["version"] > VERSION:
             raise FcsValueError(
                 f"{str(path)!r} has format {manifest['version']}, from fcs {manifest.get('fcs')}, "
@@ -240,10 +240,10 @@ def _read_archive(file: IO[bytes], path: Path) -> tuple[dict[str, Any], list[np.
                 f"{str(path)!r} needs {size / 2**30:.1f} GiB, but {free / 2**30:.1f} GiB are free."
             )
         with archive.open(member) as stream:  # Reaching its end checks the CRC.
-            return manifest, [_array(stream, **entry) for entry in manifest["arrays"]]
+            return manifest, [_read_array(stream, **entry) for entry in manifest["arrays"]]
 
 
-def _foreign(path: Path) -> FcsValueError:
+def _not_a_run(path: Path) -> FcsValueError:
     return FcsValueError(
         f"{str(path)!r} was not written by Mids.save. For the long form, use fcs.as_mids."
     )
@@ -264,7 +264,7 @@ def _size(entry: dict[str, Any]) -> int:
     return math.prod(shape) * np.dtype(entry["dtype"]).itemsize
 
 
-def _array(stream: Any, dtype: str, shape: list[int]) -> np.ndarray:
+def _read_array(stream: Any, dtype: str, shape: list[int]) -> np.ndarray:
     array = np.empty(shape, dtype)
     raw = array.reshape(-1).view(np.uint8)
     for start in range(0, len(raw), _PIECE):

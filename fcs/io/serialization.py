@@ -324,9 +324,9 @@ def _arrow(schema: bytes, values: Any, more: Any) -> Any:
     return arrays.ArrowExtensionArray(array)
 
 
-def _strings(texts: np.ndarray, storage: str, gaps_are_na: bool) -> Any:
+def _strings(texts: np.ndarray, storage: str, uses_na: bool) -> Any:
     storage = storage if importlib.util.find_spec("pyarrow") else "python"
-    if gaps_are_na:
+    if uses_na:
         return pd.array(texts, pd.StringDtype(storage))
     try:
         return pd.array(texts, pd.StringDtype(storage, na_value=np.nan))
@@ -360,7 +360,7 @@ _PANDAS_BUILDERS: dict[str, Callable[..., Any]] = {
     "multi-index": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
     "index": _index,
     "categories": lambda codes, levels, ordered: pd.Categorical.from_codes(codes, levels, ordered),
-    "nullable": lambda values, gaps: _MASKED[values.dtype.kind](values, gaps),
+    "nullable": lambda values, mask: _MASKED[values.dtype.kind](values, mask),
     "times": _times,
     "periods": lambda ordinals, freq: pd.PeriodIndex.from_ordinals(ordinals, freq=freq).array,
     "intervals": arrays.IntervalArray.from_arrays,

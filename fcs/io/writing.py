@@ -109,7 +109,7 @@ def export(
         )
     if suffix in (".dta", ".sav") and convention != usual:
         raise FcsValueError(f"A {suffix} file has the convention {usual!r}; omit yours.")
-    long = _LongForm(record, CONVENTIONS[convention], [column.typed for column in columns])
+    long = _LongForm(record, CONVENTIONS[convention], [column.to_array for column in columns])
     with replacing(path) as draft:
         if suffix == ".csv":
             _write_csv(long, draft)
@@ -136,7 +136,7 @@ def check_suffix(path: Path, known: list[str]) -> str:
 
 
 def write_long(
-    record: Record, columns: Sequence[FileColumn], path: Path, reading: ReadOptions
+    record: Record, columns: Sequence[FileColumn], path: Path, options: ReadOptions
 ) -> None:
     """Write the imputations of the file that was read into `columns`, as ``-o`` does."""
     format = format_of(path)
@@ -144,14 +144,14 @@ def write_long(
         with replacing(path) as draft:
             _write_workbook(record, columns, draft)
     elif format in ("csv", "tsv") or path == STANDARD_OUTPUT:
-        long = _LongForm(record, converters=[column.spelled for column in columns])
-        encoding = (reading.format in ("csv", "tsv") and reading.encoding) or "utf-8"
+        long = _LongForm(record, converters=[column.spell for column in columns])
+        encoding = (options.format in ("csv", "tsv") and options.encoding) or "utf-8"
         spare = io.StringIO(newline="")  # The columns hold a table's text in memory anyway.
         if path == STANDARD_OUTPUT:
             sys.stdout.reconfigure(encoding=encoding, newline="")  # type: ignore[union-attr]
-            _write_text(long, sys.stdout, reading.separator, spare, long.n_rows)
+            _write_text(long, sys.stdout, options.separator, spare, long.n_rows)
             return
-        separator = "\t" if format == "tsv" else reading.sep or ","
+        separator = "\t" if format == "tsv" else options.sep or ","
         with replacing(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
             _write_text(long, file, separator, spare, long.n_rows)
     else:
@@ -305,7 +305,7 @@ def _write_workbook(record: Record, columns: Sequence[FileColumn], path: Path) -
     long = _LongForm(record, converters=[functools.partial(_sheet_values, one) for one in columns])
     _check_sheet_text("the header", long.names)
     for column in columns:
-        _check_sheet_text(f"column {column.name!r}", column.spelled(column.values))
+        _check_sheet_text(f"column {column.name!r}", column.spell(column.values))
     workbook = openpyxl.Workbook(write_only=True)
     sheet = workbook.create_sheet("imputations")
 
@@ -338,7 +338,7 @@ def _check_sheet_text(where: str, cells: Any) -> None:
 def _sheet_values(column: FileColumn, completed: pd.Series) -> np.ndarray:
     """What a worksheet has no type for, or would round, goes in as text."""
 
-    def fitted(value: Any, text: str) -> Any:
+    def fit(value: Any, text: str) -> Any:
         if not text:
             return None
         if text in ("TRUE", "FALSE"):
@@ -350,7 +350,7 @@ def _sheet_values(column: FileColumn, completed: pd.Series) -> np.ndarray:
         is_date = isinstance(value, datetime.date) and not getattr(value, "tzinfo", None)
         return value if is_date and value.year >= 1900 else text
 
-    values = map(fitted, column.typed(completed).tolist(), column.spelled(completed))
+    values = map(fit, column.to_array(completed).tolist(), column.spell(completed))
     return np.fromiter(values, object, len(completed))
 
 

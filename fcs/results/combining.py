@@ -36,7 +36,7 @@ from fcs.results.imputing import check_mids, labelled
 from fcs.results.mids import Mids, record_of
 
 _BY_COLUMN = ("blots", "post", "only_if", "bounds")
-_SORTS = {
+_CONTENTS = {
     "numbers": ("integer", "floating", "mixed-integer-float", "decimal"),
     "booleans": ("boolean",),
     "dates": ("date",),
@@ -55,7 +55,7 @@ def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
     index = record.data.index
     for other in (*others, *(_named_column(*pair, index) for pair in named.items())):
         if isinstance(other, Mids):
-            _check_partners(record, record_of(other), "cbind")
+            _check_joinable(record, record_of(other), "cbind")
             if not record_of(other).data.index.equals(index):
                 raise FcsValueError("cbind needs two results with the same rows, in one order.")
             record = _with_columns(record, record_of(other))
@@ -169,12 +169,12 @@ def _unimputed_outline(labels: Sequence[Hashable]) -> Outline:
     return Outline({label: [label] for label in labels}, dict.fromkeys(labels, ""), matrix, [])
 
 
-def _check_partners(first: Record, second: Record, taker: str) -> None:
+def _check_joinable(first: Record, second: Record, taker: str) -> None:
     if first.m != second.m:
         raise FcsValueError(f"{taker} needs equal m, but got {first.m} and {second.m} imputations.")
     # The parts that filter makes of one run have its seed, but no moments.
     shared = first.seeds & second.seeds if first.moments and second.moments else None
-    if shared and not _gaps(first).isdisjoint(_gaps(second)):
+    if shared and not _imputed_rows(first).isdisjoint(_imputed_rows(second)):
         warn(
             f"{taker} got two runs with the seed {min(shared)} and with gaps in the same places. "
             "They share their random numbers, which distorts correlations and standard errors. "
@@ -182,7 +182,7 @@ def _check_partners(first: Record, second: Record, taker: str) -> None:
         )
 
 
-def _gaps(record: Record) -> set[bytes]:
+def _imputed_rows(record: Record) -> set[bytes]:
     return {cells.rows.tobytes() for cells in record.imputed.values()}
 
 
@@ -204,7 +204,7 @@ def _row_settings(record: Record) -> dict[str, Any]:
 
 
 def rbind(x: Mids, *others: Any) -> Mids:
-    """Add rows: another result of `mice`, or a frame, whose gaps then stay.
+    """Add rows: another result of `mice`, or a frame, whose missing values then stay.
 
     Columns are matched by label, and the models of `x` are kept.
     """
@@ -213,19 +213,19 @@ def rbind(x: Mids, *others: Any) -> Mids:
 
 def _with_rows(top: Record, other: Any) -> Record:
     bottom = record_of(other) if isinstance(other, Mids) else _unimputed(to_pandas(other)[0], top)
-    _check_partners(top, bottom, "rbind")
+    _check_joinable(top, bottom, "rbind")
     columns = top.data.columns
     if odd := set(columns) ^ set(bottom.data.columns):
         raise FcsValueError(f"rbind needs the same columns, but only one side has {listed(odd)}.")
     problems = Problems()
     for label in columns:
         with problems:
-            _check_sorts(label, top, bottom)
+            _check_contents(label, top, bottom)
     problems.raise_all()
     index = top.data.index.append(bottom.data.index)
     if all(r.data.index.equals(pd.RangeIndex(len(r.data))) for r in (top, bottom)):
         index = pd.RangeIndex(len(index))
-    arrays = [_end_to_end(top.data[label], bottom.data[label]) for label in columns]
+    arrays = [_stack_two(top.data[label], bottom.data[label]) for label in columns]
     data = frame_of(arrays, index, columns)
     dtypes = {label: array.dtype for label, array in zip(columns, arrays, strict=True)}
     imputed, moments = {}, {}
@@ -235,7 +235,7 @@ def _with_rows(top: Record, other: Any) -> Record:
         ]
         rows = np.concatenate([r.imputed[label].rows + start for r, start in parts])
         held = zip(*(r.imputed[label].values for r, _ in parts), strict=True)
-        values = concatenated([_as(array, dtypes[label]) for own in held for array in own])
+        values = concatenated([_cast(array, dtypes[label]) for own in held for array in own])
         imputed[label] = Imputed.from_stacked(rows, values, top.m)
         if all(r.iteration == top.iteration for r, _ in parts):
             traces = [r.moments_of(label, top.iteration) for r, _ in parts]
@@ -258,39 +258,41 @@ def _with_rows(top: Record, other: Any) -> Record:
     return _on_other_rows(top, data, changes, imputed=imputed, moments=moments)
 
 
-def _check_sorts(label: Hashable, top: Record, bottom: Record) -> None:
+def _check_contents(label: Hashable, top: Record, bottom: Record) -> None:
     """Stacking unlike columns would turn numbers or dates into further levels."""
     first, second = top.data[label], bottom.data[label]
     if first.dtype == second.dtype != object:
         return
-    sorts = [_sort_of(first), _sort_of(second)]
-    if not all(sorts) or sorts[0] == sorts[1]:
+    above, below = _content_of(first), _content_of(second)
+    if not (above and below) or above == below:
         return
     is_category = isinstance(first.dtype, pd.CategoricalDtype) and label not in bottom.imputed
     if not (is_category and set(second.dropna()) <= set(first.dtype.categories)):
         raise FcsValueError(
-            f"Column {label!r} holds {sorts[0]} above and {sorts[1]} below, so rbind cannot join "
+            f"Column {label!r} holds {above} above and {below} below, so rbind cannot join "
             "them. Give it the same type and coding in both tables before imputing."
         )
 
 
-def _sort_of(series: pd.Series) -> str:
+def _content_of(series: pd.Series) -> str:
     """What a column holds, in words; nothing if it is all missing."""
     values, is_category = series.dropna(), isinstance(series.dtype, pd.CategoricalDtype)
     if values.empty:
         return ""
     inferred = infer_dtype(np.asarray(values.unique() if is_category else values))
-    sort = next((name for name, kinds in _SORTS.items() if inferred in kinds), "text or levels")
-    return "numbered categories" if is_category and sort == "numbers" else sort
+    content = next(
+        (name for name, kinds in _CONTENTS.items() if inferred in kinds), "text or levels"
+    )
+    return "numbered categories" if is_category and content == "numbers" else content
 
 
-def _end_to_end(first: pd.Series, second: pd.Series) -> Any:
+def _stack_two(first: pd.Series, second: pd.Series) -> Any:
     if first.dtype == second.dtype:
         return concatenated([array_of(first), array_of(second)])
     return array_of(stacked([first, second]))
 
 
-def _as(array: Any, dtype: Any) -> Any:
+def _cast(array: Any, dtype: Any) -> Any:
     return array if array.dtype == dtype else array_of(pd.Series(array).astype(dtype))
 
 
@@ -437,7 +439,7 @@ def _in_every_table(imp: Mids, given: Any) -> list[pd.Series]:
     try:
         original = pd.Series(compute(0))
     except (FcsError, TypeError, ValueError):
-        # The function cannot take gaps, so the original holds what no imputation changes.
+        # The function cannot take missing values, so the original holds what never varies.
         first, *others = (array_of(series) for series in completed)
         varies = np.any([differs(first, other) for other in (first, *others)], axis=0)
         original = completed[0].mask(varies)

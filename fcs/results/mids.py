@@ -35,7 +35,7 @@ _EDIT_VALUES = (
 
 
 class Mids:
-    """The result of `mice`: the data, `m` imputations of its gaps, and how they were made.
+    """The result of `mice`: the data, its `m` imputations, and how they were made.
 
     It never changes. Its attributes are copies: name one before you edit it, because an edit in
     place is an error. Iterating over it gives the completed tables.

@@ -131,10 +131,10 @@ def test_a_signal_while_writing_leaves_the_old_file(command, air, monkeypatch, n
     def interrupted(field, completed):
         if field.values.hasnans and not completed.hasnans:
             signal.raise_signal(number)
-        return spelled(field, completed)
+        return spell(field, completed)
 
-    spelled = FileColumn.spelled
-    monkeypatch.setattr(FileColumn, "spelled", interrupted)
+    spell = FileColumn.spell
+    monkeypatch.setattr(FileColumn, "spell", interrupted)
     Path("out.csv").write_text("old")
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -163,7 +163,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"numpy", "pandas", "numba", "scipy"}
 
 
-def test_all_doubtful_columns_are_in_one_error(command):
+def test_all_ambiguous_columns_are_in_one_error(command):
     frame = pd.DataFrame({"a": [1, 2, -99], "b": [1, 2, 3], "c": [5, 6, 999]})
     frame.to_csv("a.csv", index=False)
     frame.to_parquet("a.parquet")
