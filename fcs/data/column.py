@@ -273,9 +273,7 @@ class TimeColumn(WholeColumn):
 
     def natural(self, numbers: np.ndarray) -> Any:
         missing = np.isnan(numbers)
-        times = self._times(
-            np.where(missing, 0.0, numbers)
-        ).copy()  # An Index's is read-only.
+        times = self._times(np.where(missing, 0.0, numbers)).copy()  # An Index's is read-only.
         times[missing] = pd.NaT
         return times
 

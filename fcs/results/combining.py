@@ -14,6 +14,7 @@ from scipy.linalg import block_diag
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, concatenated, differs, frame_of, private_copy, stacked
+from fcs.data.typing import RowValues, TableLike
 from fcs.engine.plan.arguments import (
     Labels,
     Settings,
@@ -33,7 +34,7 @@ from fcs.errors import FcsError, FcsValueError, Problems, error_context, listed,
 from fcs.expressions import parse_expression
 from fcs.expressions.expression import check_levels
 from fcs.results.imputing import check_mids, labelled
-from fcs.results.mids import Mids, record_of
+from fcs.results.mids import Mids, RowRule, record_of
 
 _BY_COLUMN = ("blots", "post", "only_if", "bounds")
 _CONTENTS = {
@@ -45,7 +46,7 @@ _CONTENTS = {
 }
 
 
-def cbind(x: Mids, *others: Any, **named: Any) -> Mids:
+def cbind(x: Mids, *others: Mids | TableLike | pd.Series, **named: RowValues) -> Mids:
     """Add columns: frames, Series, `named` arrays, or another result of `mice` on the same rows.
 
     Rows are matched by index. Plain columns are not imputed and predict nothing, and a label that
@@ -203,7 +204,7 @@ def _row_settings(record: Record) -> dict[str, Any]:
     }
 
 
-def rbind(x: Mids, *others: Any) -> Mids:
+def rbind(x: Mids, *others: Mids | TableLike) -> Mids:
     """Add rows: another result of `mice`, or a frame, whose missing values then stay.
 
     Columns are matched by label, and the models of `x` are kept.
@@ -310,7 +311,7 @@ def _on_other_rows(
     )
 
 
-def filter(data: Mids, condition: Any) -> Mids:
+def filter(data: Mids, condition: RowRule) -> Mids:
     """Keep the rows where `condition` holds in the original, incomplete data.
 
     `condition` is an R expression, a function of the frame, or a mask. Chain statistics are
@@ -319,10 +320,7 @@ def filter(data: Mids, condition: Any) -> Mids:
     record = record_of(check_mids(data, "filter"))
     frame = record.data
     if isinstance(condition, str):
-        expression, used = parse_expression(condition, frame.columns), data.to_pandas()
-        columns = list(expression.columns)
-        check_levels([expression], (used.complete(k, columns=columns) for k in range(data.m + 1)))
-        condition = expression.evaluate(frame)
+        condition = _parse_rule(data.to_pandas(), condition)(0)
     elif callable(condition):
         condition = condition(private_copy(frame))
     verdicts = np.asarray(aligned(condition, frame.index, "filter's condition"))
@@ -342,6 +340,14 @@ def filter(data: Mids, condition: Any) -> Mids:
     if record.settings.weights in Labels(frame):
         del settings["weights"]
     return Mids(_on_other_rows(record, frame[keep], settings, imputed=imputed, moments={}))
+
+
+def _parse_rule(imp: Mids, text: str) -> Callable[[int], Any]:
+    """Return the function from an imputation's number to the expression's values in it."""
+    expression = parse_expression(text, record_of(imp).data.columns)
+    table = functools.partial(imp.complete, columns=list(expression.columns) or None)
+    check_levels([expression], map(table, range(imp.m + 1)))
+    return lambda number: expression.evaluate(table(number))
 
 
 def ibind(x: Mids, *others: Mids) -> Mids:
@@ -424,12 +430,8 @@ def assign(imp: Mids, columns: Mapping[Hashable, Any]) -> Mids:
 def _in_every_table(imp: Mids, given: Any) -> list[pd.Series]:
     """Compute a column in the original, and then in each imputation."""
     data = record_of(imp).data
-    compute: Callable[[int], Any]
     if isinstance(given, str):
-        expression = parse_expression(given, data.columns)
-        used = list(expression.columns) or None
-        check_levels([expression], (imp.complete(k, columns=used) for k in range(imp.m + 1)))
-        compute = lambda k: expression.evaluate(imp.complete(k, columns=used))  # noqa: E731
+        compute = _parse_rule(imp, given)
     elif callable(given):
         compute = lambda k: in_row_order(given(imp.complete(k)), data.index)  # noqa: E731
     else:

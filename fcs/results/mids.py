@@ -2,14 +2,17 @@
 
 import dataclasses
 import html
-from collections.abc import Hashable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+import fcs
 from fcs.data.foreign import PANDAS
 from fcs.data.frames import frame_of, private_copy
+from fcs.data.typing import Columns, FilePath, RowValues, Seed, TableLike
 from fcs.engine.completing import Completer
 from fcs.engine.engines import engine_for
 from fcs.engine.plan.arguments import Labels, ignored_rows, items, label_index
@@ -25,7 +28,18 @@ from fcs.results.stopping import check_maxit
 from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
-    from fcs.inference.pooling.mira import Mira
+    from concurrent.futures import Executor
+
+    from distributed import Client
+    from matplotlib.figure import FigureBase
+
+    from fcs.models.analysis.base import Analysis
+
+Action: TypeAlias = int | Iterable[int] | str
+"""What to complete: an imputation's number, several numbers, or the name of a layout."""
+
+RowRule: TypeAlias = str | Callable[[pd.DataFrame], RowValues] | RowValues
+"""A value for each row, or the R expression or function of the table that gives them."""
 
 _NAME_IT = "Give the copy a name first: {name} = imp.{name}."
 _PASS_BACK = "Write {name} = imp.{name}, edit that, and call fcs.mice(data, {name}={name})."
@@ -81,7 +95,7 @@ class Mids:
     @copy_only(_EDIT_VALUES)
     def imp(self) -> Mapping[Hashable, pd.DataFrame]:
         """By column, a frame of its imputed rows against the imputations 1 to m."""
-        return _ImputedFrames(self._record, self.m)
+        return _ImputedFrames(self._record)
 
     @property
     @copy_only(_PASS_BACK)
@@ -165,11 +179,11 @@ class Mids:
     @names_keywords
     def complete(
         self,
-        action: Any = 1,
+        action: Action = 1,
         include: bool = False,
         mild: bool = False,
         order: str = "last",
-        columns: Any = None,
+        columns: Columns | None = None,
     ) -> Any:
         """Return completed data, as fresh tables of the kind and with the types of the original.
 
@@ -206,8 +220,8 @@ class Mids:
         maxit: int | str = 1,
         *,
         n_jobs: int | None = None,
-        device: Any = "cpu",
-        executor: Any = None,
+        device: str = "cpu",
+        executor: "Executor | Client | None" = None,
         print_flag: bool = True,
     ) -> "Mids":
         """Return the run after `maxit` more iterations, exactly as if it had never stopped.
@@ -218,32 +232,97 @@ class Mids:
         engine = engine_for(n_jobs, device, executor)
         return Mids(resumed(self._record, maxit, engine, print_flag))
 
-    def with_(self, model: Any, **options: Any) -> "Mira":
+    def with_(
+        self,
+        model: "Analysis | Callable[[pd.DataFrame], Any]",
+        *,
+        n_jobs: int | None = None,
+        executor: "Executor | Client | None" = None,
+    ) -> "fcs.Mira":
         """Fit `model` to each completed table; see `fcs.with_`."""
-        from fcs.inference.pooling.mira import with_
+        return fcs.with_(self, model, n_jobs, executor=executor)
 
-        return with_(self, model, **options)
+    @names_keywords
+    def impute(
+        self,
+        new_rows: TableLike,
+        *,
+        seed: Seed = None,
+        maxit: int | None = None,
+        unseen: str = "keep",
+        point: bool = False,
+    ) -> "Mids":
+        """Impute `new_rows` from this run's models, once for each of its imputations.
 
-    def impute(self, new_rows: Any, *, seed: Any = None, **options: Any) -> "Mids":
-        """Impute other rows from this run's models; see `fcs.results.new_rows.impute`."""
+        Each chain's models are fitted once, to its completed training table, and kept while this
+        run lives; columns that were complete get one too. New rows then iterate over those fixed
+        models, so unlike in ``mice.mids(newdata=)`` they neither refit them nor see each other.
+
+        Parameters
+        ----------
+        new_rows
+            A table with the training columns, in any order; further columns are carried through.
+        seed
+            A row's noise follows from the seed, the row's values and its index label, so it is the
+            same alone as in a batch, and differs from row to row of a stream of calls.
+        maxit
+            The number of iterations: by default that of the run, and at least 5 (10 for `point`).
+        unseen
+            What to do with a level that the training rows never had: "keep" it, and let each chain
+            give it the effects of a random other level; raise an "error"; or treat it as "missing".
+        point
+            Return one table of means and commonest levels instead. It serves prediction, and would
+            make any inference overconfident.
+        """
         from fcs.results.new_rows import impute
 
         check_present(self._record.settings)
-        return impute(self, new_rows, seed=seed, **options)
+        return impute(self, new_rows, seed=seed, maxit=maxit, unseen=unseen, point=point)
 
-    def plot(self, columns: Any = None, **options: Any) -> Any:
+    def plot(
+        self, columns: Columns | None = None, *, figure: "FigureBase | None" = None
+    ) -> "FigureBase":
         """Draw the chains' traces, and return the figure; see `fcs.traceplot`."""
-        from fcs.diagnostics.plots.checks import traceplot
+        return fcs.traceplot(self, columns, figure=figure)
 
-        return traceplot(self, columns, **options)
+    @names_keywords
+    def report(
+        self,
+        path: FilePath,
+        pooled: "fcs.Mipo | fcs.Mira | Mapping[Any, fcs.Mipo | fcs.Mira] | None" = None,
+        *,
+        title: str = "Multiple imputation report",
+        columns: Columns | None = None,
+        conf_level: float = 0.95,
+        exponentiate: bool = False,
+        row_details: bool = False,
+    ) -> Path:
+        """Write the run as one HTML page that needs no other file and no network; return its path.
 
-    def report(self, path: Any, pooled: Any = None, **options: Any) -> Any:
-        """Write one self-contained HTML page; see `fcs.diagnostics.report.write_report`."""
-        from fcs.diagnostics.report import write_report
+        Parameters
+        ----------
+        pooled
+            The result of `pool` or `with_` for these imputations, or a dict of them by heading.
+        columns
+            The columns to plot; by default the 60 with the most imputed cells.
+        conf_level, exponentiate
+            As in `Mipo.summary`.
+        row_details
+            Whether to show what could reveal one row: the values and row labels in warnings, and
+            the plots of columns with fewer than 5 observed or imputed cells.
+        """
+        return fcs.diagnostics.write_report(
+            self,
+            path,
+            pooled,
+            title=title,
+            columns=columns,
+            conf_level=conf_level,
+            exponentiate=exponentiate,
+            row_details=row_details,
+        )
 
-        return write_report(self, path, pooled, **options)
-
-    def save(self, path: Any) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the run to one file, without pickle, for `fcs.load`.
 
         The file is replaced in one step, so a failure leaves the old one.
@@ -253,7 +332,7 @@ class Mids:
         save(self._record, path)
 
     @names_keywords
-    def export(self, path: Any, convention: str | None = None) -> None:
+    def export(self, path: FilePath, convention: str | None = None) -> None:
         """Write the original and every imputation, stacked, for another program or `as_mids`.
 
         The name's ending chooses the format: .rds (R), .dta (Stata), .sav (SPSS), .parquet or
@@ -265,13 +344,11 @@ class Mids:
 
         export(self._record, path, convention)
 
-    def filter(self, condition: Any) -> "Mids":
+    def filter(self, condition: RowRule) -> "Mids":
         """Keep some rows; see `fcs.filter`."""
-        from fcs.results.combining import filter
+        return fcs.filter(self, condition)
 
-        return filter(self, condition)
-
-    def assign(self, columns: Mapping[Hashable, Any] | None = None, /, **named: Any) -> "Mids":
+    def assign(self, columns: Mapping[Any, RowRule] | None = None, /, **named: RowRule) -> "Mids":
         """Add or replace columns, computed in each completed table and in the original.
 
         Each is an R expression, a function of the table, or values that all tables share.
@@ -318,16 +395,16 @@ def record_of(imp: Mids) -> Record:
 
 
 class _ImputedFrames(Mapping[Hashable, pd.DataFrame]):
-    def __init__(self, record: Record, m: int) -> None:
-        self._record, self._m = record, m
+    def __init__(self, record: Record) -> None:
+        self._record = record
 
     def __getitem__(self, label: Hashable) -> pd.DataFrame:
         refuse_edit("imp", _EDIT_VALUES)
-        series = self._record.data[label]
-        nothing = Imputed(np.arange(0), [series.array[:0]] * self._m)
+        series, m = self._record.data[label], self._record.m
+        nothing = Imputed(np.arange(0), [series.array[:0]] * m)
         cells = self._record.imputed.get(label, nothing)
         arrays = [values.copy() for values in cells.values]
-        return frame_of(arrays, series.index[cells.rows], pd.RangeIndex(1, self._m + 1))
+        return frame_of(arrays, series.index[cells.rows], pd.RangeIndex(1, m + 1))
 
     def __iter__(self) -> Iterator[Hashable]:
         return iter(self._record.data.columns)
