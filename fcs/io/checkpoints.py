@@ -10,8 +10,8 @@ import re
 import sqlite3
 import sysconfig
 import types
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +42,27 @@ class Checkpoint:
             ),
         }
 
-    def locked(self) -> AbstractContextManager[None]:
-        """Keep other runs from the file, from before `found` until the last `save`."""
-        return _exclusive(self._path)
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs from the file, by a lock that ends if the process is killed.
+
+        SQLite's is the standard library's one lock that holds on every system, between threads as
+        between processes, and that forked workers do not inherit. Its empty file stays, since
+        deleting it would let two runs lock different files of one name.
+        """
+        lock = self._path.with_name(f".{self._path.name[:200]}.lock")
+        with ExitStack() as stack:
+            try:
+                connection = stack.enter_context(closing(sqlite3.connect(lock, timeout=0.1)))
+                connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
+            except sqlite3.Error as error:
+                # A folder that is read-only, or that has no locks, must not stop a lone run.
+                if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                    raise FcsValueError(
+                        f"The checkpoint {str(self._path)!r} is in use by a run that is still "
+                        "going. Wait for it, stop it, or give this run a checkpoint of its own."
+                    ) from None
+            yield
 
     def found(self, most: int) -> Record | None:
         """Return the run as far as it got, unless there is no file; it may have `most` sweeps."""
@@ -79,34 +97,11 @@ class Checkpoint:
         runs.save(record, self._path, checkpoint=self._identity)
 
 
-def _digest(describe: Any) -> str:
+def _digest(describe: Callable[[ArrayWriter], Any]) -> str:
     digest = hashlib.sha256()
     writer = ArrayWriter(digest.update)
     digest.update(json.dumps([describe(writer), writer.shapes]).encode())
     return digest.hexdigest()
-
-
-@contextmanager
-def _exclusive(path: Path) -> Iterator[None]:
-    """Hold the lock of `path`, which the system releases if the process is killed.
-
-    SQLite's is the standard library's one lock that holds on every system, between threads as
-    between processes, and that forked workers do not inherit. Its empty file stays, since
-    deleting it would let two runs lock different files of one name.
-    """
-    with ExitStack() as stack:
-        try:
-            connection = sqlite3.connect(path.with_name(f".{path.name[:200]}.lock"), timeout=0.1)
-            stack.enter_context(closing(connection))
-            connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            # A folder that is read-only, or that has no locks, must not stop a lone run.
-            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
-                raise FcsValueError(
-                    f"The checkpoint {str(path)!r} is in use by a run that is still going. Wait "
-                    "for it, stop it, or give this run a checkpoint of its own."
-                ) from None
-        yield
 
 
 class _Fingerprint:

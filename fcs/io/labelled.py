@@ -28,13 +28,11 @@ _PROGRAMS = {".dta": "stata", ".sav": "spss"}
 _READERS = {"spss": "read_sav", "stata": "read_dta", "sas": "read_sas7bdat", "xport": "read_xport"}
 # Past this, a .dta file needs release 119, which only Stata/MP opens.
 _MOST_VARIABLES_118 = 32_767
-
 _RESERVED = {
     "stata": "_all _b byte _coef _cons double float if in int long _n _pi _pred _rc _skip strl "
     "using with _mi_m _mi_id _mi_miss",
     "spss": "all and by eq ge gt le lt ne not or to with",
 }
-
 _DAY = 86400
 _WRITTEN = {"stata": ("%td", "%tc"), "spss": ("DATE11", "DATETIME20")}
 # The months that began after a leap second, which Stata's %tC counts.
@@ -62,19 +60,13 @@ class _Limit(NamedTuple):
 
     def shorten(self, text: str, number: Any) -> str:
         """Return `text` if it fits, and otherwise its start with `number` to keep it distinct."""
-        return (
-            text
-            if self.cut_to_fit(text) == text
-            else self.cut_to_fit(text, f"... ({level_text(number)})")
-        )
+        if self.cut_to_fit(text) == text:
+            return text
+        return self.cut_to_fit(text, f"... ({level_text(number)})")
 
 
 _NAMES = {"stata": _Limit(32, False), "spss": _Limit(64, True)}
-
-
 _VARIABLE_LABELS = {"stata": _Limit(80, False), "spss": _Limit(255, True)}
-
-
 _VALUE_LABELS = {"stata": _Limit(32_000, True), "spss": _Limit(120, True)}
 
 
@@ -104,8 +96,6 @@ _CALENDARS = {
         r"|W(EEK|ORD)DAT[EX]|([BE]|IS)8601DA)[\d.]*$",
     ),
 }
-
-
 _CALENDARS["xport"] = _CALENDARS["sas"]
 
 

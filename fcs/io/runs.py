@@ -9,7 +9,7 @@ import json
 import math
 import platform
 import zipfile
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from importlib import metadata
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +19,7 @@ import pandas as pd
 
 from fcs.data.foreign import Flavour
 from fcs.data.frames import concatenated
+from fcs.data.typing import FilePath
 from fcs.engine.capacity import free_bytes
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.choices import method_name
@@ -32,7 +33,7 @@ from fcs.io.serialization import PLAIN_DTYPE, ArrayWriter, Decoder, Encoder
 _MODELS = ("blocks", "method", "predictor_matrix", "visit_sequence", "formulas")
 _TABLE = ("kind", "schema", "dtypes", "enums")
 
-FORMAT, VERSION = "fcs", 1
+_FORMAT, _VERSION = "fcs", 1
 _MANIFEST, _ARRAYS = "manifest.json", "arrays.bin"
 _PIECE = 1 << 22
 
@@ -58,12 +59,19 @@ def software_of(record: Record) -> list[str]:
     return list(dict.fromkeys(one or _installed() for one in record.software))
 
 
-def save(record: Record, path: Any, **extras: Any) -> None:
+def save(record: Record, path: FilePath, **extras: Any) -> None:
     """Write `record`, with `extras` as further entries of the manifest."""
-    _write_archive(path, lambda writer: {"fcs": release(), **extras, **_describe(record, writer)})
+    manifest = {"format": _FORMAT, "version": _VERSION, "fcs": release(), **extras}
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        with archive.open(_ARRAYS, "w", force_zip64=True) as member:
+            writer = ArrayWriter(member.write)
+            manifest |= _describe(record, writer)
+        manifest["arrays"] = writer.shapes
+        text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
+        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
 
 
-def read(given: Any) -> tuple[Record, dict[str, Any]]:
+def read(given: FilePath) -> tuple[Record, dict[str, Any]]:
     """Return the record in a file, and its manifest."""
     path = as_path(given)
     with path.open("rb") as file:
@@ -203,17 +211,6 @@ def _decode_cells(entries: list[Any], data: pd.DataFrame, m: int) -> dict[Hashab
     return found
 
 
-def _write_archive(path: Any, describe: Callable[[ArrayWriter], dict[str, Any]]) -> None:
-    """Write the manifest that `describe` returns, and the arrays that it puts on the writer."""
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
-        with archive.open(_ARRAYS, "w", force_zip64=True) as member:
-            writer = ArrayWriter(member.write)
-            described = describe(writer)
-        manifest = {"format": FORMAT, "version": VERSION, **described, "arrays": writer.shapes}
-        text = json.dumps(manifest, allow_nan=False, separators=(",", ":"))
-        archive.writestr(zipfile.ZipInfo(_MANIFEST), text)
-
-
 def _read_archive(file: IO[bytes], path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
     """Return the manifest and the arrays. No size is believed that the file does not have."""
     if file.read(2) != b"PK":
@@ -224,12 +221,12 @@ def _read_archive(file: IO[bytes], path: Path) -> tuple[dict[str, Any], list[np.
             raise _not_a_run(path)
         _check_size(archive.getinfo(_MANIFEST), size)
         manifest = json.loads(archive.read(_MANIFEST))
-        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        if not isinstance(manifest, dict) or manifest.get("format") != _FORMAT:
             raise _not_a_run(path)
-        if manifest["version"] > VERSION:
+        if manifest["version"] > _VERSION:
             raise FcsValueError(
                 f"{str(path)!r} has format {manifest['version']}, from fcs {manifest.get('fcs')}, "
-                f"but this fcs reads formats up to {VERSION}. Upgrade fcs."
+                f"but this fcs reads formats up to {_VERSION}. Upgrade fcs."
             )
         member = archive.getinfo(_ARRAYS)
         _check_size(member, size)

@@ -22,6 +22,7 @@ import numpy as np
 import pandas as pd
 from pandas import arrays
 
+import fcs
 from fcs.data.frames import array_of, frame_of, unwrapped
 from fcs.engine.plan.rules import Passive, Squeeze, squeeze
 from fcs.errors import FcsValueError
@@ -60,7 +61,7 @@ def _refuse(value: Any) -> Any:
 
 
 class Encoder:
-    """Describes values, with their arrays on `writer`; `stand_in` replaces an unknown object."""
+    """Describes values, and hands arrays to `writer`; `stand_in` replaces an unknown object."""
 
     def __init__(self, writer: ArrayWriter, stand_in: Callable[[Any], Any] = _refuse) -> None:
         self._writer, self._stand_in = writer, stand_in
@@ -144,10 +145,7 @@ def _parts(value: Any) -> _Parts | None:
         return "squeeze", value.lower, value.upper
     if isinstance(value, Passive):
         return "passive", value.function, value.uses
-    if (
-        type(value).__module__.startswith("fcs.models.analysis.")
-        and getattr(value, "name", "") in _MODELS
-    ):
+    if type(value).__module__.startswith("fcs.models.") and getattr(value, "name", "") in _MODELS:
         options = {**vars(value.arguments), **value.options()}
         given = {name: option for name, option in options.items() if option is not None}
         return "model", value.name, value.formula, given
@@ -163,12 +161,9 @@ def _number(value: Any, dtype: str) -> Any:
 
 
 def _model(name: str, formula: str, options: dict[str, Any]) -> Any:
-    from fcs.models.analysis.cox import coxph
-    from fcs.models.analysis.generalized import glm
-    from fcs.models.analysis.regression import lm
-
-    makers: dict[str, Any] = dict(zip(_MODELS, (lm, glm, coxph), strict=True))
-    return makers[name](formula, **options)
+    if name not in _MODELS:
+        raise ValueError(f"it has a model of the unknown kind {name!r:.40}")
+    return getattr(fcs, name)(formula, **options)
 
 
 def _objects(distinct: list[Any], codes: np.ndarray) -> np.ndarray:
@@ -371,9 +366,7 @@ _PANDAS_BUILDERS: dict[str, Callable[..., Any]] = {
     "arrow": _arrow,
 }
 
-
 _TAGS = {kind: tag for tag, (kind, *_) in _SCALARS.items()}
-
 
 _BUILDERS: dict[str, Callable[..., Any]] = {
     **{tag: build for tag, (*_, build) in _SCALARS.items()},

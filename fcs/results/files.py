@@ -10,7 +10,7 @@ import pandas as pd
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, differs, frame_of
-from fcs.data.typing import FilePath
+from fcs.data.typing import FilePath, Seed, TableLike
 from fcs.engine.plan.arguments import Labels, Settings
 from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
 from fcs.engine.plan.steps import Outline
@@ -42,11 +42,11 @@ def load(path: FilePath, **functions: object) -> Mids:
 
 @names_keywords
 def as_mids(
-    long: Any,
-    where: Any = None,
+    long: TableLike | FilePath,
+    where: TableLike | str | None = None,
     imp: Hashable = None,
     id: Hashable = None,
-    seed: int | None = None,
+    seed: Seed = None,
 ) -> Mids:
     """Turn stacked imputations, with the original as number 0, into a `Mids` with default models.
 

@@ -232,6 +232,7 @@ class Mids:
         engine = engine_for(n_jobs, device, executor)
         return Mids(resumed(self._record, maxit, engine, print_flag))
 
+    @names_keywords
     def with_(
         self,
         model: "Analysis | Callable[[pd.DataFrame], Any]",
@@ -279,6 +280,7 @@ class Mids:
         check_present(self._record.settings)
         return impute(self, new_rows, seed=seed, maxit=maxit, unseen=unseen, point=point)
 
+    @names_keywords
     def plot(
         self, columns: Columns | None = None, *, figure: "FigureBase | None" = None
     ) -> "FigureBase":
