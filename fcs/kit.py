@@ -161,6 +161,14 @@ class CategoricalDistribution:
         drawn = recipients.draw_categories(self.probabilities)
         return beside(self.levels, drawn)[drawn]
 
+    def probability_of(self, code: int, recipients: Recipients) -> np.ndarray:
+        """The (chains, rows) probabilities of one level, which are 0 if it is not in `levels`."""
+        is_level = self.levels == code
+        if len(self.levels) == 1:
+            return np.full((recipients.n_chains, recipients.n_rows), float(is_level[0]))
+        parts = recipients.each(lambda block: self.probabilities(block)[:, is_level].sum(axis=1))
+        return np.concatenate(list(parts), axis=1)
+
     def tilted(self, log_weights: Callable[[Block], np.ndarray]) -> "CategoricalDistribution":
         """Multiply the probabilities by weights, and make them sum to one again."""
 
