@@ -16,7 +16,7 @@ from fcs.jit import kernel, part, summing_kernel
 # Shares of a column's sum of squares: what must remain after centring, and after the rest.
 CONSTANT_SHARE = 1e-12
 _REDUNDANT = 1e-10
-# Patterns with equally many gaps are inverted side by side, so that the loops are vector ones.
+# Patterns with equally many missing columns are inverted side by side, in vector instructions.
 _BATCH_PATTERNS = 64
 
 ROUNDING = 6e-8
@@ -141,7 +141,7 @@ def _probes(n_chains: int, size: int) -> np.ndarray:
 
 
 @kernel
-def _sweep(blocks: np.ndarray, size: int, lanes: int, logs: np.ndarray) -> None:
+def _sweep_operator(blocks: np.ndarray, size: int, lanes: int, logs: np.ndarray) -> None:
     """Turn the lower half of each ``blocks[:size, :size, lane]`` into minus its inverse.
 
     The log determinants go into `logs`.
@@ -172,13 +172,13 @@ def _sweep(blocks: np.ndarray, size: int, lanes: int, logs: np.ndarray) -> None:
 
 
 @kernel
-def _next_batch(missing: np.ndarray, first: int, gaps: np.ndarray) -> tuple[int, int]:
-    """List the gaps of the patterns from `first` that have equally many; return both counts."""
+def _next_batch(missing: np.ndarray, first: int, unknowns: np.ndarray) -> tuple[int, int]:
+    """List the missing columns of patterns from `first` that lack equally many; count both."""
     size = lanes = 0
     for g in range(first, min(first + _BATCH_PATTERNS, len(missing))):
         own = 0
         for j in range(missing.shape[1]):
-            gaps[lanes, own] = j
+            unknowns[lanes, own] = j
             own += missing[g, j]
         if lanes and own != size:
             break
@@ -209,28 +209,31 @@ def condition(
     counts: np.ndarray,
     bounds: np.ndarray,
     residuals: np.ndarray,
-    pulls: np.ndarray,
+    gradients: np.ndarray,
     uncertainty: np.ndarray,
 ) -> float:
     """Fill the missing cells of `residuals` with their conditional means.
 
-    Pattern g owns the rows from ``bounds[g]`` to ``bounds[g + 1]``. `pulls` is
+    Pattern g owns the rows from ``bounds[g]`` to ``bounds[g + 1]``. `gradients` is
     ``residuals @ precision`` with the missing cells at 0. Each pattern's conditional covariance,
     times its count, is added to the lower half of `uncertainty`. Returns minus the like sum of log
     determinants.
     """
-    gaps, logs = np.empty((_BATCH_PATTERNS, len(precision)), np.uint64), np.empty(_BATCH_PATTERNS)
+    unknowns, logs = (
+        np.empty((_BATCH_PATTERNS, len(precision)), np.uint64),
+        np.empty(_BATCH_PATTERNS),
+    )
     blocks, filling = np.empty((0, 0, 0)), np.empty(len(precision))
     first, log_determinants = 0, 0.0
     while first < len(missing):
-        size, lanes = _next_batch(missing, first, gaps)
+        size, lanes = _next_batch(missing, first, unknowns)
         if size != len(blocks) or lanes > blocks.shape[2]:
             blocks = np.empty((size, size, lanes))
         for a in range(size):
             for b in range(a + 1):
                 for lane in range(lanes):
-                    blocks[a, b, lane] = precision[gaps[lane, a], gaps[lane, b]]
-        _sweep(blocks, size, lanes, logs)
+                    blocks[a, b, lane] = precision[unknowns[lane, a], unknowns[lane, b]]
+        _sweep_operator(blocks, size, lanes, logs)
         for lane in range(lanes):
             g = first + lane
             count = float(counts[g])
@@ -238,16 +241,16 @@ def condition(
             for row in range(bounds[g], bounds[g + 1]):
                 share = count if row == bounds[g] else 0.0
                 for a in range(size):
-                    gap, total = gaps[lane, a], 0.0
-                    pull = pulls[row, gap]
+                    unknown, total = unknowns[lane, a], 0.0
+                    gradient = gradients[row, unknown]
                     for b in range(a):
-                        entry, other = blocks[a, b, lane], gaps[lane, b]
-                        uncertainty[gap, other] -= share * entry
-                        total += entry * pulls[row, other]
-                        filling[b] += entry * pull
-                    uncertainty[gap, gap] -= share * blocks[a, a, lane]
-                    filling[a] = total + blocks[a, a, lane] * pull
+                        entry, other = blocks[a, b, lane], unknowns[lane, b]
+                        uncertainty[unknown, other] -= share * entry
+                        total += entry * gradients[row, other]
+                        filling[b] += entry * gradient
+                    uncertainty[unknown, unknown] -= share * blocks[a, a, lane]
+                    filling[a] = total + blocks[a, a, lane] * gradient
                 for a in range(size):
-                    residuals[row, gaps[lane, a]] = filling[a]
+                    residuals[row, unknowns[lane, a]] = filling[a]
         first += lanes
     return log_determinants

@@ -15,8 +15,10 @@ from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper, toler
 _MOST_STEPS = 200
 # Below this many multiplications, a Hessian costs less than the steps it saves.
 _CHEAP_HESSIAN = 1_000_000
-_SLOW = 0.04
+_SLOW = 0.04  # A step that leaves this share of the squared error calls for a new Hessian.
 _MOST_ROUNDING = 0.01  # As a share of the draws' variance.
+
+# For `maximise_likelihood`.
 MAX_PARAMETERS = 2_000
 _BLOCK_ROWS = 8_192
 _SQUARED_ERROR = 1e-11

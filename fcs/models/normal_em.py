@@ -76,9 +76,9 @@ def expected_residuals(
     residuals = np.empty(sample.rows.shape)
     centre_observed(sample.missing, sample.bounds, sample.rows, sample.weights, mean, residuals)
     uncertainty = np.zeros_like(precision)
-    pulls = residuals @ precision
+    gradients = residuals @ precision
     log_determinants = condition(
-        precision, sample.missing, sample.counts, sample.bounds, residuals, pulls, uncertainty
+        precision, sample.missing, sample.counts, sample.bounds, residuals, gradients, uncertainty
     )
     return residuals, uncertainty + np.tril(uncertainty, -1).T, log_determinants
 

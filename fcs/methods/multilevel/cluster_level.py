@@ -104,9 +104,9 @@ class ClusterMean(Method):
 class ClusterRegression(Method):
     """A single-level method on one row for each cluster, with its predictors' means.
 
-    Unlike in mice, a partly observed cluster is no error: its gaps take its observed value. Its
-    means need its recipients too, or their noise would flatten the slopes, so `fit` only gathers
-    sums and the regression waits for `impute`.
+    Unlike in mice, a partly observed cluster is no error: its missing cells take its observed
+    value. Its means need its recipients too, or their noise would flatten the slopes, so `fit` only
+    gathers sums and the regression waits for `impute`.
     """
 
     @abstractmethod
@@ -126,15 +126,15 @@ class ClusterRegression(Method):
         grouping = Grouping(recipients)
         positions, is_known = grouping.among(model["clusters"])
         values = np.tile(model["values"][positions], (recipients.n_chains, 1))
-        is_gap = recipients.column.missing[recipients.positions]
-        gaps = np.bincount(grouping.place, is_gap)
+        is_missing = recipients.column.missing[recipients.positions]
+        n_missing = np.bincount(grouping.place, is_missing)
         # A cluster whose observed cells are asked for, by `where`, is drawn anew.
-        is_drawn = ~is_known | (gaps < grouping.sizes)
+        is_drawn = ~is_known | (n_missing < grouping.sizes)
         shared, sizes = positions[is_known], model["sizes"].astype(float)
-        sizes[shared] += gaps[is_known]
+        sizes[shared] += n_missing[is_known]
         for chain in range(recipients.n_chains if is_drawn.any() else 0):
             x, sums = recipients.dense(chain).T, model["sums"][chain].copy()
-            sums[:, shared] += grouping.sums(x * is_gap)[:, is_known]
+            sums[:, shared] += grouping.sums(x * is_missing)[:, is_known]
             means = sums / sizes
             wanted = np.where(is_known, means[:, positions], grouping.sums(x) / grouping.sizes)
             values[chain, is_drawn] = self._draw(

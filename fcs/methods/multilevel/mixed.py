@@ -26,9 +26,7 @@ from fcs.methods.dense import draw_events
 from fcs.methods.distant_donors import if_sparse
 from fcs.methods.multilevel.cluster_level import Grouping
 
-_BURN_IN = 4
-"""How many times longer a chain's first visit runs than its later ones."""
-
+_BURN_IN = 4  # How many times longer a chain's first visit runs than its later ones.
 _RANDOM_ROLES = (2, 4)
 _MOST_SUMS = 100_000_000
 _START_DF = 4.0
@@ -331,7 +329,7 @@ class MixedLogreg(MixedMethod):
         scales = np.full(training.n_coefficients, LOGIT_PRIOR_SCALE)
         scales[0] = _INTERCEPT_SCALE
         if not all("coefficients" in memory for memory in training.memory):
-            _start(training, scales)
+            _start_logistic(training, scales)
         grouping, chains = Grouping(training), []
         signs = training.standard_y[grouping.order] - 0.5
         for chain, (memory, rng) in enumerate(zip(training.memory, training.rngs, strict=True)):
@@ -346,7 +344,7 @@ class MixedLogreg(MixedMethod):
                 memory["effects"] = np.zeros((len(z), len(grouping.ids)))
                 rounds *= _BURN_IN
             for _ in range(rounds):
-                _round(memory, grouping, w, z, signs, scales, rng)
+                _logistic_round(memory, grouping, w, z, signs, scales, rng)
             memory["coefficients"][is_constant] = 0.0
             chains.append({name: transform @ memory[name] for name in ("effects", "root")})
         coefficients = np.array([memory["coefficients"] for memory in training.memory])
@@ -359,7 +357,7 @@ class MixedLogreg(MixedMethod):
         return draw_events(recipients, scores).astype(float)
 
 
-def _start(training: Training, scales: np.ndarray) -> None:
+def _start_logistic(training: Training, scales: np.ndarray) -> None:
     """Begin at the single-level fit, and settle how many rounds a visit needs.
 
     The sampler slows by as much as the weights overstate the information, as for a rare event.
@@ -375,7 +373,7 @@ def _start(training: Training, scales: np.ndarray) -> None:
         memory.setdefault("rounds", min(round(_LEAST_ROUNDS * float(slowness)), _MOST_ROUNDS))
 
 
-def _round(
+def _logistic_round(
     memory: dict[str, Any],
     grouping: Grouping,
     w: np.ndarray,

@@ -1,4 +1,4 @@
-"""Methods for special purposes: kernels of donors, squares, blocks and non-ignorable gaps."""
+"""Methods for special purposes: variants of matching, and values missing not at random."""
 
 from fcs.kit import Method, hookimpl
 from fcs.methods.special.matching import Midastouch, Mpmm, Quadratic

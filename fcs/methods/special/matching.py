@@ -44,15 +44,16 @@ _LEAST_LOG_PROBABILITY = -60.0
 _ROUNDING = 1e-9
 
 
-def is_beyond(donor_scores: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _is_beyond(donor_scores: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Mark the `scores` that lie outside the range of the donors'."""
     return (scores < donor_scores.min() - _ROUNDING) | (scores > donor_scores.max() + _ROUNDING)
 
 
-def shifted_donors(targets: np.ndarray, chosen: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Return the donors whose `targets` are nearest to those of the `chosen` ones plus `gaps`."""
+def _shifted(targets: np.ndarray, chosen: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Return the donors whose `targets` are nearest to those of the `chosen` ones plus `shifts`."""
     order = np.argsort(targets, kind="stable")
     halfway = targets[order[:-1]] + np.diff(targets[order]) / 2
-    return order[np.searchsorted(halfway, targets[chosen] + gaps)]
+    return order[np.searchsorted(halfway, targets[chosen] + shifts)]
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,9 @@ class Midastouch(RidgeMean):
             if self.interpolate:
                 values = if_sparse(recipients, chain, donors, chosen, scores, 1, self.extrapolate)
             if values is None and self.extrapolate and not recipients.column.n_levels:
-                beyond = is_beyond(pool["scores"], scores)
-                gaps = recipients.scale * (scores - pool["scores"][chosen])[beyond]
-                chosen[beyond] = shifted_donors(pool["values"], chosen[beyond], gaps)
+                beyond = _is_beyond(pool["scores"], scores)
+                shifts = recipients.scale * (scores - pool["scores"][chosen])[beyond]
+                chosen[beyond] = _shifted(pool["values"], chosen[beyond], shifts)
             drawn.append(pool["values"][chosen] if values is None else values)
         return np.array(drawn)
 
@@ -188,7 +189,7 @@ class Mpmm(Method):
     """Copy a whole block from one of the `donors` nearest on its first canonical variate.
 
     Whatever holds between the block's columns in every donor holds in the imputations. Unlike in
-    mice, the columns may be categorical, and other columns may have gaps of their own. A block of
+    mice, the columns may be categorical, and other columns may be incomplete too. A block of
     numbers follows the prediction beyond the last donor, as in pmm, unless `extrapolate` is false.
     """
 
@@ -219,9 +220,9 @@ class Mpmm(Method):
         for k, fitted in enumerate(recipients.scores(model["fitted"]) if "fitted" in model else ()):
             # A drawn coefficient can push a whole tied group just past the end.
             is_tied = model["pool"].has_tied_end[k]
-            beyond = is_beyond(model["predictions"][k], fitted if is_tied else scores[k])
-            gaps = scores[k, beyond] - model["predictions"][k, chosen[k, beyond]]
-            chosen[k, beyond] = shifted_donors(model["variates"][k], chosen[k, beyond], gaps)
+            beyond = _is_beyond(model["predictions"][k], fitted if is_tied else scores[k])
+            shifts = scores[k, beyond] - model["predictions"][k, chosen[k, beyond]]
+            chosen[k, beyond] = _shifted(model["variates"][k], chosen[k, beyond], shifts)
         return model["block"][:, chosen].transpose(1, 0, 2)
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from fcs.kit import (
@@ -47,7 +48,7 @@ class _Offset(Method):
 
     trial: ClassVar[dict[str, Any]] = {"options": {"ums": 0}}
     ums: str | float | None = None
-    umx: Any = None
+    umx: pd.DataFrame | pd.Series | dict[str, ArrayLike] | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.ums, bool) or not isinstance(self.ums, str | Real | None):
@@ -195,7 +196,9 @@ class RandomIndicator(Method):
         is_missing = recipients.column.missing[recipients.positions]
         completed = np.hstack([np.tile(y, (len(chains), 1)), start])
         design = np.array([np.hstack([x[k].T, recipients.dense(k).T]) for k in chains])
-        outcomes = [_OutcomeModel(y, own.T, rng) for own, rng in zip(design, rngs, strict=True)]
+        outcomes = [
+            _IndicatorRegression(y, own.T, rng) for own, rng in zip(design, rngs, strict=True)
+        ]
         # Recipients that are observed stay out of the response model.
         responded = np.arange(completed.shape[1]) < n
         response = RepeatedLogit(responded, design, np.append(responded[:n], is_missing))
@@ -210,7 +213,7 @@ class RandomIndicator(Method):
         return completed[:, n:]
 
 
-class _OutcomeModel:
+class _IndicatorRegression:
     """The regression of `y` on the first rows of `x` and on an indicator that keeps changing."""
 
     def __init__(self, y: np.ndarray, x: np.ndarray, rng: np.random.Generator) -> None:

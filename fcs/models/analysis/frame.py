@@ -1,4 +1,7 @@
-"""From a table to the arrays of a model: formula, weights, offset, subset and incomplete rows."""
+"""From a table to the arrays of a model: formula, weights, offset, subset and incomplete rows.
+
+It also says how to read them: whether weights count rows, and which of two labels is the event.
+"""
 
 import itertools
 from collections.abc import Hashable, Iterable, Sequence

@@ -1,4 +1,8 @@
-"""Linear mixed models, as R's ``lme4::lmer`` (Bates, Mächler, Bolker and Walker 2015)."""
+"""Linear mixed models, as R's ``lme4::lmer`` (Bates, Mächler, Bolker and Walker 2015).
+
+`Marginal` gives the likelihood's parts for given variances, `minimise` searches over those, and
+`_Profile` joins the two for one table.
+"""
 
 import itertools
 from collections import Counter
@@ -27,12 +31,13 @@ from fcs.signatures import names_keywords
 
 Criterion = Callable[[np.ndarray], float]
 
-
 MAX_VARIANCE_PARAMETERS = 36
+MAX_CROSSED = 5_000
 _SINGULAR = 1e-4  # lme4's tolerance, in residual standard deviations.
 _STEP = 1e-3  # Of a numerical derivative, in standard errors.
-MAX_CROSSED = 5_000
 _SMALL = 120  # Up to this many effects, one dense matrix costs less than sparse bookkeeping.
+
+# For `minimise`.
 _MOST_STEPS = 200
 _DIFFERENCE = 3e-4
 _NEAR = 1e-2
