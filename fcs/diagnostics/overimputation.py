@@ -12,6 +12,7 @@ import pandas as pd
 
 from fcs.data.checks import check_count, check_level
 from fcs.data.column import Column, LevelColumn
+from fcs.data.typing import Columns, Seed
 from fcs.diagnostics.scales import ColumnScale, HeldOut, imputed_columns, scale_of
 from fcs.engine.plan.arguments import label_index
 from fcs.engine.plan.specification import CLUSTER, Specification, Target, read_specification
@@ -101,13 +102,13 @@ def _agreement(held: HeldOut) -> tuple[Any, ...]:
 @names_keywords
 def overimpute(
     imp: Mids,
-    columns: Any = None,
+    columns: Columns | None = None,
     *,
     m: int = 39,
     folds: int = 5,
     cells: int = 2000,
     conf_level: float = 0.9,
-    seed: int | np.random.Generator | None = None,
+    seed: Seed = None,
     n_jobs: int | None = None,
     print_flag: bool = True,
 ) -> Overimputation:
@@ -131,11 +132,11 @@ def overimpute(
     rng, scales = np.random.default_rng(seed), {label: scale_of(imp, label) for label in labels}
     arguments = {"m": m, "maxit": record.iteration, "n_jobs": n_jobs, "print_flag": print_flag}
     found: dict[Hashable, list[Any]] = {label: [] for label in labels}
-    for held in split_rows(spec, spec.labels.positions(labels, "columns"), folds, cells, rng):
-        for label, rows, arrays in reimputed(imp, spec, held, seed=rng, **arguments):
+    for held in _split_rows(spec, spec.labels.positions(labels, "columns"), folds, cells, rng):
+        for label, rows, arrays in _reimpute(imp, spec, held, seed=rng, **arguments):
             if label in found:
                 found[label].append((rows, [scales[label].numbers(values) for values in arrays]))
-    units = deletion_units(spec)
+    units = _deletion_units(spec)
     held_out = {label: _joined(scales[label], found[label], units[label]) for label in labels}
     return Overimputation(held_out, record.data.index, depth, seed)
 
@@ -155,7 +156,7 @@ def _checkable(imp: Mids, spec: Specification, columns: Any) -> list[Hashable]:
     fit = {
         spec.labels.names[at]
         for at in spec.filled.difference(spec.passives)
-        if len(checkable_rows(spec, at)) >= _FEWEST_CELLS
+        if len(_checkable_rows(spec, at)) >= _FEWEST_CELLS
     }
     unfit = [label for label in chosen if label not in fit]
     if unfit and (columns is not None or unfit == chosen):
@@ -174,11 +175,11 @@ def _joined(scale: ColumnScale, runs: list[Any], units: np.ndarray) -> HeldOut:
     return HeldOut(scale, rows[order], scale.original[rows[order]], np.sort(draws[:, order], 0))
 
 
-Rows = dict[int, np.ndarray]
+_HeldRows = dict[int, np.ndarray]
 """Sorted row positions, by column position."""
 
 
-def checkable_rows(spec: Specification, position: int) -> np.ndarray:
+def _checkable_rows(spec: Specification, position: int) -> np.ndarray:
     """The observed cells that a model would draw; behind a closed gate there is nothing to draw."""
     checkable = ~spec.columns[position].missing
     if position in spec.gates:
@@ -187,15 +188,15 @@ def checkable_rows(spec: Specification, position: int) -> np.ndarray:
     return np.flatnonzero(checkable)
 
 
-def split_rows(
+def _split_rows(
     spec: Specification, positions: Sequence[int], folds: int, most: int, rng: np.random.Generator
-) -> list[Rows]:
+) -> list[_HeldRows]:
     """Deal up to `most` cells of each column to runs, none of which loses over one of `folds`."""
     chosen: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     n_runs = 1
     for units, members in _deleted_together(spec):
         if not set(members).isdisjoint(positions):
-            rows = {at: checkable_rows(spec, at) for at in members}
+            rows = {at: _checkable_rows(spec, at) for at in members}
             present = np.unique(np.concatenate([units[own] for own in rows.values()]))
             turns = np.zeros(int(units.max()) + 1, np.intp)
             turns[present] = rng.permutation(len(present))
@@ -208,7 +209,7 @@ def split_rows(
     ]
 
 
-def deletion_units(spec: Specification) -> dict[Hashable, np.ndarray]:
+def _deletion_units(spec: Specification) -> dict[Hashable, np.ndarray]:
     """By column, the number of the row or cluster that each cell is deleted with."""
     names = spec.labels.names
     return {names[at]: units for units, members in _deleted_together(spec) for at in members}
@@ -255,8 +256,8 @@ def _shared_within(spec: Specification, target: Target) -> int | None:
     return cluster if by_cluster.nunique().max() == 1 else None
 
 
-def reimputed(
-    imp: Mids, spec: Specification, held: Rows, **arguments: Any
+def _reimpute(
+    imp: Mids, spec: Specification, held: _HeldRows, **arguments: Any
 ) -> Iterator[tuple[Hashable, np.ndarray, list[Any]]]:
     """Run again without the `held` cells; yield each column's label, rows and m imputations."""
     data, settings = spec.data, spec.settings

@@ -150,7 +150,7 @@ class Lda(Method):
                     products[:q, :q], sums, left, (q - 1) * is_scarce, training.rngs[chain]
                 )
             if not is_scarce and (len(levels) - 1) * q <= MOST_DEFAULT_PARAMETERS:
-                _refit_doubtful(resampled, levels, coefficients)
+                _refit_by_logit(resampled, levels, coefficients)
         return {"levels": levels, "coefficients": coefficients}
 
     def predictive_distribution(
@@ -164,7 +164,7 @@ class Lda(Method):
         return self.predictive_distribution(model, recipients).draw(recipients)
 
 
-def _refit_doubtful(training: Training, levels: np.ndarray, coefficients: np.ndarray) -> None:
+def _refit_by_logit(training: Training, levels: np.ndarray, coefficients: np.ndarray) -> None:
     """Refit by the logit the chains that misplace far fewer rows than normal classes would, or
     that need a prior for a predictor's level."""
 

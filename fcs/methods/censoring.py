@@ -52,7 +52,7 @@ class CensoredNormal:
         h, scores = parameters[:, -1:, None], block.scores(parameters[:, None, :-1])
         lower, upper = self.ends(block).clip(-_FAR, _FAR)
         exact, a, b = is_exact(lower, upper), h * lower - scores, h * upper - scores
-        # Mirrored into the lower tail, where chances do not cancel.
+        # Mirrored into the lower tail, where probabilities do not cancel.
         top = log_ndtr(np.minimum(b, -a))
         log_mass = top + np.log(-np.expm1(log_ndtr(np.minimum(a, -b)) - top))
         at_a, at_b = (np.exp(-end * end / 2 - _LOG_ROOT_2PI - log_mass) for end in (a, b))

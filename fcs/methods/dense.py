@@ -33,11 +33,11 @@ def log_of(visited: Training | Recipients, chain: int) -> Log:
 def resample(training: Training, size: int | None = None) -> tuple[np.ndarray, Training]:
     """Draw each chain's bootstrap sample; return the rows' counts, and the rows weighted by them.
 
-    Sampling weights set the rows' chances, and so have no further part to play.
+    Sampling weights set the rows' probabilities, and so have no further part to play.
     """
     n, weights = training.n_rows, training.sampling_weights
-    chances = None if weights is None else weights / weights.sum()
-    rows = (rng.choice(n, size or n, p=chances) for rng in training.rngs)
+    probabilities = None if weights is None else weights / weights.sum()
+    rows = (rng.choice(n, size or n, p=probabilities) for rng in training.rngs)
     counts = np.array([np.bincount(own, minlength=n) for own in rows])
     resampled = training.bootstrapped()
     resampled.weights = (counts * (n / (size or n)) + _TRACE) / (1 + _TRACE)

@@ -25,7 +25,7 @@ _LEAST_DF, _AMPLE_DF = 3, 10
 _FEW_VALUES, _MOST_DECIMALS = 10, 6
 
 
-def matched(
+def match_numbers(
     recipients: Recipients,
     pool: DonorPool,
     scores: np.ndarray,
@@ -37,7 +37,7 @@ def matched(
     """Copy donors' values for (chains, rows) `scores`, which predict the standardised target.
 
     The values take the place of the scores. A chain whose donors lie further apart than its
-    residual standard deviation `sigma` is `interpolated`; infinity rules that out.
+    residual standard deviation `sigma` is interpolated; infinity rules that out.
 
     With `extrapolate`, values follow the prediction beyond the last donor. Elsewhere they must not,
     or a spike such as the zeros of a cost would be smeared. `fitted` gives the recipients' scores
@@ -70,7 +70,7 @@ def matched(
     recipients.by_chains(copy, _FETCHING * recipients.n_rows)
     for k, own in zip(sparse, predicted, strict=True):
         sides = (on_host(pool.values), pool.scores(k)), on_host(chosen[k]), own
-        values = interpolated(recipients, k, *sides, sigma[k], observed, extrapolate)
+        values = interpolate_donors(recipients, k, *sides, sigma[k], observed, extrapolate)
         scores[k] = beside(values, scores)
     return scores
 
@@ -168,7 +168,7 @@ class ObservedValues:
                 return factor, ticks[0], max(int(np.gcd.reduce(np.diff(ticks).astype(np.int64))), 1)
         return None
 
-    def rounded_alike(self, wanted: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
+    def round_alike(self, wanted: np.ndarray, limits: np.ndarray | None) -> np.ndarray:
         """Round as these values are, to whole days or to tenths, but not past the limits."""
         if self._grid is None:
             return wanted
@@ -181,7 +181,7 @@ class ObservedValues:
         return ((first + unit * steps) / factor).clip(*limits)
 
 
-def if_sparse(
+def interpolate_if_sparse(
     recipients: Recipients,
     chain: int,
     donors: tuple[np.ndarray, np.ndarray],
@@ -190,7 +190,7 @@ def if_sparse(
     size: int,
     extrapolate: bool = True,
 ) -> np.ndarray | None:
-    """Like `interpolated`, with σ from the donors' residuals; None unless they `are_sparse`."""
+    """Interpolate with σ from the donors' residuals, or return None unless they `are_sparse`."""
     values, fitted = donors
     df = len(values) - recipients.n_coefficients
     if recipients.column.n_levels or df < _LEAST_DF:
@@ -200,10 +200,12 @@ def if_sparse(
     if not are_sparse(np.sort(fitted), size, sigma):
         return None
     observed = ObservedValues(values, recipients.scale)
-    return interpolated(recipients, chain, donors, chosen, scores, sigma, observed, extrapolate)
+    return interpolate_donors(
+        recipients, chain, donors, chosen, scores, sigma, observed, extrapolate
+    )
 
 
-def interpolated(
+def interpolate_donors(
     recipients: Recipients,
     chain: int,
     donors: tuple[np.ndarray, np.ndarray],
@@ -221,7 +223,7 @@ def interpolated(
     wanted, limits = values[chosen] + scale * (scores - fitted[chosen]), None
     if recipients.is_bounded:
         limits, noise = recipients.limits[:, chain], recipients.uniform_noise()[chain]
-        _redraw(wanted, scale * scores, values - scale * fitted, limits, noise)
+        _redraw_residuals(wanted, scale * scores, values - scale * fitted, limits, noise)
     # The observed range grows only as far as the prediction passes the last donor.
     reach = scale * extrapolate
     lowest = observed.ordered[0] + reach * np.minimum(scores - fitted.min(), 0)
@@ -234,10 +236,10 @@ def interpolated(
     slack = scale * max(_NEAR * sigma, _EXACT) if observed.are_too_few(sigma) else np.inf
     if (serves := np.abs(nearest - wanted) <= slack).all():
         return nearest
-    return np.where(serves, nearest, observed.rounded_alike(wanted, limits))
+    return np.where(serves, nearest, observed.round_alike(wanted, limits))
 
 
-def _redraw(
+def _redraw_residuals(
     wanted: np.ndarray,
     predicted: np.ndarray,
     residuals: np.ndarray,

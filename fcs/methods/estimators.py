@@ -27,7 +27,7 @@ from fcs.kit import (
     visit_arrays,
 )
 from fcs.methods.dense import unseen_effects
-from fcs.methods.distant_donors import if_sparse
+from fcs.methods.distant_donors import interpolate_if_sparse
 
 # Scores that put a row behind every real donor.
 _LAST_RESORT, _NEVER = 1e100, 1e200
@@ -292,14 +292,16 @@ class Regressor(_HeldOutMatching):
             values, fitted = pool.values, pool.scores(chain)
             is_held = fitted < _LAST_RESORT / 2
             donors, places = (values[is_held], fitted[is_held]), (is_held.cumsum() - 1)[own]
-            found = if_sparse(recipients, chain, donors, places, scores[chain], self.donors)
+            found = interpolate_if_sparse(
+                recipients, chain, donors, places, scores[chain], self.donors
+            )
             drawn[chain] = drawn[chain] if found is None else found
         return drawn
 
 
 @dataclass(frozen=True)
 class Classifier(_HeldOutMatching):
-    """Matching on a classifier's chances, one level at a time, commonest first.
+    """Matching on a classifier's probabilities, one level at a time, commonest first.
 
     A row takes a level if its donor has it. If not, it goes on to the next level, whose donors are
     those of the levels still left, matched on that level's chance among them.
@@ -310,7 +312,7 @@ class Classifier(_HeldOutMatching):
 
     def _predict(self, fitted: Any, x: np.ndarray, levels: np.ndarray) -> np.ndarray:
         by_code = np.zeros((levels.max() + 1, len(x)))
-        by_code[fitted.classes_] = _chances(fitted, x).T
+        by_code[fitted.classes_] = _probabilities(fitted, x).T
         left = by_code[levels[::-1]].cumsum(axis=0)[::-1]
         return (by_code[levels] / np.maximum(left, np.finfo(float).tiny))[:-1]
 
@@ -338,8 +340,8 @@ class Classifier(_HeldOutMatching):
         return drawn
 
 
-def _chances(fitted: Any, x: np.ndarray) -> np.ndarray:
-    """Return (rows, classes) numbers that rise with the chances; matching calibrates them."""
+def _probabilities(fitted: Any, x: np.ndarray) -> np.ndarray:
+    """Return (rows, classes) numbers that rise with the probabilities; matching calibrates them."""
     if hasattr(fitted, "predict_proba"):
         return fitted.predict_proba(x)
     if hasattr(fitted, "decision_function"):

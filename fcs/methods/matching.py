@@ -22,7 +22,7 @@ from fcs.kit import (
     with_scored_target,
 )
 from fcs.methods.dense import resample
-from fcs.methods.distant_donors import matched, trusted_sigma
+from fcs.methods.distant_donors import match_numbers, trusted_sigma
 from fcs.methods.ridge import RidgeMean
 
 _OUTER_SHARE = 0.25
@@ -103,7 +103,7 @@ class Pmm(RidgeMean):
             return pool.values[recipients.match(pool, scores, self.donors)]
         fitted = functools.partial(recipients.scores, model["fitted"])
         sigma = model["sigma"]
-        return matched(recipients, pool, scores, self.donors, fitted, sigma, self.extrapolate)
+        return match_numbers(recipients, pool, scores, self.donors, fitted, sigma, self.extrapolate)
 
 
 @portable

@@ -5,16 +5,16 @@ import numpy as np
 from fcs.kit import Method, Model, Recipients, Training, standardised
 
 _PENALTIES = np.logspace(-6, 2, 17)
-_MOST_BENT = 8
+_MOST_QUADRATIC = 8
 _MOST_ROWS = 20_000
 _TAILS = 0.005, 0.995
 
 
 class RidgeMean(Method):
-    """Ridge regression, bent by squares and products of the strongest predictors where they help.
+    """Ridge regression, with squares and products of the strongest predictors where they help.
 
-    Both penalties minimise the leave-one-out error. The bend stops at the edge of the training
-    rows, and like a donor's value the guess stays within the observed range.
+    Both penalties minimise the leave-one-out error. The products' factors are clipped at the edge
+    of the training rows, and like a donor's value the prediction stays within the observed range.
     """
 
     def fit_mean(self, training: Training) -> Model:
@@ -23,33 +23,35 @@ class RidgeMean(Method):
         y = training.standard_y
         chains = [_fit(training.dense(k), y, weights) for k in range(training.n_chains)]
         lines = np.array([chain.pop("line") for chain in chains])
-        return {"lines": lines, "bends": chains, "range": (training.y.min(), training.y.max())}
+        return {"lines": lines, "quadratics": chains, "range": (training.y.min(), training.y.max())}
 
     def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
         means = recipients.scores(model["lines"])
-        for chain, bend in enumerate(model["bends"]):
-            if bend:
-                z = _bent(recipients.dense(chain), bend)
-                means[chain] += (z @ bend["form"] * z).sum(axis=1)
+        for chain, quadratic in enumerate(model["quadratics"]):
+            if quadratic:
+                z = _clipped(recipients.dense(chain), quadratic)
+                means[chain] += (z @ quadratic["form"] * z).sum(axis=1)
         return np.clip(recipients.centre + recipients.scale * means, *model["range"])
 
 
-def _bent(x: np.ndarray, bend: Model) -> np.ndarray:
-    return (x[:, bend["columns"]].clip(*bend["edges"]) - bend["mean"]) / bend["spread"]
+def _clipped(x: np.ndarray, quadratic: Model) -> np.ndarray:
+    return (x[:, quadratic["columns"]].clip(*quadratic["edges"]) - quadratic["mean"]) / quadratic[
+        "spread"
+    ]
 
 
 def _fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Model:
-    """Return one chain's intercept and slopes, with the quadratic form of any bend."""
+    """Return one chain's intercept and slopes, with the quadratic form of any products."""
     line = _ridge(x, y, weights)[0]
     stride = slice(None, None, 1 + len(y) // _MOST_ROWS)
     x, y, weights = x[stride], y[stride], weights[stride]
-    if len(y) < 2 * x.shape[1] + _MOST_BENT or not x.shape[1]:
+    if len(y) < 2 * x.shape[1] + _MOST_QUADRATIC or not x.shape[1]:
         return {"line": line}
     mean, spread = standardised(x)
-    columns = np.argsort(-np.abs(line[1:]) * spread, kind="stable")[:_MOST_BENT]
-    bend = {"columns": columns, "mean": mean[columns], "spread": spread[columns]}
-    bend["edges"] = np.quantile(x[:, columns], _TAILS, axis=0)
-    z, (left, right) = _bent(x, bend), np.triu_indices(len(columns))
+    columns = np.argsort(-np.abs(line[1:]) * spread, kind="stable")[:_MOST_QUADRATIC]
+    quadratic = {"columns": columns, "mean": mean[columns], "spread": spread[columns]}
+    quadratic["edges"] = np.quantile(x[:, columns], _TAILS, axis=0)
+    z, (left, right) = _clipped(x, quadratic), np.triu_indices(len(columns))
     design, products = np.column_stack([np.ones(len(x)), x]), z[:, left] * z[:, right]
     # What a line can say of the products is left to the line.
     straight = np.linalg.lstsq(design, products)[0]
@@ -58,9 +60,9 @@ def _fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Model:
         return {"line": line}
     line -= straight @ curve[1:]
     line[0] += curve[0]
-    bend["form"] = np.zeros((len(columns), len(columns)))
-    bend["form"][left, right] = curve[1:]
-    return bend | {"line": line}
+    quadratic["form"] = np.zeros((len(columns), len(columns)))
+    quadratic["form"][left, right] = curve[1:]
+    return quadratic | {"line": line}
 
 
 def _ridge(

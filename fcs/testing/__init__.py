@@ -5,9 +5,9 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
-from fcs.data.checks import check_count
+from fcs.data.checks import check_choice, check_count
 from fcs.data.column import KINDS, Kind
-from fcs.engine.plan.choices import method_name
+from fcs.engine.plan.choices import MethodLike, method_name
 from fcs.errors import FcsError, FcsValueError, FcsWarning, suggestion
 from fcs.kit import Ability, Method
 from fcs.methods.registry import Registry, as_method
@@ -59,7 +59,7 @@ class _Fault(NamedTuple):
 
 @names_keywords
 def check_method(
-    method: str | Method | Callable[..., Any],
+    method: MethodLike,
     *,
     options: Mapping[str, Any] | None = None,
     target: str | Target | None = None,
@@ -125,8 +125,7 @@ def _target(given: str | Target) -> Target | None:
     known = {"normal": None, "count": counts}
     if callable(given):
         return given
-    if given not in known:
-        raise FcsValueError(f"target cannot be {given!r}. {suggestion(given, known)}")
+    check_choice("target", given, known)
     return known[given]
 
 

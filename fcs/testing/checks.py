@@ -248,7 +248,7 @@ def proper(trial: Trial) -> None:
     independent between the halves, so what they share across chains is the draw of parameters.
     """
     n, m = 60, 40
-    # Chances near 0 or 1 vary less than the linear theory below expects.
+    # Probabilities near 0 or 1 vary less than the linear theory below expects.
     table = trial.table(n + 1200, strength=1.0 if trial.kind == "numeric" else 0.45)
     design = _design(trial, table)
     variance = _regress(design, trial.truth(table))[1].var(axis=1)

@@ -12,7 +12,7 @@ _DRAWS = 100
 
 
 @dataclasses.dataclass(frozen=True)
-class _Mean(Method):
+class _PointPredictions(Method):
     """Imputes the point predictions of `method`."""
 
     method: Method
@@ -39,7 +39,7 @@ def predicting(plan: Plan) -> Plan:
         regression = step.regression
         if step.posts or regression.limits or regression.companions or regression.column.n_levels:
             return step
-        choice = dataclasses.replace(step.choice, method=_Mean(step.choice.method))
+        choice = dataclasses.replace(step.choice, method=_PointPredictions(step.choice.method))
         return dataclasses.replace(step, choice=choice)
 
     warm_up, sweep = (tuple(map(converted, steps)) for steps in (plan.warm_up, plan.sweep))

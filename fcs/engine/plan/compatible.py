@@ -17,7 +17,7 @@ from fcs.engine.plan.steps import Step, constraints_last
 from fcs.engine.plan.substantive import Substantive
 from fcs.errors import FcsValueError, listed
 from fcs.methods.substantive import Compatible, outcomes
-from fcs.methods.substantive.visits import Follower, RowSet
+from fcs.methods.substantive.visits import DerivedFields, RowSet
 from fcs.models.analysis.cox import coxph, risk_sets
 
 _LEFT_OF_START = 0.1
@@ -102,7 +102,7 @@ class Compatibility:
         predictors = np.array(self._design, dtype=np.int64)
         return Regression(column, slot, predictors, np.ones_like(predictors))
 
-    def _regression(self) -> outcomes.OutcomeModel:
+    def _regression(self) -> outcomes.SubstantiveModel:
         model, spec = self._model, self._spec
         slot = model.outcome if model.outcome in self._inside else None
         if model.outcome is not None and spec.columns[model.outcome].is_constant:
@@ -134,7 +134,7 @@ class Compatibility:
         text = self._model.response.text
         return FcsValueError(f"The outcome {text!r} of substantive must have {need}.")
 
-    def _survival(self) -> outcomes.OutcomeModel:
+    def _survival(self) -> outcomes.SubstantiveModel:
         model, data = self._model, self._spec.data
         strata = [f"strata({one.text})" for one in model.formula.strata]
         baseline = coxph(" + ".join([f"{model.response.text} ~ 1", *strata]))
@@ -161,14 +161,14 @@ class Compatibility:
             )
         return outcomes.Auxiliary(self._sample, given, tuple(columns))
 
-    def _followers(self, slot: int) -> tuple[Follower, ...]:
+    def _followers(self, slot: int) -> tuple[DerivedFields, ...]:
         """What turns a covariate into the model's design, in the order of their dependence."""
         passives = [
             one for one in self._fields.derivations if one.slots[0] in self._model.covariates
         ]
         terms = [one for one in self._fields.terms if one.slots[0] in self._design]
         return tuple(
-            Follower(one.slots, one.rule.sources, one.rule.evaluate)
+            DerivedFields(one.slots, one.rule.sources, one.rule.evaluate)
             for one in (*passives, *terms)
             if slot in self._sources(one.slots[0])
         )
@@ -180,7 +180,7 @@ class Compatibility:
             one.column is not None for one in variables if label in one.columns
         )
 
-    def _wrapped(self, step: Step, outcome: outcomes.OutcomeModel) -> Step:
+    def _wrapped(self, step: Step, outcome: outcomes.SubstantiveModel) -> Step:
         slot = step.slots[0]
         if step not in self._parts:
             return self._with_terms(step)
@@ -220,7 +220,9 @@ class Compatibility:
         ]
         return _also_predicted_by(step, further)
 
-    def sweep(self, steps: list[Step], outcome: outcomes.OutcomeModel | None = None) -> list[Step]:
+    def sweep(
+        self, steps: list[Step], outcome: outcomes.SubstantiveModel | None = None
+    ) -> list[Step]:
         """The compatible steps: covariates, then the outcome, then all other columns."""
         model, outcome = self._model, outcome or self._outcome
         steps = sorted(steps, key=lambda s: (s not in self._parts, s.slots[0] == model.outcome))
@@ -275,7 +277,7 @@ class Compatibility:
         left = min(_LEFT_OF_START, 2 / math.sqrt(len(y)))
         return min(math.ceil(math.log(left) / math.log(np.clip(share, 1e-9, 0.999))), _MOST_SWEEPS)
 
-    def _on_complete_rows(self, complete: np.ndarray) -> outcomes.OutcomeModel:
+    def _on_complete_rows(self, complete: np.ndarray) -> outcomes.SubstantiveModel:
         outcome = self._outcome
         rows = np.flatnonzero(complete & outcome.counted)
         suffice = len(rows) >= _ROWS_PER_PARAMETER * self._width(self._design)

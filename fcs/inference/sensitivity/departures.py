@@ -11,10 +11,11 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from fcs.backends.interface import Recipients, Training
+from fcs.data.checks import check_choice
 from fcs.data.column import Column, LevelColumn, TimeColumn, WholeColumn
 from fcs.engine.plan.arguments import Labels, aligned, as_mask
 from fcs.engine.plan.steps import Derivation, Plan, Step
-from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
+from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import parse_expression
 from fcs.expressions.expression import check_levels
 from fcs.kit import Block, CategoricalDistribution, Method, Model
@@ -67,8 +68,8 @@ class Move:
 
 
 @dataclass(frozen=True, eq=False)
-class Moved(Method):
-    """`inner` with its draws moved: at once, or if `later` only when `Recalled` fetches them."""
+class MovedDraws(Method):
+    """`inner` with its draws moved: at once, or if `later` only when `StoredDraws` fetches them."""
 
     inner: Method
     move: Move
@@ -94,8 +95,8 @@ class Moved(Method):
 
 
 @dataclass(frozen=True)
-class Recalled(Method):
-    """The draws that `Moved` has put by, for a step with the same name and stream."""
+class StoredDraws(Method):
+    """The draws that `MovedDraws` has put by, for a step with the same name and stream."""
 
     def fit(self, training: Training) -> Model:
         return {"moved": np.array([memory.pop("moved") for memory in training.memory])}
@@ -128,8 +129,7 @@ class Departure:
 
 def read_grid(delta: Any, how: str) -> np.ndarray:
     """Return the distinct deltas in rising order."""
-    if not isinstance(how, str) or how not in NEUTRAL:
-        raise FcsValueError(f"how cannot be {how!r}. {suggestion(how, NEUTRAL)}")
+    check_choice("how", how, NEUTRAL)
     grid = np.atleast_1d(delta)
     if grid.ndim > 1 or not grid.size or grid.dtype.kind not in "fiu":
         raise FcsTypeError("delta must be a list of numbers, such as np.linspace(-2, 2, 9).")

@@ -4,16 +4,19 @@ import dataclasses
 import functools
 import math
 import warnings
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+import fcs
 from fcs.data.checks import check_level
+from fcs.data.typing import Columns, RowValues
 from fcs.engine.engines import Engine, engine_for
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.steps import Plan, Step, with_derivations
@@ -27,18 +30,22 @@ from fcs.inference.pooling.rules import check_several
 from fcs.inference.sensitivity.departures import (
     NEUTRAL,
     Departure,
-    Moved,
-    Recalled,
+    MovedDraws,
+    StoredDraws,
     check_feedback,
     read_departure,
     read_grid,
 )
 from fcs.io.placeholders import check_present
 from fcs.kit import Method
+from fcs.models.analysis.base import Analysis
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
 from fcs.results.running import advanced
 from fcs.signatures import names_keywords
+
+if TYPE_CHECKING:
+    from matplotlib.figure import FigureBase
 
 _LIMITS = ["conf.low", "conf.high"]
 _FIGURES = ["estimate", "std.error", "p.value", *_LIMITS]
@@ -71,11 +78,11 @@ class Sensitivity(Displayed):
     moved: pd.DataFrame = field(default_factory=pd.DataFrame)
     imputations: Callable[[float], Mids] | None = None
 
-    def plot(self, term: Any = None, **options: Any) -> Any:
+    def plot(
+        self, term: Hashable | Sequence[Hashable] = None, *, figure: "FigureBase | None" = None
+    ) -> "FigureBase":
         """Draw the estimates against delta, and return the figure; see `fcs.tippingplot`."""
-        from fcs.diagnostics.plots.estimates import tippingplot
-
-        return tippingplot(self, term, **options)
+        return fcs.tippingplot(self, term, figure=figure)
 
     def _display(self) -> tuple[str, pd.DataFrame]:
         found = self.tipping_point.dropna().items()
@@ -86,13 +93,13 @@ class Sensitivity(Displayed):
 @names_keywords
 def sensitivity(
     imp: Mids,
-    model: Any,
-    columns: Any,
-    delta: Any,
+    model: Analysis | Callable[[pd.DataFrame], Any],
+    columns: Columns | Mapping[Any, float],
+    delta: ArrayLike,
     *,
-    rows: Any = None,
-    how: str = "shift",
-    level: Any = None,
+    rows: str | RowValues | None = None,
+    how: Literal["shift", "scale"] = "shift",
+    level: Hashable | Mapping[Any, Hashable] = None,
     feedback: bool = False,
     alpha: float = 0.05,
     n_jobs: int | None = None,
@@ -234,9 +241,9 @@ class Reruns:
         for at, step in enumerate(sweep):
             if isinstance(step, Step) and step.slots[0] in self._departure.multiples:
                 move = self._departure.move(step.slots[0], delta)
-                sweep[at] = _using(step, Moved(step.choice.method, move, not self._feedback))
+                sweep[at] = _using(step, MovedDraws(step.choice.method, move, not self._feedback))
                 if not self._feedback:
-                    recalls.append(_using(step, Recalled()))
+                    recalls.append(_using(step, StoredDraws()))
         return dataclasses.replace(self._plan, sweep=tuple(sweep)), recalls
 
     def cells(self, imp: Mids) -> dict[Hashable, np.ndarray]:

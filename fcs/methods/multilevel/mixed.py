@@ -23,7 +23,7 @@ from fcs.kit import (
     with_scored_target,
 )
 from fcs.methods.dense import draw_events
-from fcs.methods.distant_donors import if_sparse
+from fcs.methods.distant_donors import interpolate_if_sparse
 from fcs.methods.multilevel.cluster_level import Grouping
 
 _BURN_IN = 4  # How many times longer a chain's first visit runs than its later ones.
@@ -304,7 +304,7 @@ class MixedPmm(MixedNorm):
         drawn = pool.values[chosen]
         for k in range(recipients.n_chains * self.interpolate):
             donors = pool.values, pool.scores(k)
-            found = if_sparse(recipients, k, donors, chosen[k], scores[k], self.donors)
+            found = interpolate_if_sparse(recipients, k, donors, chosen[k], scores[k], self.donors)
             drawn[k] = drawn[k] if found is None else found
         return drawn
 

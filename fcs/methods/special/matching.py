@@ -33,7 +33,7 @@ from fcs.methods.dense import (
     resample,
     with_targets,
 )
-from fcs.methods.distant_donors import if_sparse
+from fcs.methods.distant_donors import interpolate_if_sparse
 from fcs.methods.ridge import RidgeMean
 
 _MOST_KAPPA = 100.0
@@ -128,7 +128,9 @@ class Midastouch(RidgeMean):
             scores, donors = x @ pool["estimate"], (pool["values"], pool["scores"])
             values = None
             if self.interpolate:
-                values = if_sparse(recipients, chain, donors, chosen, scores, 1, self.extrapolate)
+                values = interpolate_if_sparse(
+                    recipients, chain, donors, chosen, scores, 1, self.extrapolate
+                )
             if values is None and self.extrapolate and not recipients.column.n_levels:
                 beyond = _is_beyond(pool["scores"], scores)
                 shifts = recipients.scale * (scores - pool["scores"][chosen])[beyond]

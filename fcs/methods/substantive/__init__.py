@@ -23,7 +23,7 @@ from fcs.kit import (
 )
 from fcs.methods.substantive.outcomes import Dependent, Factor, normal_density
 from fcs.methods.substantive.sampling import (
-    Lines,
+    LinearScores,
     LogWeights,
     NormalSampler,
     Quantiles,
@@ -31,8 +31,8 @@ from fcs.methods.substantive.sampling import (
     RejectionSampler,
 )
 from fcs.methods.substantive.visits import (
-    Follower,
-    Following,
+    CandidateDesign,
+    DerivedFields,
     RowSet,
     WarmStarts,
     fit_completed,
@@ -61,7 +61,7 @@ class Compatible(Method):
     sample: RowSet
     cells: RowSet
     dependents: tuple[Dependent, ...]
-    followers: tuple[Follower, ...]
+    followers: tuple[DerivedFields, ...]
     columns: Sequence[Column]
     is_linear: bool
     starts: WarmStarts = dataclasses.field(default_factory=WarmStarts)
@@ -95,8 +95,10 @@ class Compatible(Method):
         return np.concatenate(drawn)
 
     def _draw(self, own: Distribution, factors: list[Factor], recipients: Recipients) -> np.ndarray:
-        following = Following(visit_of(recipients), self.cells.rows, self.followers, self.columns)
-        log_weights = _through(following, factors)
+        design = CandidateDesign(
+            visit_of(recipients), self.cells.rows, self.followers, self.columns
+        )
+        log_weights = _formula_weights(design, factors)
         if isinstance(own, CategoricalDistribution):
             return _draw_levels(own, log_weights, recipients)
         limits = recipients.continuous_limits.reshape(2, -1) if recipients.is_bounded else None
@@ -111,7 +113,7 @@ class Compatible(Method):
         if not self.is_linear:
             sampler = RejectionSampler(means, sds, limits, keys, log_weights, least_steps)
             return _draw_cells(sampler, recipients)
-        lines = Lines(following, factors, recipients.column, len(means))
+        lines = LinearScores(design, factors, recipients.column, len(means))
         means, sds = lines.absorb_normals(means, sds)
         if is_normal:
             normal = NormalSampler(means, sds, limits, keys)
@@ -120,12 +122,12 @@ class Compatible(Method):
         return _draw_cells(RejectionSampler(means, sds, limits, keys, log_weights), recipients)
 
 
-def _through(following: Following, factors: list[Factor]) -> LogWeights:
+def _formula_weights(design: CandidateDesign, factors: list[Factor]) -> LogWeights:
     """Weigh candidates by the formula itself; NaN where one of its terms is undefined."""
 
     def log_weights(cells: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            columns = following(cells, candidates)
+            columns = design(cells, candidates)
             parts = (one.log_weights(cells, one.scores(cells, columns)) for one in factors)
             return sum(parts, np.zeros(candidates.shape))
 

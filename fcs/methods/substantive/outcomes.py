@@ -153,7 +153,7 @@ class Dependent(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class OutcomeModel(Dependent):
+class SubstantiveModel(Dependent):
     """The analysis model. The outcome tells of the covariates only in the mask `counted`.
 
     A copy that `reuses` takes the parameters that were drawn for the step before. That is as valid
@@ -189,7 +189,7 @@ class OutcomeModel(Dependent):
         """Return the density, its (chains, columns) coefficients, and the rows' own terms."""
 
 
-class LinearOutcome(OutcomeModel):
+class LinearOutcome(SubstantiveModel):
     def _fit(self, visit: Visit) -> Model:
         return fit_completed(Norm(), visit, self.sample)[0][1]
 
@@ -200,7 +200,7 @@ class LinearOutcome(OutcomeModel):
         return normal_density, model["coefficients"] / sigma, {"offsets": -y / sigma}
 
 
-class LogisticOutcome(OutcomeModel):
+class LogisticOutcome(SubstantiveModel):
     def _fit(self, visit: Visit) -> Model:
         return fit_completed(Logreg(), visit, self.sample)[0][1]
 
@@ -224,7 +224,7 @@ class Hazards(PartialLikelihood):
         return hazards
 
 
-class _EachChain:
+class _CoxByChain:
     """The rows and the family that Newton's method asks for, over each chain's dense design."""
 
     def __init__(self, hazards: Hazards, rows: Rows) -> None:
@@ -244,7 +244,7 @@ class _EachChain:
 
 
 @dataclass(frozen=True, eq=False)
-class CoxOutcome(OutcomeModel):
+class CoxOutcome(SubstantiveModel):
     """Proportional hazards, whose `regression` has the status for its target.
 
     The steps of the baseline hazard are drawn too, from their gamma posterior given the
@@ -255,7 +255,7 @@ class CoxOutcome(OutcomeModel):
 
     def _fit(self, visit: Visit) -> Model:
         design = rows_of(visit, self.sample, self.regression.predictors)
-        chains, rngs = _EachChain(self.hazards, design), generators(visit.keys)
+        chains, rngs = _CoxByChain(self.hazards, design), generators(visit.keys)
         zeros = np.zeros((design.n_chains, design.n_coefficients - 1))
         prior = Cauchy(np.full(zeros.shape[1], LOGIT_PRIOR_SCALE))
         start = np.array([memory.get("mode", zeros[0]) for memory in visit.memory])

@@ -10,7 +10,7 @@ from fcs.backends.cpu.draw_kernels import normals, subkeys, uniforms
 from fcs.data.column import Column
 from fcs.kit import QuantileDistribution
 from fcs.methods.substantive.outcomes import Factor, derivatives, normal_density
-from fcs.methods.substantive.visits import Following
+from fcs.methods.substantive.visits import CandidateDesign
 from fcs.models.families import truncated_normal
 
 LogWeights = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -174,15 +174,15 @@ def _keep_first(
 _Line = tuple[Factor, np.ndarray, np.ndarray]
 
 
-class Lines:
+class LinearScores:
     """Scores that are linear in the cell, found from two of its values."""
 
     def __init__(
-        self, following: Following, factors: list[Factor], column: Column, n_cells: int
+        self, design: CandidateDesign, factors: list[Factor], column: Column, n_cells: int
     ) -> None:
         self._low, high = np.fmin.reduce(column.values), np.fmax.reduce(column.values)
         cells = np.arange(n_cells)
-        columns = following(cells, np.tile([self._low, high], (n_cells, 1)))
+        columns = design(cells, np.tile([self._low, high], (n_cells, 1)))
         self._normal: list[_Line] = []
         self._others: list[_Line] = []
         for factor in factors:

@@ -68,7 +68,7 @@ def current(visit: Visit, slot: int, rows: np.ndarray) -> np.ndarray:
     return np.array([visit.chains.current(slot, chain, rows) for chain in visit.members])
 
 
-class _Completed(TableTraining):
+class _CompletedTraining(TableTraining):
     """Training rows that include those whose target is imputed."""
 
     def level_counts(self) -> np.ndarray:
@@ -87,7 +87,7 @@ class _SignedBlock(Block):
         return super().project(vectors * self.signs)
 
 
-class _Signed(_Completed):
+class _SignedTraining(_CompletedTraining):
     """A logistic fit for all chains at once: a 0 is a 1 whose row of the design is negated."""
 
     def __init__(self, visit: Visit, selection: Selection) -> None:
@@ -119,14 +119,14 @@ def fit_completed(method: Method, visit: Visit, sample: RowSet) -> list[tuple[sl
     if not column.n_missing or (is_batched and not column.n_levels):
         return [(slice(0, n_chains), method.fit(TableTraining(visit, selection)))]
     if is_batched and column.n_levels == 2:
-        return [(slice(0, n_chains), method.fit(_Signed(visit, selection)))]
+        return [(slice(0, n_chains), method.fit(_SignedTraining(visit, selection)))]
     each = [slice(chain, chain + 1) for chain in range(n_chains)]
     visit = replace(visit, reads_imputed_target=True)
-    return [(own, method.fit(_Completed(visit.of_chains(own), selection))) for own in each]
+    return [(own, method.fit(_CompletedTraining(visit.of_chains(own), selection))) for own in each]
 
 
 @dataclass(frozen=True, eq=False)
-class Follower:
+class DerivedFields:
     """The fields `slots`, which `evaluate` makes row by row from the columns `sources`."""
 
     slots: tuple[int, ...]
@@ -134,14 +134,14 @@ class Follower:
     evaluate: Callable[[Mapping[Hashable, Any]], Any]
 
 
-class Following:
+class CandidateDesign:
     """Evaluates `followers`, in order, for candidate values of the visited column in `rows`."""
 
     def __init__(
         self,
         visit: Visit,
         rows: np.ndarray,
-        followers: Sequence[Follower],
+        followers: Sequence[DerivedFields],
         columns: Sequence[Column],
     ) -> None:
         self._slot, self._table, self._rows = visit.regression.slot, visit.chains.table, rows

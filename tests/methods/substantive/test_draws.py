@@ -11,7 +11,12 @@ from fcs.data.column import Column
 from fcs.kit import QuantileDistribution
 from fcs.methods.substantive import outcomes as factors
 from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
-from fcs.methods.substantive.sampling import Lines, Quantiles, QuantileSampler, RejectionSampler
+from fcs.methods.substantive.sampling import (
+    LinearScores,
+    Quantiles,
+    QuantileSampler,
+    RejectionSampler,
+)
 from fcs.models.analysis.cox import RiskSets
 
 N = 2000
@@ -97,7 +102,7 @@ def test_a_tangent_gives_independent_draws_far_in_the_tail(density, outcome, lev
     factor = factors.Factor(
         density, outcome * ones, level * ones[None], slope * ones[None, None], (0,)
     )
-    lines = Lines(lambda _, x: {0: x[None]}, [factor], column, N)
+    lines = LinearScores(lambda _, x: {0: x[None]}, [factor], column, N)
     means, log_weights = lines.envelope(0 * ones, ones)
     tilted = dataclasses.replace(law(None, None, 2), means=means, log_weights=log_weights)
     values, sliced = tilted.draw(np.arange(N), 5 * ones)
