@@ -8,7 +8,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Callable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from fcs.data.column import time_series
+from fcs.data.column import TimeColumn, time_series
 from fcs.data.columns import read_column, why_unusable
 from fcs.data.frames import array_of
 from fcs.errors import FcsValueError, listed, warn
@@ -58,7 +58,7 @@ class FileColumn:
         if column.n_levels:
             kind = "ordered" if column.kind == "ordered" else "category"
             return f"{kind} ({column.n_levels})"
-        if hasattr(column, "clock"):
+        if isinstance(column, TimeColumn):
             return "date"
         return "integer" if types.is_integer_dtype(self.values) else "number"
 
@@ -118,9 +118,7 @@ class _TextColumn:
 
     def without(self, is_missing: np.ndarray) -> "_TextColumn":
         places = np.append(np.where(is_missing, -1, np.cumsum(~is_missing) - 1), -1)
-        return _TextColumn(
-            self.name, self.cells, self.labels[~is_missing], places[self.codes], self.copies
-        )
+        return replace(self, labels=self.labels[~is_missing], codes=places[self.codes])
 
     def without_words(self, words: Set[str]) -> "_TextColumn":
         is_clear = words.isdisjoint(self.labels.tolist())

@@ -79,10 +79,8 @@ class ReadOptions:
         types = {name: _type(given) for name, given in split_by_column(self.type, names, "--type")}
         if None in types:
             raise FcsValueError("--type needs a column, as in --type stage=category.")
-        missing, real = (
-            split_by_column(self.na, names, "--na"),
-            split_by_column(self.not_na, names, "--not-na"),
-        )
+        missing = split_by_column(self.na, names, "--na")
+        real = split_by_column(self.not_na, names, "--not-na")
         declared, carried = {}, self.carried(names)
         for name in names:
             kept = frozenset(code for owner, code in real if owner in (None, name))

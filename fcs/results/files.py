@@ -11,7 +11,7 @@ from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, differs, frame_of
 from fcs.data.typing import FilePath, Seed, TableLike
-from fcs.engine.plan.arguments import Labels, Settings
+from fcs.engine.plan.arguments import Labels, Settings, WhereLike
 from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
 from fcs.engine.plan.steps import Outline
 from fcs.engine.record import Imputed, Record
@@ -43,7 +43,7 @@ def load(path: FilePath, **functions: object) -> Mids:
 @names_keywords
 def as_mids(
     long: TableLike | FilePath,
-    where: TableLike | str | None = None,
+    where: WhereLike | None = None,
     imp: Hashable = None,
     id: Hashable = None,
     seed: Seed = None,
