@@ -72,6 +72,9 @@ class Compatible(Method):
         fields = (one.fields for one in self.dependents)
         return set(self.regression.predictors.tolist()).union(*sources, *fields)
 
+    def value_limits(self, recipients: Recipients) -> np.ndarray:
+        return self.own.value_limits(recipients)
+
     def _visit(self, visited: Training | Recipients) -> Visit:
         return dataclasses.replace(visit_of(visited), regression=self.regression)
 

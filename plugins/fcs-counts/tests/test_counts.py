@@ -119,14 +119,15 @@ def test_as_a_covariate_it_keeps_the_promises_on_randomness():
     pd.testing.assert_frame_equal(whole.iloc[:, :2], resumed, check_exact=True)
 
 
-def counted(name, n):
+def counted(name, n, **options):
     x, y = simulate(name, n, np.random.default_rng(7))
     data = pd.DataFrame({"x": x, "y": pd.array(np.where(np.arange(n) % 4, y, np.nan), "Int64")})
-    return fcs.mice(data, 5, name, maxit=1, seed=1)
+    return fcs.mice(data, 5, name, maxit=1, seed=1, **options)
 
 
-def test_sensitivity_moves_counts_but_not_below_zero():
-    imp = counted("poisson", 400)
+@pytest.mark.parametrize("substantive", [None, fcs.lm("x ~ y")], ids=str)
+def test_sensitivity_moves_counts_but_not_below_zero(substantive):
+    imp = counted("poisson", 400, substantive=substantive)
     found = fcs.sensitivity(imp, fcs.lm("y ~ x"), "y", [-2, 2])
     for delta in (-2, 2):
         expected = (imp.imp["y"] + delta).clip(lower=0)
