@@ -2,22 +2,15 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from fcs.backends.visit import Regression
-from fcs.engine.plan import checks
+from fcs.engine.plan import checks, missing_together
 from fcs.engine.plan.arguments import Settings, complete_codes, formula_text
 from fcs.engine.plan.fields import Fields
-from fcs.engine.plan.missing_together import (
-    JointDraws,
-    Overlaps,
-    dependent_columns,
-    find_missing_together,
-    warm_up_steps,
-)
 from fcs.engine.plan.predictors import ConstantPredictors, screen_predictors
 from fcs.engine.plan.specification import (
     CLUSTER,
@@ -39,6 +32,9 @@ from fcs.engine.plan.steps import (
 from fcs.errors import FcsError, FcsValueError
 from fcs.threads import single_threaded_blas
 
+if TYPE_CHECKING:
+    from fcs.engine.plan.substantive import Substantive
+
 
 def build_plan(data: pd.DataFrame, settings: Settings, *, for_new_rows: bool = False) -> Plan:
     """Check all arguments against `data`, and resolve them into steps.
@@ -46,49 +42,37 @@ def build_plan(data: pd.DataFrame, settings: Settings, *, for_new_rows: bool = F
     A plan `for_new_rows` serves any pattern of missing values, so complete columns have models too.
     The run's own models keep their predictors, and its warnings are not sought again.
     """
-    spec, model = choose_methods(read_arguments(data, settings)), None
+    spec = read_arguments(data, settings)
+    spec = choose_methods(spec)
     if for_new_rows:
         spec = add_spare_models(spec, screen_predictors(read_constraints(spec)).needed)
     spec = read_constraints(spec)
-    if settings.substantive is not None:
-        from fcs.engine.plan.compatible import Compatibility
+    spec, substantive = _choose_predictors(spec)
+    fields = Fields(spec)
+    spec = replace(spec, columns=fields.columns)
+    steps, refusals = _make_steps(spec, fields)
+    steps = constraints_last(steps, spec.lineage)
+    steps = _with_mutual_limits(spec, steps, fields.by_slot.keys() - spec.in_substantive)
+    warm_up, sweep = _schedule(spec, fields, steps, substantive, len(steps) + len(refusals))
+    return _assemble(spec, fields, warm_up, sweep, refusals)
+
+
+def _choose_predictors(spec: Specification) -> tuple[Specification, "Substantive | None"]:
+    """Screen the predictors, and let a substantive model choose the methods of its columns."""
+    model = None
+    if spec.settings.substantive is not None:
         from fcs.engine.plan.substantive import Substantive
 
         model = Substantive(spec)
     spec = screen_predictors(spec, [*model.covariates, *model.outcomes] if model else ())
     checks.check_values(spec)
-    spec = model.choose_methods(spec) if model else spec
-    # The columns of a substantive model learn from all rows, and have their own way to mix.
-    inside = {one.position for one in spec.models if model and model.holds(one.position)}
-
-    fields = Fields(spec)
-    spec = replace(spec, columns=fields.columns)
-    steps, refusals = _make_steps(spec, fields, inside)
-    steps = constraints_last(steps, spec.lineage)
-    steps = _with_mutual_limits(spec, steps, fields.by_slot.keys() - inside)
-    overlaps = Overlaps(spec, steps)
-    checks.check_training_rows(spec, steps, overlaps)
-
-    with single_threaded_blas():
-        dependences = dependent_columns(spec, steps, overlaps)
-        together = find_missing_together(spec, overlaps, dependences)
-    warm_up = warm_up_steps(spec, fields, steps, together)
-    if model:
-        ordinary, compatibility = steps, Compatibility(spec, fields, model, steps, together)
-        steps = compatibility.sweep(ordinary)
-        warm_up += compatibility.burn_in(ordinary, steps)
-    outside = [one for one in dependences if inside.isdisjoint([one.slot, *one.sources])]
-    joint = JointDraws(spec, fields, outside)
-    warm_up += [] if for_new_rows else joint.starts(steps)
-    n_streams = len(steps) + len(refusals)
-    warm_up = [replace(step, stream=at) for at, step in enumerate(warm_up, n_streams)]
-    sweep = joint.sweep(steps, n_streams + len(warm_up))
-    return _assemble(spec, fields, warm_up, sweep, refusals)
+    if model is None:
+        return spec, None
+    inside = frozenset(one.position for one in spec.models if model.holds(one.position))
+    return replace(model.choose_methods(spec), in_substantive=inside), model
 
 
-def _make_steps(
-    spec: Specification, fields: Fields, keep_constants: Container[int]
-) -> tuple[list[Step], dict[int, str]]:
+def _make_steps(spec: Specification, fields: Fields) -> tuple[list[Step], dict[int, str]]:
     """Return a step for each visit, numbered in order; and by slot, why a column can have none."""
     steps, refusals = {}, {}
     for target in spec.models:
@@ -100,7 +84,7 @@ def _make_steps(
             refusals[target.position] = str(error)  # It matters only if a new row lacks the column.
     constants = ConstantPredictors(spec, fields)
     for target, step in steps.items():
-        if target.position not in keep_constants:
+        if target.position not in spec.in_substantive:
             steps[target] = constants.remove_from(step)
     own = [one for name in spec.order for one in spec.targets.get(name, ()) if not one.is_spare]
     spares = sorted((one for one in spec.models if one.is_spare), key=lambda one: one.position)
@@ -175,6 +159,30 @@ def _with_mutual_limits(
             step = replace(step, regression=new)
         marked.append(step)
     return marked[::-1] or list(steps)
+
+
+def _schedule(
+    spec: Specification, fields: Fields, steps: list[Step], model: "Substantive | None", stream: int
+) -> tuple[list[Step], list[Step]]:
+    """Return the warm-up and the sweep. Steps that they add are numbered from `stream`."""
+    overlaps = missing_together.Overlaps(spec, steps)
+    checks.check_training_rows(spec, steps, overlaps)
+    with single_threaded_blas():
+        dependences = missing_together.dependent_columns(spec, steps, overlaps)
+        together = missing_together.find_partners(spec, overlaps, dependences)
+    warm_up = missing_together.warm_up_steps(spec, fields, steps, together)
+    if model is not None:
+        from fcs.engine.plan.compatible import Compatibility
+
+        ordinary, compatibility = steps, Compatibility(spec, fields, model, steps, together)
+        steps = compatibility.sweep(ordinary)
+        warm_up += compatibility.burn_in(ordinary, steps)
+    outside = [d for d in dependences if spec.in_substantive.isdisjoint([d.slot, *d.sources])]
+    joint = missing_together.JointDraws(spec, fields, outside)
+    if not spec.for_new_rows:
+        warm_up += joint.starts(steps)
+    warm_up = [replace(step, stream=at) for at, step in enumerate(warm_up, stream)]
+    return warm_up, joint.sweep(steps, stream + len(warm_up))
 
 
 def _assemble(

@@ -11,6 +11,7 @@ from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import is_table
 from fcs.data.frames import array_of, frame_of, with_plain_gaps
 from fcs.data.typing import Columns, TableLike
+from fcs.engine.plan import arguments
 from fcs.engine.plan.arguments import (
     DEFAULT_METHODS,
     Blocks,
@@ -20,14 +21,7 @@ from fcs.engine.plan.arguments import (
     PredictorMatrix,
     Settings,
     WhereLike,
-    count_by_block,
-    formula_text,
-    in_formula,
     label_index,
-    read_blocks,
-    requested_cells,
-    resolve_blocks,
-    visit_order,
 )
 from fcs.engine.plan.choices import Chooser, MethodLike
 from fcs.errors import FcsValueError
@@ -35,7 +29,7 @@ from fcs.signatures import names_keywords
 
 
 def _blocks(data: TableLike, blocks: BlocksLike | None) -> Blocks:
-    return resolve_blocks(Labels(check_frame(data)), Settings(blocks=blocks))[0]
+    return arguments.resolve_blocks(Labels(check_frame(data)), Settings(blocks=blocks))[0]
 
 
 @names_keywords
@@ -47,7 +41,7 @@ def make_where(data: TableLike, keyword: WhereLike = "missing") -> pd.DataFrame:
 
 def _masks(data: pd.DataFrame, where: WhereLike | None) -> list[np.ndarray]:
     missing = [np.asarray(pd.isna(array_of(series))) for _, series in with_plain_gaps(data).items()]
-    return requested_cells(data, missing, where)
+    return arguments.requested_cells(data, missing, where)
 
 
 def _n_requested(data: pd.DataFrame, where: WhereLike | None) -> list[int]:
@@ -63,7 +57,7 @@ def nimp(
         where, blocks = data.where, data.blocks
         data = where  # The mask has the labels of the data, and spares a copy of it.
     frame = check_frame(data)
-    counts = count_by_block(_blocks(frame, blocks), _n_requested(frame, where))
+    counts = arguments.count_by_block(_blocks(frame, blocks), _n_requested(frame, where))
     return pd.Series(np.fromiter(counts.values(), np.int64), label_index(counts))
 
 
@@ -77,7 +71,7 @@ def make_method(
     """Return each block's default method, which is empty where nothing can or need be imputed."""
     data = check_frame(data)
     columns, resolved = read_columns(data), _blocks(data, blocks)
-    masks = requested_cells(data, [column.missing for column in columns], where)
+    masks = arguments.requested_cells(data, [column.missing for column in columns], where)
     chooser = Chooser(Settings(default_method=default_method))
     widths = np.array([column.width for column in columns])
     methods = []
@@ -112,7 +106,7 @@ def make_blocks(
         groups = [one if isinstance(one, list) else [one] for one in cast(Sequence[Columns], data)]
         names = label_index(dict.fromkeys(label for one in groups for label in one))
         labels = Labels(pd.DataFrame(columns=names))
-        blocks = read_blocks(labels, groups)
+        blocks = arguments.read_blocks(labels, groups)
         return {name: [labels.names[at] for at in members] for name, members in blocks.items()}
     data = check_frame(data)
     choices = {
@@ -137,12 +131,12 @@ def make_formulas(
     if predictor_matrix is None:
         predictor_matrix = np.ones((len(resolved), data.shape[1]), dtype=np.int64)
     codes = PredictorCodes(predictor_matrix, resolved, labels)
-    texts = [in_formula(label) for label in labels.names]
+    texts = [arguments.in_formula(label) for label in labels.names]
     formulas = {}
     for name, members in resolved.items():
         if (row := codes.find(name, members[0])) is not None:
             right = [texts[at] for at in np.flatnonzero(row) if at not in members]
-            formulas[name] = formula_text([labels.names[at] for at in members], right)
+            formulas[name] = arguments.formula_text([labels.names[at] for at in members], right)
     return formulas
 
 
@@ -152,7 +146,9 @@ def make_visit_sequence(
 ) -> list[Hashable]:
     """Return the names of the blocks in their own order, or in an `order` such as "monotone"."""
     data = check_frame(data)
-    return visit_order(order, _blocks(data, blocks), _n_requested(data, None), Labels(data))
+    return arguments.visit_order(
+        order, _blocks(data, blocks), _n_requested(data, None), Labels(data)
+    )
 
 
 @names_keywords

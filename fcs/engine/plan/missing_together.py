@@ -77,7 +77,7 @@ def dependent_columns(
     return find_dependences(spec.columns, predictors, spec.trainable, together)
 
 
-def find_missing_together(
+def find_partners(
     spec: Specification, overlaps: Overlaps, dependences: Iterable[Dependence]
 ) -> dict[int, set[int]]:
     """For each column, the others that are missing in most of its missing rows, beyond chance.

@@ -11,39 +11,10 @@ import pandas as pd
 
 from fcs.data.column import Column
 from fcs.data.columns import check_frame, read_columns
-from fcs.engine.plan.arguments import (
-    Blocks,
-    Group,
-    Labels,
-    PredictorCodes,
-    Settings,
-    groups_of,
-    ignored_rows,
-    items,
-    requested_cells,
-    resolve_blocks,
-    row_weights,
-    unknown_block,
-    visit_order,
-)
+from fcs.engine.plan import arguments, rules
+from fcs.engine.plan.arguments import Blocks, Group, Labels, PredictorCodes, Settings, items
 from fcs.engine.plan.choices import Choice, Chooser, convert_for, given_methods
-from fcs.engine.plan.rules import (
-    STALE_PASSIVE_CURE,
-    Gate,
-    Implication,
-    Limits,
-    Lineage,
-    Post,
-    Rule,
-    find_implications,
-    is_passive,
-    read_gate,
-    read_limits,
-    read_passive,
-    read_post,
-    trace_lineage,
-    with_implications,
-)
+from fcs.engine.plan.rules import Gate, Implication, Limits, Lineage, Post, Rule, is_passive
 from fcs.engine.plan.steps import Event
 from fcs.errors import FcsError, FcsValueError, Problems, error_context, listed
 from fcs.expressions import Formula, Term
@@ -118,6 +89,8 @@ class Specification:
     unfit: Mapping[int, tuple[str, str]] = field(default_factory=dict)
     needed: frozenset[int] = frozenset()
     hidden: tuple[Target, ...] = ()
+    # The columns of a substantive model learn from all rows, and have their own way to mix.
+    in_substantive: frozenset[int] = frozenset()
 
     def copy(self, **changes: Any) -> "Specification":
         """A copy whose columns and methods a stage may fill in."""
@@ -196,7 +169,7 @@ class Specification:
         for at in positions:
             post = self.posts.get(at)
             if own := [one for one in self.implications if one.source == self.labels.names[at]]:
-                post = with_implications(own, post)
+                post = rules.with_implications(own, post)
             if post:
                 posts[at] = post
         return posts
@@ -211,11 +184,11 @@ def read_arguments(data: pd.DataFrame, settings: Settings) -> Specification:
     """Read the columns, and the arguments that do not depend on the methods."""
     columns, labels = _read_columns(data, settings), Labels(data)
     chooser = Chooser(settings)
-    blocks, formulas = resolve_blocks(labels, settings)
-    where = requested_cells(data, [column.missing for column in columns], settings.where)
+    blocks, formulas = arguments.resolve_blocks(labels, settings)
+    where = arguments.requested_cells(data, [column.missing for column in columns], settings.where)
     n_requested = [int(np.count_nonzero(mask)) for mask in where]
-    weights = row_weights(data, labels, settings.weights)
-    ignored = ignored_rows(data, settings.ignore)
+    weights = arguments.row_weights(data, labels, settings.weights)
+    ignored = arguments.ignored_rows(data, settings.ignore)
     ignored = ignored if weights is None else ignored | (weights == 0)
     by = () if settings.by is None else tuple(labels.positions(settings.by, "by"))
     matrix = settings.predictor_matrix
@@ -233,8 +206,8 @@ def read_arguments(data: pd.DataFrame, settings: Settings) -> Specification:
         weights=weights,
         trainable=~ignored if ignored.any() else None,
         by=by,
-        groups=groups_of([columns[at] for at in by]),
-        order=visit_order(settings.visit_sequence, blocks, n_requested, labels),
+        groups=arguments.groups_of([columns[at] for at in by]),
+        order=arguments.visit_order(settings.visit_sequence, blocks, n_requested, labels),
         codes=None if matrix is None else PredictorCodes(matrix, blocks, labels),
         given_methods=given_methods(settings.method, blocks, labels),
         blots=dict(items(settings.blots, "blots")),
@@ -248,7 +221,7 @@ def _read_columns(data: pd.DataFrame, settings: Settings) -> list[Column]:
         return read_columns(data)
     with suppress(FcsError):
         labels = Labels(check_frame(data))
-        blocks = resolve_blocks(labels, settings)[0]
+        blocks = arguments.resolve_blocks(labels, settings)[0]
         given, is_empty = given_methods(settings.method, blocks, labels), data.isna().all().array
         modelled = [n for n in blocks if given.get(n) != "" and not is_passive(given.get(n))]
         if empty := [labels.names[at] for name in modelled for at in blocks[name] if is_empty[at]]:
@@ -271,7 +244,7 @@ def choose_methods(spec: Specification) -> Specification:
     """Give each block with cells to impute its targets, or its passive rule."""
     for name in spec.blots:
         if name not in spec.blocks and name not in spec.labels:
-            raise unknown_block(name, spec.blocks, "blots")
+            raise arguments.unknown_block(name, spec.blocks, "blots")
     spec = spec.copy(method=dict.fromkeys(spec.blocks, ""))
     visited, problems, empty = set(spec.order), Problems(), list[int]()
     for block, members in spec.blocks.items():
@@ -351,12 +324,12 @@ def _add_passive(spec: Specification, block: Hashable, method: Any, *, is_wanted
     if len(spec.blocks[block]) > 1:
         raise FcsValueError(f"Block {block!r} is passive, so it must have one column.")
     (position,) = spec.blocks[block]
-    rule, column = read_passive(method, spec.columns[position], spec.data, spec.labels)
+    rule, column = rules.read_passive(method, spec.columns[position], spec.data, spec.labels)
     if is_wanted or column.n_missing:
         spec.passives[position], spec.columns[position] = rule, column
     elif sources := [spec.labels.names[at] for at in rule.sources if spec.columns[at].n_missing]:
         why = f"is passive but has no gaps, so it cannot follow {listed(sources)}"
-        spec.log(position, "passive", f"{why}. {STALE_PASSIVE_CURE}", warn=True)
+        spec.log(position, "passive", f"{why}. {rules.STALE_PASSIVE_CURE}", warn=True)
     if is_wanted:
         spec.method[block] = method
         spec.filled.add(position)
@@ -430,15 +403,15 @@ def read_constraints(spec: Specification) -> Specification:
     gates, limits, problems = {}, {}, Problems()
     for at, given in labels.keyed(settings.only_if, "only_if").items():
         with problems:
-            gates[at], columns[at] = read_gate(given, columns[at], spec.data, labels)
+            gates[at], columns[at] = rules.read_gate(given, columns[at], spec.data, labels)
     for at, given in labels.keyed(settings.bounds, "bounds").items():
         with problems:
-            limits[at] = read_limits(given, columns[at], columns, labels)
+            limits[at] = rules.read_limits(given, columns[at], columns, labels)
     problems.raise_all()
     posts = {
         at: post
         for at, given in labels.keyed(settings.post, "post").items()
-        if (post := read_post(given, columns[at]))
+        if (post := rules.read_post(given, columns[at]))
     }
     if both := [labels.names[at] for at in spec.passives if at in gates or at in limits]:
         raise FcsValueError(
@@ -446,10 +419,12 @@ def read_constraints(spec: Specification) -> Specification:
             "Put the condition or the limit in its expression."
         )
     derived = [labels.names[at] for at in spec.passives]
-    implied = tuple(one for one in find_implications(gates, columns) if one.source not in derived)
+    implied = tuple(
+        one for one in rules.find_implications(gates, columns) if one.source not in derived
+    )
     sources = {at: gate.condition.sources for at, gate in gates.items()}
     sources |= {at: rule.sources for at, rule in spec.passives.items()}
-    lineage = trace_lineage(sources, labels)
+    lineage = rules.trace_lineage(sources, labels)
     for position in sorted(spec.filled.intersection([*sources, *limits])):
         limiting = [at for at in limits.get(position, ()) if isinstance(at, int)]
         if circular := set(limiting).intersection(lineage.followers(position)):

@@ -168,7 +168,8 @@ def test_a_rule_warns_that_it_does_not_see_overimputed_cells():
 def stays(zone=None):
     start = pd.Timestamp("2020-03-01", tz=zone) + pd.to_timedelta(DATA.x.round(1), unit="D")
     days = (10 * DATA.y + 50).round()
-    span = pd.to_timedelta(days, unit="D")
+    # Given NaN, to_timedelta rounds uninitialised memory, and may warn of an overflow.
+    span = pd.to_timedelta(days.fillna(0), unit="D").mask(days.isna())
     return pd.DataFrame({"start": start, "days": days, "end": start + span, "span": span})
 
 
