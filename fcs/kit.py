@@ -72,6 +72,7 @@ __all__ = [
     "check_share",
     "draw_regression",
     "hookimpl",
+    "impute_within_limits",
     "kernel",
     "least_squares",
     "level_scores",
@@ -104,12 +105,16 @@ Ability = Literal[
     "point prediction",
     "predictive distribution",
     "batched fit",
+    "partitions",
 ]
+
+_MOST_DRAWS = 100
 
 # A subclass that overrides one of these methods loses the ability, unless it lists it again.
 _RESTS_ON = {
     "point prediction": ("fit", "impute", "predictive_distribution"),
     "predictive distribution": ("impute",),
+    "partitions": ("fit", "impute"),
 }
 # Any change to a class may break these, so no subclass inherits them.
 _NOT_INHERITED = {"batched fit"}
@@ -307,3 +312,30 @@ def standardised(training: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of each column, the latter 1 where it is constant."""
     spread = training.std(axis=0)
     return training.mean(axis=0), np.where(np.ptp(training, axis=0) > 0, spread, 1.0)
+
+
+def impute_within_limits(method: Method, model: Model, recipients: Recipients) -> np.ndarray:
+    """Call `impute`, and for a method without the ability "bounds" redraw what breaks them.
+
+    A cell that lies outside its limits in a hundred draws is set to the nearer one, with a warning.
+    """
+    values = method.impute(model, recipients)
+    if not recipients.is_bounded or "bounds" in method.abilities:
+        return values
+    values, (lower, upper) = np.array(values, dtype=float), recipients.continuous_limits
+    if values.shape != lower.shape:  # The engine names that fault.
+        return values
+    for attempt in range(1, _MOST_DRAWS + 1):
+        if not (is_outside := (values < lower) | (values > upper)).any():
+            return values
+        if attempt < _MOST_DRAWS:
+            # All rows are drawn again, so that no cell's draw depends on which others were outside.
+            again = method.impute(model, recipients.derive(Submodel(f"redraw {attempt}")))
+            values[is_outside] = np.asarray(again)[is_outside]
+    message = (
+        f"has cells whose model put all of {_MOST_DRAWS} draws outside their bounds, so they were "
+        "set to the nearer limit. Check the bounds, or use 'pmm' or 'norm'"
+    )
+    for chain in np.flatnonzero(is_outside.any(axis=1)):
+        recipients.log(chain, message, warn=True)
+    return values.clip(lower, upper)

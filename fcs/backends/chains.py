@@ -16,6 +16,7 @@ from fcs.backends.table import Piece, Selection, Table
 
 # Subtraction loses as many digits as a sum of squares shrinks, so this share of it must remain.
 _LEAST_REMAINDER, _LEAST_SINGLE_REMAINDER = 1e-4, 0.2
+_NO_SLOTS = np.arange(0)
 
 
 class Chains:
@@ -31,7 +32,7 @@ class Chains:
         self,
         table: Table,
         start: np.ndarray | int,
-        tracked: np.ndarray,
+        tracked: np.ndarray = _NO_SLOTS,
         spread: Spread = map,
         n_threads: int = 1,
     ) -> None:
@@ -44,7 +45,7 @@ class Chains:
         self._design = table.design(tracked)
         self._offset = np.full(len(table.widths), -1)
         self._offset[tracked] = self._design.offsets[:-1]
-        self._products: np.ndarray | None = None
+        self.products: np.ndarray | None = None
         self._least_remainders = {
             False: _LEAST_REMAINDER * ~table.is_categorical,  # Exact counts lose nothing.
             True: np.full(len(table.widths), _LEAST_SINGLE_REMAINDER),
@@ -87,7 +88,7 @@ class Chains:
 
     def refresh(self) -> None:
         """Drop the running cross-products, and with them any drift."""
-        self._products = None
+        self.products = None
 
     def current(
         self, slot: int, chain: int | np.integer, rows: np.ndarray | None = None
@@ -114,11 +115,11 @@ class Chains:
         self, left_out: Rows, single_precision: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
-        if self._products is None:
-            self._products = Rows(self, self._all_rows(), self._design).crossproducts()
+        if self.products is None:
+            self.products = Rows(self, self._all_rows(), self._design).crossproducts()
         products = left_out.crossproducts(single_precision=single_precision)
         least = self._least_remainders[single_precision]
-        trusted = downdate(self._products, self._offset, left_out.design.columns, least, products)
+        trusted = downdate(self.products, self._offset, left_out.design.columns, least, products)
         return products, trusted
 
     def write(
@@ -129,7 +130,7 @@ class Chains:
         `selection` holds those cells' rows, with all tracked fields.
         """
         cells, field = self.cells[:, self.table.cells_of(slot)], self.table.fields[slot]
-        if self._products is None or self._offset[slot] < 0:
+        if self.products is None or self._offset[slot] < 0:
             cells[:, slice(None) if places is None else beside(places, cells)] = values
             self._taken.clear()
             return
@@ -151,12 +152,12 @@ class Chains:
         shift, *squares = Rows(self, selection, self._design).total(exchange)
         self._taken.clear()
         own = slice(self._offset[slot], self._offset[slot] + field.width)
-        self._products[:, own, :] += shift
-        self._products[:, :, own] += shift.transpose(0, 2, 1)
+        self.products[:, own, :] += shift
+        self.products[:, :, own] += shift.transpose(0, 2, 1)
         if field.n_levels:  # A level's dummy meets only itself.
-            self._products[:, own, own] = self._products[:, 0, own, None] * np.eye(field.width)
+            self.products[:, own, own] = self.products[:, 0, own, None] * np.eye(field.width)
         else:
-            self._products[:, own.start, own.start] += squares[0]
+            self.products[:, own.start, own.start] += squares[0]
 
     def _design_change(self, slot: int, old: np.ndarray, new: np.ndarray) -> np.ndarray:
         if self.table.widths[slot] == 1:

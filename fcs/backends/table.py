@@ -177,6 +177,10 @@ class Table:
     def cells_of(self, slot: int) -> slice:
         return slice(self.cell_starts[slot], self.cell_starts[slot + 1])
 
+    def noise_numbers(self, rows: np.ndarray) -> np.ndarray:
+        """What keys the noise of each of `rows`."""
+        return rows if self.identities is None else self.identities[rows]
+
     def design(self, slots: np.ndarray) -> Design:
         key = slots.tobytes()
         if key not in self._designs:

@@ -364,8 +364,7 @@ class TableRecipients(_TableRows):
 
     def __init__(self, visit: Visit, selection: Selection) -> None:
         super().__init__(visit, selection)
-        identities = self._table.identities
-        self._numbers = self.positions if identities is None else identities[self.positions]
+        self._numbers = self._table.noise_numbers(self.positions)
         if self.is_bounded and (crossed := np.greater(*self.continuous_limits)).any():
             raise FcsValueError(
                 f"The bounds of column {self.column.label!r} leave no value in row "

@@ -1,7 +1,7 @@
-"""Running a plan's steps for one batch of chains."""
+"""The one step runner: a batch of chains over a table fits, draws, checks and writes."""
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,118 +9,247 @@ import numpy as np
 from fcs.backends.chains import Chains
 from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.placement import beside
-from fcs.backends.table import Selection
+from fcs.backends.table import Selection, Table
 from fcs.backends.visit import TableRecipients, TableTraining, Visit
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
+from fcs.engine.scheduler import Memory
 from fcs.engine.user_code import UserCode, checked
 from fcs.errors import FcsValueError, error_context
-from fcs.kit import is_portable
+from fcs.kit import impute_within_limits, is_portable
 
-Memory = dict[str, dict[str, Any]]
-"""What one chain's methods carry from visit to visit, by step and group."""
-
+_STARTS = -2
+_LEAST_STARTS = 1024  # The fewest rows whose starting values are drawn at once.
 # Under this spread, rounding to integers adds more than 1% to a column's variance.
 _COARSE = 3
+# What gathering one value and writing it back costs, in multiplications.
+_UPKEEP = 12
+_STEP_UPKEEP = 20_000  # And what the calls of one step cost, whatever its size.
 
 
-class _Part(NamedTuple):
-    """A share of a step: some chains, some of the column's cells, and their training rows.
+class Scope(NamedTuple):
+    """What one model of a step serves: some chains, and their `recipients` in one group.
 
-    `rest` is set where the recipients are all rows but the training ones, and the fewer.
+    `rows` are all that the group has and the step's gate admits; None stands for the whole table.
     """
 
-    group: int
     members: np.ndarray
-    training: Selection
     recipients: Selection
-    rest: Selection | None = None
+    group: int = 0
+    rows: np.ndarray | None = None
+
+
+class Fitted(NamedTuple):
+    """A model that is ready to `draw`, and a function that gives the values it was fitted to.
+
+    One that `is_reused` comes from an earlier run, which has given its warnings.
+    """
+
+    draw: Callable[[TableRecipients], Any]
+    observed: Callable[[], np.ndarray]
+    is_reused: bool = False
+
+
+Fitter = Callable[[Step, Scope, Visit], Fitted]
+"""Where a step's model comes from: `Batch.fit`, another table, or sums over all partitions."""
+
+
+def chain_keys(seed: int, chains: range, purpose: int | None = None) -> np.ndarray:
+    """A key for each chain. Those of a `purpose` share no stream with a run under the seed."""
+    root = np.random.SeedSequence(seed).generate_state(1, np.uint64)
+    if purpose is not None:
+        root = subkeys(root, purpose)
+    return np.concatenate([subkeys(root, chain) for chain in chains])
 
 
 class Batch:
-    """Chains in lockstep, numbered from `first` and seeded by `keys`, that log to `events`."""
+    """Chains in lockstep, numbered from `first` and seeded by `keys`, that log to `events`.
+
+    `undrawn` are the slots that still hold starting values.
+    """
 
     def __init__(
         self,
         plan: Plan,
         chains: Chains,
-        first: int,
         keys: np.ndarray,
-        memory: list[Memory],
-        events: list[Event],
+        memory: list[Memory] | None = None,
+        first: int = 0,
     ) -> None:
         self.plan, self.chains, self.table = plan, chains, chains.table
-        self.first, self.keys, self.memory = first, keys, memory
-        self.events = events
-        self._user_code = UserCode(plan, chains)
-        self._steps = [step for step in plan.sweep if isinstance(step, Step)]
-        self._last_stream = {at: step.stream for step in self._steps for at in step.slots}
-        self._undrawn = set(self._last_stream)
-
-    @functools.cached_property
-    def _places(self) -> dict[Hashable, np.ndarray]:
-        """By stream, which of its column's cells a step with a pattern imputes."""
-        fields = self.plan.fields
-        return {
-            step.stream: step.pattern.places(fields, fields[step.regression.slot].rows)
-            for step in self._steps
+        self.first, self.keys = first, keys
+        self.memory = [{} for _ in keys] if memory is None else memory
+        self.events: list[Event] = []
+        self.user_code = UserCode(plan, chains)
+        steps = [step for step in plan.sweep if isinstance(step, Step)]
+        self._last_stream = {at: step.stream for step in steps for at in step.slots}
+        self.undrawn = set(self._last_stream)
+        # By stream, which of its column's cells a step with a pattern imputes.
+        self._places: dict[Hashable, np.ndarray] = {
+            step.stream: step.pattern.places(plan.fields, plan.fields[step.regression.slot].rows)
+            for step in steps
             if step.pattern
         }
+        self._latest: tuple[int, Selection] | None = None
 
-    def run(self, step: Step | Derivation, iteration: int) -> None:
-        """Take one step; iteration 0 is the drawing of starting values, and logs nothing."""
-        if isinstance(step, Derivation):
-            cells = self._cells(step.slots, step.slots[0], np.array(step.slots))
-            # Starting values respect no bounds, so a rule must hold only once they are replaced.
-            strict = iteration > 1 or (iteration == 1 and self._undrawn.isdisjoint(step.reads))
-            values, places = self._user_code.derive(step, cells.rows, strict), None
-        else:
-            self._note_drawn(step, iteration)
+    def run(self, step: Step | Derivation, iteration: int, fit: Fitter | None = None) -> None:
+        """Take one step. Iteration 0 draws starting values, and logs nothing."""
+        places = None
+        if isinstance(step, Step):
             places = self._places.get(step.stream)
-            if places is not None and not len(places):
-                return
-            cells = self._cells(step.stream, step.regression.slot, step.regression.slots)
-            values = self._impute(step, cells, iteration)
+            if iteration and self.undrawn:
+                self.undrawn -= {
+                    at for at in step.slots if self._last_stream.get(at) == step.stream
+                }
+        if not len(self.plan.fields[step.slots[0]].rows if places is None else places):
+            return
+        if isinstance(step, Step):
+            cells = self.recipients(step)
+            values = self._impute(step, cells, iteration, fit or self.fit)
+        else:
+            cells = self.select_cells(step.slots)
+            # Starting values respect no bounds, so a rule must hold only once they are replaced.
+            strict = iteration > 0 and self.undrawn.isdisjoint(step.reads)
+            values = self.user_code.derive(step, cells.rows, strict)
         for slot, own in zip(step.slots, values, strict=True):
             self.chains.write(slot, cells, own, places)
 
-    def _note_drawn(self, step: Step, iteration: int) -> None:
-        if iteration == 1:
-            self._undrawn -= {at for at in step.slots if self._last_stream.get(at) == step.stream}
+    def _impute(self, step: Step, cells: Selection, iteration: int, fit: Fitter) -> Any:
+        """Return (chains, rows) values for each of the step's columns."""
+        keys = self.step_keys(step, iteration)
+        if not step.groups and not step.gate:
+            return self._draw(step, Scope(self.chains.everyone, cells), keys, iteration, fit)
+        values = np.zeros((len(step.slots), len(keys), len(cells.rows)))
+        if step.gate:
+            values += step.gate.otherwise
+        for scope in self._scopes(step, cells.rows):
+            places = np.searchsorted(cells.rows, scope.recipients.rows)
+            drawn = self._draw(step, scope, subkeys(keys, scope.group), iteration, fit)
+            values[:, scope.members[:, None], places] = drawn
+        return values
 
-    def look_ahead(self, step: Step) -> None:
-        """Have idle threads find and gather the rows of a later step, which no chain affects."""
-        regression, prefetch_queue = step.regression, self.chains.prefetch_queue
-        cells = self._cells(step.stream, regression.slot, regression.slots, early=True)
-        prefetch_queue.clear()
-        is_whole = len(cells.rows) and not step.groups and not step.gate
-        if is_whole and cells.is_copied and cells.keeps_copies:
-            prefetch_queue.append(functools.partial(self._training, step, early=True))
-            prefetch_queue.extend(
-                functools.partial(cells.gathered, piece) for piece in cells.pieces
-            )
+    def _draw(
+        self, step: Step, scope: Scope, keys: np.ndarray, iteration: int, fit: Fitter
+    ) -> list[np.ndarray]:
+        method, visit = step.choice.method, self.visit(step, scope, keys, iteration)
+        recipients = TableRecipients(visit, scope.recipients)
+        fitted = fit(step, scope, visit)
+        is_block = "multivariate" in method.abilities
+        with error_context(step.title):
+            values = fitted.draw(recipients)
+            if not (method.copies and is_portable(method)):
+                shape = recipients.n_chains, *[len(step.slots)] * is_block, recipients.n_rows
+                values = checked(values, shape, self.table.backend.xp)
+        if not method.copies and recipients.column.loses_fractions(values):
+            if not iteration:  # Starts are drawn without bounds, but must fit the dtype.
+                values = values.clip(fitted.observed().min(), fitted.observed().max())
+            elif not fitted.is_reused:
+                why = "holds integers, so its imputations are rounded"
+                warn = recipients.scale < _COARSE
+                recipients.log(None, f"{why}. Convert it to float to keep them", warn=warn)
+        by_column = values.swapaxes(0, 1) if is_block else [values]
+        return [
+            self.user_code.finish(step, slot, scope.members, recipients.positions, own)
+            for slot, own in zip(step.slots, by_column, strict=True)
+        ]
 
-    def _cells(self, key: Hashable, slot: int, slots: np.ndarray, early: bool = False) -> Selection:
-        """Select the rows of a field's cells, with all that a write or a model reads.
+    def fit(self, step: Step, scope: Scope, visit: Visit) -> Fitted:
+        """Fit a step's model to this table's own rows."""
+        method, training = step.choice.method, self.training(step, scope, visit)
+        with error_context(step.title):
+            model = method.fit(training)
+        return Fitted(functools.partial(impute_within_limits, method, model), lambda: training.y)
 
-        Where `key` is the stream of a step with a pattern, they are that pattern's rows.
-        """
-        slots = self.chains.tracked if len(self.chains.tracked) else slots
+    def step_keys(self, step: Step, iteration: int) -> np.ndarray:
+        stream = self.table.fields[step.regression.slot].stream + step.stream
+        return subkeys(subkeys(self.keys, iteration), stream)
 
+    def visit(self, step: Step, scope: Scope, keys: np.ndarray, iteration: int) -> Visit:
+        label, method = step.regression.column.label, step.choice.name
+        within = f"within {step.groups[scope.group].name} " if step.groups else ""
+        logged: set[Event] = set()
+
+        def record(chain: int, message: str, warn: bool) -> None:
+            event = Event(iteration, self.first + chain + 1, label, method, within + message, warn)
+            if iteration and event not in logged:
+                logged.add(event)
+                self.events.append(event)
+
+        name = f"{label!r}/{method}/{step.stream}/{scope.group}"
+        memory = [self.memory[k].setdefault(name, {}) if iteration else {} for k in scope.members]
+        regression = step.regression_in(scope.group)
+        return Visit(self.chains, scope.members, regression, keys[scope.members], memory, record)
+
+    def _scopes(self, step: Step, rows: np.ndarray) -> Iterator[Scope]:
+        """Split the cells in `rows` by group, and behind a gate also by chain."""
+        everyone = self.chains.everyone
+        is_wanted = np.zeros(self.table.n_rows, dtype=bool)
+        is_wanted[rows] = True
+        for members in everyone[:, None] if step.gate else [everyone]:
+            for group, within in enumerate(self.admitted_rows(step, members[0])):
+                if len(wanted := within[is_wanted[within]]):
+                    recipients = Selection(self.table, wanted, step.regression.slots)
+                    yield Scope(members, recipients, group, within)
+
+    def admitted_rows(self, step: Step, chain: int) -> list[np.ndarray]:
+        """By group, the rows that a step's gate admits in one chain."""
+        is_open = self.user_code.admitted(step, chain)
+        groups = [group.rows[is_open[group.rows]] for group in step.groups]
+        return groups or [np.flatnonzero(is_open)]
+
+    def training(self, step: Step, scope: Scope, visit: Visit) -> TableTraining:
+        """The rows of this table that train the model of a scope."""
+        regression, values = step.regression, self.table.panel.values[step.regression.slot]
+        if scope.rows is not None:
+            rows = scope.rows[~np.isnan(values[scope.rows])]
+            rows = rows if self.plan.trainable is None else rows[self.plan.trainable[rows]]
+            if not len(rows):
+                where = f"group {step.groups[scope.group].name}" if step.groups else "those rows"
+                raise FcsValueError(
+                    f"Column {regression.column.label!r} has cells to impute under by or only_if, "
+                    f"but no observed value in {where}. Merge groups, or widen the condition."
+                )
+            return TableTraining(visit, Selection(self.table, rows, regression.slots))
+        known = self._select_training(step)
+        n_known, n_cells = len(known.rows), len(self.plan.fields[regression.slot].rows)
+        is_rest = n_cells == regression.column.n_missing == self.table.n_rows - n_known
+        if not (is_rest and n_cells <= n_known and len(self.chains.tracked)):
+            return TableTraining(visit, known)
+        # The cells' rows are the fewer, so their cross-products are subtracted from the table's.
+        has_all = len(scope.recipients.rows) == n_cells
+        rest = scope.recipients if has_all else self.select_cells(step.slots)
+        return TableTraining(visit, known, rest)
+
+    def recipients(self, step: Step) -> Selection:
+        """Select the rows that a step imputes."""
+        if self._latest and self._latest[0] == step.stream:
+            return self._latest[1]
+        cells = self._select_recipients(step)
+        if self.table.is_partition:  # It keeps no selection, but a step takes several tasks.
+            self._latest = step.stream, cells
+        return cells
+
+    def _select_recipients(self, step: Step, early: bool = False) -> Selection:
         def find_rows() -> np.ndarray:
-            rows, places = self.table.cell_rows[slot], self._places.get(key)
+            rows, places = self.table.cell_rows[step.regression.slot], self._places.get(step.stream)
             return rows if places is None else rows[beside(places, rows)]
 
-        return self.table.select((key, "cells"), find_rows, slots, early=early)
+        slots = self.chains.tracked if len(self.chains.tracked) else step.regression.slots
+        return self.table.select((step.stream, "cells"), find_rows, slots, early=early)
 
-    def _training(self, step: Step, early: bool = False) -> Selection:
-        slot, slots = step.regression.slot, step.regression.slots
-        find_rows = functools.partial(self.training_rows, slot, step.trains_with)
-        return self.table.select((step.stream, "training"), find_rows, slots, early=early)
+    def select_cells(self, slots: tuple[int, ...]) -> Selection:
+        """Select the rows of the cells of some fields, with all that a write to them reads."""
+        read = self.chains.tracked if len(self.chains.tracked) else np.array(slots)
+        return self.table.select((slots, "cells"), lambda: self.table.cell_rows[slots[0]], read)
 
-    def training_rows(self, slot: int, also: tuple[int, ...] = ()) -> np.ndarray:
-        """The rows that may train a model, and that have a column and those in `also`."""
+    def _select_training(self, step: Step, early: bool = False) -> Selection:
+        find_rows = functools.partial(self._training_rows, step.regression.slot, *step.trains_with)
+        key = step.stream, "training"
+        return self.table.select(key, find_rows, step.regression.slots, early=early)
+
+    def _training_rows(self, slot: int, *others: int) -> np.ndarray:
+        """The rows that may train a model, and that have the columns in these slots."""
         usable = ~np.isnan(self.table.panel.values[slot])
-        for other in also:
+        for other in others:
             usable &= ~np.isnan(self.table.panel.values[other])
         if self.plan.trainable is not None:
             usable &= self._trainable
@@ -130,90 +259,67 @@ class Batch:
     def _trainable(self) -> np.ndarray:
         return self.table.backend.put(np.asarray(self.plan.trainable))
 
-    def _impute(self, step: Step, cells: Selection, iteration: int) -> Any:
-        """Return (chains, rows) values for each of the step's columns."""
-        stream = self.table.fields[step.regression.slot].stream + step.stream
-        keys = subkeys(subkeys(self.keys, iteration), stream)
-        if not step.groups and not step.gate:
-            return self._draw(step, self._whole(step, cells), keys, iteration)
-        values = np.zeros((len(step.slots), len(keys), len(cells.rows)))
-        if step.gate:
-            values += step.gate.otherwise
-        for part in self._parts(step, cells.rows):
-            places = np.searchsorted(cells.rows, part.recipients.rows)
-            drawn = self._draw(step, part, subkeys(keys, part.group), iteration)
-            values[:, part.members[:, None], places] = drawn
-        return values
+    def prefetch(self, step: Step) -> None:
+        """Have idle threads find and gather the rows of a later step, which no chain affects."""
+        cells, queue = self._select_recipients(step, early=True), self.chains.prefetch_queue
+        queue.clear()
+        is_whole = len(cells.rows) and not step.groups and not step.gate
+        if is_whole and cells.is_copied and cells.keeps_copies:
+            queue.append(functools.partial(self._select_training, step, early=True))
+            queue.extend(functools.partial(cells.gathered, piece) for piece in cells.pieces)
 
-    def _whole(self, step: Step, cells: Selection) -> _Part:
-        regression, training = step.regression, self._training(step)
-        n_training, n_cells = len(training.rows), len(self.plan.fields[regression.slot].rows)
-        is_rest = n_cells == regression.column.n_missing == self.table.n_rows - n_training
-        subtracts = is_rest and n_cells <= n_training and len(self.chains.tracked)
-        rest = cells if subtracts else None
-        if subtracts and len(cells.rows) < n_cells:
-            rest = Batch._cells(self, step.slots, regression.slot, regression.slots)
-        return _Part(0, self.chains.everyone, training, cells, rest)
+    def cells_of(self, slot: int) -> np.ndarray:
+        """The (chains, rows) cells of a field, which may be written to between sweeps."""
+        return self.chains.cells[:, self.table.cells_of(slot)]
 
-    def _parts(self, step: Step, rows: np.ndarray) -> Iterator[_Part]:
-        """Split a step by group, and behind a gate also by chain."""
-        regression, everyone = step.regression, self.chains.everyone
-        groups = [group.rows for group in step.groups] or [np.arange(self.table.n_rows)]
-        is_wanted = np.zeros(self.table.n_rows, dtype=bool)
-        is_wanted[rows] = True
-        is_known = self.plan.training_rows(regression.slot)
-        for members in everyone[:, None] if step.gate else [everyone]:
-            is_open = self._user_code.admitted(step, members[0])
-            for number, within in enumerate(groups):
-                within = within[is_open[within]]
-                wanted, known = within[is_wanted[within]], within[is_known[within]]
-                if not len(wanted):
-                    continue
-                if not len(known):
-                    scope = f"group {step.groups[number].name}" if step.groups else "those rows"
-                    raise FcsValueError(
-                        f"Column {regression.column.label!r} has cells to impute under by or "
-                        f"only_if, but no observed value in {scope}. Merge groups, or widen the "
-                        "condition."
-                    )
-                training = Selection(self.table, known, regression.slots)
-                yield _Part(
-                    number, members, training, Selection(self.table, wanted, regression.slots)
-                )
+    def observed(self, slot: int) -> np.ndarray:
+        """The values of a column that may train a model."""
+        return self.table.panel.values[slot].take(self._training_rows(slot))
 
-    def _visit(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> Visit:
-        label, method = step.regression.column.label, step.choice.name
-        scope = f"within {step.groups[part.group].name} " if step.groups else ""
+    def start(
+        self,
+        slot: int,
+        known: Sequence[tuple[np.ndarray, np.ndarray]] = (),
+        observed: np.ndarray | None = None,
+        keys: np.ndarray | None = None,
+    ) -> None:
+        """Give a column's cells their `known` numbers, and the rest random `observed` values."""
+        field, own, backend = self.plan.fields[slot], self.cells_of(slot), self.table.backend
+        if not len(field.rows):
+            return
+        if len(known) == 1 and known[0][0] is field.rows:  # As a pause between sweeps left them.
+            own[:] = beside(known[0][1], own)
+            return
+        observed = self.observed(slot) if observed is None else observed
+        keys = subkeys(subkeys(self.keys, _STARTS), field.stream + slot) if keys is None else keys
+        numbers = self.table.noise_numbers(self.table.cell_rows[slot])
+        size = max(_LEAST_STARTS, backend.cache_bytes // (1024 * len(keys)))
+        for first in range(0, len(numbers) if len(observed) else 0, size):
+            shares = backend.uniforms(keys, numbers[first : first + size])
+            own[:, first : first + size] = observed.take((shares * len(observed)).astype(np.intp))
+        for rows, values in known:
+            _, here, there = np.intersect1d(field.rows, rows, True, return_indices=True)
+            given, here = beside(values[:, there], own), beside(here, own)
+            own[:, here] = np.where(np.isnan(given), own[:, here], given)
 
-        def record(chain: int, message: str, warn: bool) -> None:
-            if iteration:
-                number = self.first + chain + 1
-                self.events.append(Event(iteration, number, label, method, scope + message, warn))
 
-        name = f"{label!r}/{method}/{step.stream}/{part.group}"
-        memory = [self.memory[k].setdefault(name, {}) if iteration else {} for k in part.members]
-        regression = step.regression_in(part.group)
-        return Visit(self.chains, part.members, regression, keys[part.members], memory, record)
+def worth_tracking(plan: Plan, table: Table) -> np.ndarray:
+    """Return the slots whose cross-products the chains should keep: all in use, or none.
 
-    def _draw(self, step: Step, part: _Part, keys: np.ndarray, iteration: int) -> list[np.ndarray]:
-        method, visit = step.choice.method, self._visit(step, part, keys, iteration)
-        training = TableTraining(visit, part.training, part.rest)
-        recipients = TableRecipients(visit, part.recipients)
-        n_columns = [len(step.slots)] * ("multivariate" in method.abilities)
-        with error_context(step.title):
-            returned = method.impute(method.fit(training), recipients)
-            shape = recipients.n_chains, *n_columns, recipients.n_rows
-            is_sound = method.copies and is_portable(method)
-            values = returned if is_sound else checked(returned, shape, self.table.backend.xp)
-        if not method.copies and training.column.loses_fractions(values):
-            message = (
-                "holds integers, so its imputations are rounded. Convert it to float to keep them"
-            )
-            training.log(None, message, warn=training.scale < _COARSE)
-            if not iteration:  # Starts are drawn without bounds, but must fit the dtype.
-                values = values.clip(training.y.min(), training.y.max())
-        by_column = values.swapaxes(0, 1) if n_columns else [values]
-        return [
-            self._user_code.finish(step, slot, part.members, part.recipients.rows, own)
-            for slot, own in zip(step.slots, by_column, strict=True)
-        ]
+    They pay where the steps share most of their predictors and have few rows to impute.
+    """
+    steps = [step for step in plan.sweep if isinstance(step, Step)]
+    in_use = np.zeros(len(table.widths), dtype=bool)
+    for step in (*steps, *(one for one in plan.warm_up if isinstance(one, Step))):
+        in_use[step.regression.slots] = True
+    n, width = table.n_rows, table.widths[in_use].sum() + 1
+    saving = -n * width**2 / 2
+    for step in steps:
+        slot = step.regression.slot
+        n_cells = len(plan.fields[slot].rows)
+        own = table.widths[step.regression.predictors].sum() + table.widths[slot] + 1
+        is_whole = not (step.groups or step.gate) and step.regression.weights is None
+        if is_whole and plan.trainable is None and 2 * n_cells <= n:
+            saving += (n - n_cells) * own * (own / 2 + _UPKEEP / 4)
+        saving -= n_cells * width * _UPKEEP / 2 + _STEP_UPKEEP
+    return np.flatnonzero(in_use & (saving > 0))

@@ -2,23 +2,25 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import cast
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
 from fcs.backends.chains import Chains
 from fcs.backends.cuda.array_backend import Stock
+from fcs.backends.cuda.cupy_backend import Cuda
 from fcs.backends.placement import on_host
 from fcs.backends.table import Table
 from fcs.engine.batch import Batch
 from fcs.engine.capacity import check_capacity
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
-from fcs.engine.progress import Progress
-from fcs.engine.sampler import Outcome, Position, Run
-from fcs.engine.starts import even_batches
-from fcs.engine.workers import Workers
+from fcs.engine.sampler import TableSampler
+from fcs.engine.scheduler import ChainState
+from fcs.engine.thread_pool import ThreadPool, even_batches
 from fcs.errors import FcsValueError
 from fcs.kit import is_portable
 from fcs.threads import single_threaded_blas
@@ -28,33 +30,42 @@ _HOST_BYTES = 1 << 30
 _PAGE = 512
 
 
-def sample_on(
-    plan: Plan, start: Position, n_sweeps: int, show: bool, backend: Stock, n_threads: int
-) -> Outcome:
-    """Like `sample`, with one batch of chains after another on `backend`."""
-    m = len(start.memory)
+def backend_of(device: Any) -> Stock:
+    """The back end for the argument `device`."""
+    if isinstance(device, Stock):
+        return device
+    if not isinstance(device, str) or not (found := re.fullmatch(r"cuda(?::(\d+))?", device)):
+        raise FcsValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}.")
+    try:
+        import cupy
+    except ImportError:
+        raise FcsValueError(
+            f"device={device!r} needs CuPy. Install the build for your CUDA version, with the "
+            "extra cuda12 or cuda13, or use device='cpu'."
+        ) from None
+    try:
+        count, problem = cupy.cuda.runtime.getDeviceCount(), ""
+    except RuntimeError as error:
+        count, problem = 0, f" ({error})"
+    if int(found[1] or 0) >= count:
+        raise FcsValueError(
+            f"device={device!r}, but CUDA finds {count} GPUs{problem}. Use device='cpu'."
+        )
+    return Cuda(cupy, cupy.cuda.Device(found[1] and int(found[1])))
+
+
+@contextmanager
+def on_device(plan: Plan, m: int, backend: Stock, n_threads: int) -> Iterator[TableSampler]:
+    """The `Engine` that runs one batch of chains after another on `backend`."""
     check_capacity(plan, m)
     with (
         backend.card,
         single_threaded_blas(),
-        Progress(n_sweeps * m * len(plan.sweep), show) as progress,
-        Workers(plan, m, 1) as workers,
-        ThreadPoolExecutor(n_threads, "fcs") as pool,
+        ThreadPool(plan, m, 1) as pool,
+        ThreadPoolExecutor(n_threads, "fcs") as host,
     ):
-        batches = _batches(plan, m, backend)
-        table = Table(plan.fields, len(plan.data), pool.map, backend)
-        run = _DeviceRun(plan, start, n_sweeps, workers, progress, table)
-        for own in batches:
-            # The host maps the result's pages while the device works.
-            run.mapped = pool.map(_touch, run.cells[own])
-            for _ in run.sweeps(own):
-                pass
-    outcome = run.outcome()
-    return dataclasses.replace(outcome, events=[*_host_events(plan, start), *outcome.events])
-
-
-def _touch(cells: np.ndarray) -> None:
-    cells[::_PAGE] = 0
+        pool.batches = _batches(plan, m, backend)
+        yield _DeviceSampler(plan, backend, pool, host)
 
 
 def _batches(plan: Plan, m: int, backend: Stock) -> list[slice]:
@@ -92,8 +103,8 @@ def _why_on_host(step: Step | Derivation) -> str:
     return next((f"it uses {name}" for name, given in asked.items() if given is not None), "")
 
 
-def _host_events(plan: Plan, start: Position) -> Iterator[Event]:
-    for step in dict.fromkeys(plan.sweep) if not start.iteration else ():
+def _host_events(plan: Plan) -> Iterator[Event]:
+    for step in dict.fromkeys(plan.sweep):
         if not (why := _why_on_host(step)):
             continue
         message = f"ran on the host, because {why}"
@@ -104,47 +115,58 @@ def _host_events(plan: Plan, start: Position) -> Iterator[Event]:
             yield Event(0, 0, label, "passive", f"{step.title} {message}")
 
 
-class _DeviceRun(Run):
-    mapped: Iterator[None]
+class _DeviceSampler(TableSampler):
+    def __init__(
+        self, plan: Plan, backend: Stock, pool: ThreadPool, host: ThreadPoolExecutor
+    ) -> None:
+        super().__init__(plan, Table(plan.fields, len(plan.data), host.map, backend), pool)
+        self._backend, self._host = backend, host
+        self._host_table = functools.cache(functools.partial(Table, plan.fields, len(plan.data)))
+
+    def advance(self, state: ChainState, n_sweeps: int, tick: Callable[[int], Any]) -> ChainState:
+        events = [] if state.iteration else list(_host_events(self.plan))
+        state = super().advance(state, n_sweeps, tick)
+        return dataclasses.replace(state, events=[*events, *state.events])
+
+    def _step_runner(self, batch: Batch) -> Callable[[Step | Derivation, int], None]:
+        return _HostFallback(batch, self._host_table).run
+
+    def _prepare(self, cells: np.ndarray) -> None:
+        """The host maps the result's pages while the device works."""
+        self._mapped = self._host.map(lambda own: own[::_PAGE].fill(0), cells)
+
+    def _collect(self, found: np.ndarray, cells: np.ndarray, own: slice) -> np.ndarray:
+        list(self._mapped)
+        self._backend.fetch(found, cells[own])
+        return cells
+
+
+class _HostFallback:
+    """Hands the steps that the device cannot take to a copy of its batch on the host."""
+
+    def __init__(self, batch: Batch, host_table: Callable[[], Table]) -> None:
+        self._batch, self._host_table = batch, host_table
+        self._stale = set(batch.plan.fields)  # The slots that the host has yet to fetch.
 
     @functools.cached_property
-    def host_table(self) -> Table:
-        return Table(self.plan.fields, len(self.plan.data))
-
-    def batch(self, own: slice) -> Batch:
-        return _DeviceBatch(self, own, Chains(self.table, own.stop - own.start, self.tracked))
-
-    def keep(self, cells: np.ndarray, own: slice) -> None:
-        list(self.mapped)
-        cast(Stock, self.table.backend).fetch(cells, self.cells[own])
-
-
-class _DeviceBatch(Batch):
-    """Hands the steps that the device cannot take to a twin on the host."""
-
-    def __init__(self, run: _DeviceRun, own: slice, chains: Chains) -> None:
-        super().__init__(run.plan, chains, own.start, run.keys[own], run.memory[own], run.events)
-        self._run = run
-        self._newer = set(run.plan.fields)
-
-    @functools.cached_property
-    def _twin(self) -> Batch:
-        chains = Chains(self._run.host_table, len(self.keys), np.arange(0))
-        twin = Batch(self.plan, chains, self.first, self.keys, self.memory, self.events)
-        twin._undrawn = self._undrawn
+    def _on_host(self) -> Batch:
+        batch = self._batch
+        chains = Chains(self._host_table(), len(batch.keys))
+        twin = Batch(batch.plan, chains, batch.keys, batch.memory, batch.first)
+        twin.undrawn, twin.events = batch.undrawn, batch.events
         return twin
 
     def run(self, step: Step | Derivation, iteration: int) -> None:
+        batch = self._batch
         if not _why_on_host(step):
-            super().run(step, iteration)
-            self._newer.update(step.slots)
+            batch.run(step, iteration)
+            self._stale.update(step.slots)
             return
-        cells, table = self._twin.chains.cells, self.table
-        for slot in set(self._newer) if step.posts else self._newer & step.reads:
-            cells[:, table.cells_of(slot)] = on_host(self.chains.cells[:, table.cells_of(slot)])
-            self._newer.remove(slot)
-        self._twin.run(step, iteration)
+        for slot in set(self._stale) if step.posts else self._stale & step.reads:
+            self._on_host.cells_of(slot)[:] = on_host(batch.cells_of(slot))
+            self._stale.remove(slot)
+        self._on_host.run(step, iteration)
         for slot in step.slots:
-            values = table.backend.put(cells[:, table.cells_of(slot)])
-            self.chains.write(slot, self._cells(step.slots, slot, np.array(step.slots)), values)
-            self._newer.discard(slot)
+            values = batch.table.backend.put(self._on_host.cells_of(slot))
+            batch.chains.write(slot, batch.select_cells(step.slots), values)
+            self._stale.discard(slot)

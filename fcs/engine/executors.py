@@ -1,11 +1,14 @@
 """Sharing out imputations among the workers of a Dask client or a `concurrent.futures` executor."""
 
+import functools
 import io
 import pickle
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -16,7 +19,9 @@ import pandas as pd
 
 from fcs.data.column import Column
 from fcs.engine.plan.steps import Plan
-from fcs.engine.starts import even_batches
+from fcs.engine.sampler import in_threads
+from fcs.engine.scheduler import ChainState, Sampler, run_sweeps
+from fcs.engine.thread_pool import even_batches
 from fcs.errors import FcsTypeError, FcsWarning, HeldWarning, hold_warnings, warn
 from fcs.threads import thread_count
 
@@ -169,3 +174,38 @@ class Crew:
             for future in futures:
                 future.cancel()
             raise
+
+
+def on_workers(
+    plan: Plan, m: int, workers: Crew, n_threads: int
+) -> AbstractContextManager[Sampler]:
+    """The `Engine` that gives each worker some of the chains, which changes no result."""
+    return nullcontext(_WorkerSampler(plan, workers, n_threads))
+
+
+@dataclass(frozen=True, eq=False)
+class _WorkerSampler:
+    plan: Plan
+    workers: Crew
+    n_threads: int
+
+    def advance(self, state: ChainState, n_sweeps: int, tick: Callable[[int], Any]) -> ChainState:
+        engine = functools.partial(in_threads, n_threads=self.n_threads)
+        jobs = [
+            functools.partial(run_sweeps, engine, state=state.share(own), n_sweeps=n_sweeps)
+            for own in self.workers.shares(len(state.memory))
+        ]
+        parts: list[ChainState] = []
+        for part in self.workers.run(self.plan, jobs):
+            parts.append(part)
+            tick(len(part.memory) * n_sweeps * len(self.plan.sweep))
+        cells = {
+            slot: [(rows, np.concatenate([part.cells[slot][0][1] for part in parts]))]
+            for slot, ((rows, _),) in parts[0].cells.items()
+        }
+        return state.after(
+            [memory for part in parts for memory in part.memory],
+            cells,
+            np.concatenate([part.moments for part in parts], axis=2),
+            [event for part in parts for event in part.events],
+        )

@@ -1,5 +1,6 @@
-"""What a `Mids` holds."""
+"""What a `Mids` holds, and its translation to and from the state of the chains."""
 
+import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,10 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.column import LevelColumn
 from fcs.data.foreign import PANDAS, Flavour
-from fcs.engine.batch import Memory
+from fcs.data.frames import unwrapped
 from fcs.engine.plan.arguments import Settings
-from fcs.engine.plan.steps import Event, Outline
+from fcs.engine.plan.steps import Event, Outline, Plan
+from fcs.engine.scheduler import ChainState, Memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,3 +76,47 @@ class Record:
         if label in self.moments:
             padded[:, : self.moments[label].shape[1]] = self.moments[label]
         return padded
+
+    def state(self, plan: Plan) -> ChainState:
+        """The state from which `plan` goes on."""
+        known: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
+        for slot, column in enumerate(plan.columns):
+            for cells in (self.imputed.get(column.label), self.hidden.get(column.label)):
+                if cells is not None and slot in plan.fields:
+                    # After filter, an imputed level may be observed no more. It starts afresh.
+                    encode = column.codes_of if isinstance(column, LevelColumn) else column.encode
+                    numbers = np.array([encode(values) for values in cells.values])
+                    known.setdefault(slot, []).append((cells.rows, numbers))
+        return ChainState(self.seed, self.memory, known, self.iteration, self.is_started)
+
+    def with_history(self, plan: Plan, state: ChainState) -> "Record":
+        """Add what the latest sweeps of `state` traced and logged, but leave the imputations."""
+        moments = {}
+        for at, slot in enumerate(plan.requested):
+            column, new = plan.columns[slot], state.moments[..., at].copy()
+            new[0] += 1 if column.n_levels else float(column.origin)
+            before = self.moments_of(column.label, self.iteration)
+            moments[column.label] = np.concatenate([before, new], axis=1)
+        n_sweeps = state.moments.shape[1]
+        return dataclasses.replace(
+            self,
+            memory=state.memory,
+            iteration=self.iteration + n_sweeps,
+            is_started=state.is_started,
+            moments=moments,
+            events=(*self.events, *state.events),
+            software=tuple(dict.fromkeys([*self.software, *[""] * (n_sweeps > 0)])),
+        )
+
+    def with_cells(self, plan: Plan, state: ChainState) -> "Record":
+        """Take the imputations that a sampler left in `state`. Other columns keep theirs."""
+        imputed, hidden = dict(self.imputed), {}
+        for slot, ((rows, cells),) in state.cells.items():
+            if len(rows):
+                column, shown = plan.columns[slot], plan.requested_cells(slot)
+                both = Imputed(rows, [unwrapped(column.decode(numbers)) for numbers in cells])
+                if shown.any():
+                    imputed[column.label] = both.within(shown)
+                if not shown.all():
+                    hidden[column.label] = both.within(~shown)
+        return dataclasses.replace(self, imputed=imputed, hidden=hidden)

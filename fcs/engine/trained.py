@@ -1,105 +1,116 @@
-"""Each chain's models, fitted once to its completed table."""
+"""The models of a finished run, each fitted once to its chains' completed tables."""
 
+import dataclasses
+import functools
 import threading
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from fcs.backends.chains import Chains
-from fcs.backends.cpu import draw_kernels
-from fcs.backends.table import Selection, Table
-from fcs.backends.visit import TableTraining
-from fcs.engine.batch import Batch, _Part
-from fcs.engine.plan.steps import Event, Plan, Step
-from fcs.engine.starts import Known, chain_keys, random_values
-from fcs.errors import FcsValueError, error_context
-from fcs.kit import Model
+from fcs.backends.cpu.draw_kernels import subkeys
+from fcs.backends.table import Table
+from fcs.engine.batch import Batch, Fitted, Scope, chain_keys
+from fcs.engine.plan.build import build_plan
+from fcs.engine.plan.rebasing import Rebaser
+from fcs.engine.plan.steps import Derivation, Event, Plan, Step
+from fcs.engine.record import Record
+from fcs.errors import FcsValueError
+from fcs.kit import Method, Model, Recipients, Training
 from fcs.threads import single_threaded_blas
 
 _FITTING = -3
+_LEAST_SWEEPS, _LEAST_POINT_SWEEPS = 5, 10
 
 
-class Fit(NamedTuple):
-    """A model, and what was logged while it was fitted."""
-
-    model: Model
-    events: tuple[Event, ...]
-
-
-class Trained(Batch):
-    """The `m` chains of a finished run, whose cells never change again.
+class TrainedModels:
+    """What draws new rows from a `record`, or with `point` what predicts them.
 
     A model is fitted when it is first asked for, from its own random stream and a cold start, so
     it does not depend on which were asked for before.
     """
 
-    def __init__(self, plan: Plan, known: Known, seed: int, m: int) -> None:
-        table = Table(plan.fields, len(plan.data))
-        chains = Chains(table, m, np.arange(0))
-        super().__init__(plan, chains, 0, chain_keys(seed, range(m), _FITTING), [], [])
-        self.steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
-        self._fits: dict[tuple[int, int, int], Fit] = {}
-        self._observed: dict[int, np.ndarray] = {}
+    def __init__(self, record: Record, point: bool) -> None:
+        plan = build_plan(record.data, record.settings, for_new_rows=True)
+        _check_methods(plan)
+        self.plan = plan = _predicting(plan) if point else plan
+        self.m, self.point = record.m, point
+        self.maxit = max(record.iteration, _LEAST_POINT_SWEEPS if point else _LEAST_SWEEPS)
+        chains = Chains(Table(plan.fields, len(plan.data)), record.m)
+        self._batch = batch = Batch(plan, chains, chain_keys(record.seed, range(self.m), _FITTING))
+        self._steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
+        self._fits: dict[tuple[int, int, int], tuple[Fitted, list[Event]]] = {}
         self._lock = threading.Lock()
-        for slot, field in plan.fields.items():
-            if slot < len(plan.columns) and len(field.rows):
-                self._restore(slot, known.get(slot, ()))
+        self.observed = functools.cache(batch.observed)
+        known = record.state(plan).cells
+        for slot in plan.fields.keys() & range(len(plan.columns)):
+            batch.start(slot, known.get(slot, ()), keys=subkeys(batch.keys, -1 - slot))
         for derivation in plan.derivations:
-            if len(plan.fields[derivation.slots[0]].rows) and derivation.slots[0] not in known:
-                self.run(derivation, 0)
+            if derivation.slots[0] not in known:
+                batch.run(derivation, 0)
+        self.rebaser = Rebaser(plan, chains.current, record.m)
 
-    def _restore(self, slot: int, known: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        rows = self.plan.fields[slot].rows
-        cells = np.full((len(self.keys), len(rows)), np.nan)
-        for own_rows, numbers in known:
-            cells[:, np.isin(rows, own_rows)] = numbers[:, np.isin(own_rows, rows)]
-        if (unknown := np.isnan(cells)).any():
-            cells[unknown] = self.starts(slot, self.keys, rows)[unknown]
-        self.chains.cells[:, self.table.cells_of(slot)] = cells
-
-    def observed(self, slot: int) -> np.ndarray:
-        """The values of a column that may train a model."""
-        if slot not in self._observed:
-            self._observed[slot] = self.plan.columns[slot].values[self.plan.training_rows(slot)]
-        return self._observed[slot]
-
-    def starts(self, slot: int, keys: np.ndarray, identities: np.ndarray) -> np.ndarray:
-        """Draw (chains, rows) values from those."""
-        return random_values(self.observed(slot), draw_kernels.subkeys(keys, -1 - slot), identities)
-
-    def fit(self, stream: int, group: int, members: np.ndarray) -> Fit:
-        """The model of the step with a `stream`, in a group, for one of its `shares` of chains."""
-        key = stream, group, int(members[0])
+    def fitted(self, stream: int, scope: Scope) -> tuple[Fitted, list[Event]]:
+        """The model for a scope of the step with a `stream`, and what its fit logged."""
+        key = stream, scope.group, int(scope.members[0])
         if key not in self._fits:
             with self._lock, single_threaded_blas():
                 if key not in self._fits:
-                    self._fits[key] = self._fit(self.steps[stream], group, members)
+                    self._fits[key] = self._fit(self._steps[stream], scope)
         return self._fits[key]
 
-    def _fit(self, step: Step, group: int, members: np.ndarray) -> Fit:
-        regression = step.regression
-        is_known = self.plan.training_rows(regression.slot)
-        rows = np.flatnonzero(is_known & self._user_code.admitted(step, members[0]))
-        if step.groups:
-            rows = np.intersect1d(rows, step.groups[group].rows, assume_unique=True)
-        if not len(rows):
-            scope = f"group {step.groups[group].name}" if step.groups else "the rows of its only_if"
-            raise FcsValueError(
-                f"Column {regression.column.label!r} was never observed in {scope}, so it has no "
-                "model there. Merge groups, or widen the condition."
-            )
-        selection = Selection(self.table, rows, regression.slots)
-        keys = draw_kernels.subkeys(draw_kernels.subkeys(self.keys, step.stream), group)
-        self.events, self.memory = [], [{} for _ in keys]
-        visit = self._visit(step, _Part(group, members, selection, selection), keys, 1)
-        with error_context(step.title):
-            model = step.choice.method.fit(TableTraining(visit, selection))
+    def _fit(self, step: Step, scope: Scope) -> tuple[Fitted, list[Event]]:
+        batch, regression = self._batch, step.regression
+        scope = scope._replace(rows=batch.admitted_rows(step, scope.members[0])[scope.group])
+        keys = subkeys(subkeys(batch.keys, step.stream), scope.group)
+        batch.events, batch.memory = [], [{} for _ in keys]
+        draw = batch.fit(step, scope, batch.visit(step, scope, keys, 1)).draw
         # The run itself has given the warnings of the columns that it imputed.
         is_news = not regression.column.n_missing
-        return Fit(model, tuple(e._replace(it=0, warn=e.warn and is_news) for e in self.events))
+        events = [event._replace(it=0, warn=event.warn and is_news) for event in batch.events]
+        return Fitted(draw, functools.partial(self.observed, regression.slot), True), events
 
-    def shares(self, step: Step) -> Iterator[np.ndarray]:
-        """The sets of chains that a step draws together: behind a gate, one at a time."""
-        everyone = self.chains.everyone
-        return iter(everyone[:, None] if step.gate else [everyone])
+
+def _check_methods(plan: Plan) -> None:
+    for step in plan.sweep:
+        if isinstance(step, Step) and "new rows" not in step.choice.method.abilities:
+            needs_all = step.choice.method.learns_from_recipients
+            cure = "run mice again" if needs_all else "mark them in ignore"
+            raise FcsValueError(
+                f"{step.title} cannot impute new rows. Append them to the data instead, and "
+                f"{cure}; or use a method that has the ability 'new rows'."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class _PointPredictions(Method):
+    """Imputes the point predictions of `method`."""
+
+    method: Method
+
+    def fit(self, training: Training) -> Model:
+        return self.method.fit_mean(training)
+
+    def predict_mean(self, model: Model, recipients: Recipients) -> np.ndarray:
+        return self.method.predict_mean(model, recipients)
+
+    impute = predict_mean
+
+
+def imputes_mean(method: Method) -> bool:
+    return type(method).impute is type(method).predict_mean
+
+
+def _predicting(plan: Plan) -> Plan:
+    """Let the methods that can give a conditional mean do so, which is quicker than many draws."""
+
+    def converted(step: Step | Derivation) -> Step | Derivation:
+        if isinstance(step, Derivation) or "point prediction" not in step.choice.method.abilities:
+            return step
+        regression = step.regression
+        if step.posts or regression.limits or regression.companions or regression.column.n_levels:
+            return step
+        choice = dataclasses.replace(step.choice, method=_PointPredictions(step.choice.method))
+        return dataclasses.replace(step, choice=choice)
+
+    warm_up, sweep = (tuple(map(converted, steps)) for steps in (plan.warm_up, plan.sweep))
+    return dataclasses.replace(plan, warm_up=warm_up, sweep=sweep)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from fcs.backends.chains import Chains
 from fcs.backends.placement import beside, on_host
+from fcs.engine.plan.rebasing import ChainTable
 from fcs.engine.plan.rules import in_row_order
 from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsValueError, error_context
@@ -37,10 +38,12 @@ class UserCode:
         self, slots: Iterable[int], chain: Any, rows: np.ndarray | None = None
     ) -> dict[Hashable, Any]:
         columns = self._plan.columns
-        return {
-            columns[slot].label: columns[slot].natural(self._chains.current(slot, chain, rows))
+        table = ChainTable(
+            (columns[slot].label, columns[slot].natural(self._chains.current(slot, chain, rows)))
             for slot in slots
-        }
+        )
+        table.chain = chain
+        return table
 
     def admitted(self, step: Step, chain: Any) -> np.ndarray:
         """The mask of rows that a step's gate admits in one chain."""

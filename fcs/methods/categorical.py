@@ -44,7 +44,7 @@ class Polyreg(Method):
 
     kinds = CATEGORICAL
     abilities = frozenset(
-        {"proper", "weights", "new rows", "predictive distribution", "batched fit"}
+        {"proper", "weights", "new rows", "predictive distribution", "batched fit", "partitions"}
     )
     family: ClassVar[type[Multinomial | Ordinal]] = Multinomial
     uncertainty: ClassVar[Uncertainty] = "posterior"
@@ -101,6 +101,7 @@ class Logreg(Polyreg):
 class LogregBoot(Logreg):
     """Logistic regression on a Bayesian bootstrap of the rows."""
 
+    abilities = Logreg.abilities - {"batched fit", "partitions"}
     uncertainty = "bootstrap"
 
 

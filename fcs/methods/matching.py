@@ -43,7 +43,9 @@ class Pmm(RidgeMean):
     their residuals, so that a number may get a value between the observed ones.
     """
 
-    abilities = frozenset({"proper", "weights", "bounds", "new rows", "point prediction"})
+    abilities = frozenset(
+        {"proper", "weights", "bounds", "new rows", "point prediction", "partitions"}
+    )
     copies = draws_starts = True
     donors: int = 5
     matchtype: int = 1

@@ -44,7 +44,7 @@ class _LinearMean(Method):
 class Norm(_LinearMean):
     """Bayesian linear regression (Rubin 1987, p. 167); truncated, where the column has bounds."""
 
-    abilities = _ABILITIES | {"proper", "batched fit"}
+    abilities = _ABILITIES | {"proper", "batched fit", "partitions"}
     draws_starts = True
     uncertainty: ClassVar[Uncertainty] = "posterior"
 
@@ -89,6 +89,7 @@ class Norm(_LinearMean):
 class NormBoot(Norm):
     """Linear regression on a Bayesian bootstrap of the rows, plus noise."""
 
+    abilities = _ABILITIES | {"proper"}
     uncertainty = "bootstrap"
 
 
@@ -97,7 +98,7 @@ class NormBoot(Norm):
 class NormNob(Norm):
     """Linear regression plus noise, without parameter uncertainty."""
 
-    abilities = _ABILITIES
+    abilities = _ABILITIES | {"partitions"}
     uncertainty = "none"
 
 
@@ -106,7 +107,7 @@ class NormNob(Norm):
 class NormPredict(_LinearMean):
     """The predicted value of a linear regression, without noise."""
 
-    abilities = frozenset({"weights", "new rows", "point prediction"})
+    abilities = frozenset({"weights", "new rows", "point prediction", "partitions"})
     fit, impute = _LinearMean.fit_mean, _LinearMean.predict_mean
 
 

@@ -164,12 +164,12 @@ class NewtonSolver:
         return value, gradient, factors, pivots
 
     def _sums(self, chains: np.ndarray, curved: bool, is_single: bool) -> Sums:
-        at = self._trial[chains]
+        at, family = self._trial[chains], self.family  # Partitions are sent no more than these.
 
         def of_block(block: Any) -> Sums:
             block = block.in_single_precision(True) if is_single else block
             with np.errstate(all="ignore"):  # Again, since a block may run in another thread.
-                return self.family.sums(block, at, curved)
+                return family.sums(block, at, curved)
 
         return self.rows.total(of_block, chains)
 

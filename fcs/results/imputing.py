@@ -20,7 +20,6 @@ from fcs.engine.capacity import (
     check_width,
     naming_the_cure,
 )
-from fcs.engine.engines import engine_for
 from fcs.engine.plan.arguments import DEFAULT_METHODS, Settings, columns_like
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.checks import check_rule_levels
@@ -29,7 +28,7 @@ from fcs.engine.record import Record
 from fcs.errors import FcsTypeError
 from fcs.results.mids import Mids
 from fcs.results.partitioned import is_dask_frame, is_partitioned, not_on_partitions
-from fcs.results.running import driven
+from fcs.results.running import engine_for, run_until
 from fcs.results.stopping import AUTO, LIMIT, check_maxit
 from fcs.results.warning import announce
 from fcs.signatures import names_keywords
@@ -186,7 +185,9 @@ def mice(
             held.enter_context(file.locked())
             save, reached = file.save, file.found(LIMIT if is_auto else int(maxit))
         with naming_the_cure():
-            record = driven(record, plan, known, maxit, engine, print_flag, save, reached)
+            record = run_until(
+                record, plan, maxit, engine, print_flag, starts=known, save=save, saved=reached
+            )
     # The result's own copy of the data comes last, to take the place of the working table.
     return Mids(dataclasses.replace(record, data=private_copy(data) if flavour == PANDAS else data))
 

@@ -14,16 +14,14 @@ from fcs.data.foreign import PANDAS
 from fcs.data.frames import frame_of, private_copy
 from fcs.data.typing import Columns, FilePath, RowValues, Seed, TableLike
 from fcs.engine.completing import Completer
-from fcs.engine.engines import engine_for
 from fcs.engine.plan.arguments import Labels, ignored_rows, items, label_index
 from fcs.engine.plan.choices import method_name
 from fcs.engine.plan.makers import make_where
 from fcs.engine.plan.rules import is_passive
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Imputed, Record
-from fcs.io.placeholders import check_present
 from fcs.results.lost_edits import copy_only, lost_edit, refuse_edit
-from fcs.results.running import resumed
+from fcs.results.running import engine_for, resume
 from fcs.results.stopping import check_maxit
 from fcs.signatures import names_keywords
 
@@ -230,7 +228,7 @@ class Mids:
         """
         check_maxit(maxit, self.m)
         engine = engine_for(n_jobs, device, executor)
-        return Mids(resumed(self._record, maxit, engine, print_flag))
+        return Mids(resume(self._record, maxit, engine, print_flag))
 
     @names_keywords
     def with_(
@@ -277,8 +275,7 @@ class Mids:
         """
         from fcs.results.new_rows import impute
 
-        check_present(self._record.settings)
-        return impute(self, new_rows, seed=seed, maxit=maxit, unseen=unseen, point=point)
+        return impute(self, new_rows, seed, maxit, unseen, point)
 
     @names_keywords
     def plot(

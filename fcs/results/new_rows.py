@@ -2,6 +2,7 @@
 
 import dataclasses
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -11,54 +12,28 @@ from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, frame_of, private_copy, unwrapped, with_plain_gaps
-from fcs.engine.new_rows.models import Models, models_of
-from fcs.engine.new_rows.unseen import imputed_cells, run_keeping_levels, unseen_cells, unseen_rows
+from fcs.data.typing import Seed, TableLike
+from fcs.engine.new_rows import NewRows, unseen_rows
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
+from fcs.engine.trained import TrainedModels
 from fcs.errors import FcsValueError, listed
-from fcs.results.imputing import check_mids, resolve_seed
-from fcs.results.mids import Mids
+from fcs.io.placeholders import check_present
+from fcs.results.imputing import resolve_seed
+from fcs.results.mids import Mids, record_of
 from fcs.results.warning import announce
-from fcs.signatures import names_keywords
 
 _UNSEEN = ("keep", "error", "missing")
+_kept: WeakKeyDictionary[Mids, dict[bool, TrainedModels]] = WeakKeyDictionary()
 
 
-@names_keywords
 def impute(
-    imp: Mids,
-    new_rows: Any,
-    *,
-    seed: int | np.random.Generator | None = None,
-    maxit: int | None = None,
-    unseen: str = "keep",
-    point: bool = False,
+    imp: Mids, new_rows: TableLike, seed: Seed, maxit: int | None, unseen: str, point: bool
 ) -> Mids:
-    """Impute `new_rows` from the models of `imp`, once for each of its imputations.
-
-    Each chain's models are fitted once, to its completed training table, and kept while `imp`
-    lives; columns that were complete get one too. New rows then iterate over those fixed models,
-    so unlike in ``mice.mids(newdata=)`` they neither refit them nor see each other.
-
-    Parameters
-    ----------
-    new_rows
-        A table with the training columns, in any order; further columns are carried through.
-    seed
-        A row's noise follows from the seed, the row's values and its index label, so it is the
-        same alone as in a batch, and differs from row to row of a stream of calls.
-    maxit
-        The number of iterations: by default that of the run, and at least 5 (10 for `point`).
-    unseen
-        What to do with a level that the training rows never had: "keep" it, and let each chain
-        give it the effects of a random other level; raise an "error"; or impute it as "missing".
-    point
-        Return one table of means and commonest levels instead. It serves prediction, and would
-        make any inference overconfident.
-    """
+    """See `Mids.impute`."""
     check_options(unseen, point)
-    models = models_of(check_mids(imp, "impute"), bool(point))
+    models = models_of(imp, bool(point))
     maxit, seed = models.maxit if maxit is None else maxit, resolve_seed(seed)
     check_count("maxit", maxit)
     given, flavour = to_pandas(new_rows)
@@ -67,16 +42,15 @@ def impute(
         given.columns = labels
     data, read, events = _read(models, with_plain_gaps(check_frame(given)), unseen)
     frame = data if data.columns.equals(labels) else data.reindex(columns=labels)
-    index, kept = data.index if flavour.kind == "pandas" else None, unseen_cells(read)
-    replay = run_keeping_levels(models, frame, read, kept, seed, maxit, index, bool(point))
+    imputing = NewRows(models, frame, read, seed, data.index if flavour.kind == "pandas" else None)
+    events += imputing.impute(maxit)
     m, imputed = 1 if point else imp.m, {}
     for slot in models.plan.requested:
-        rows, cells = imputed_cells(replay, slot, kept)
+        rows, cells = imputing.cells(slot)
         if len(rows):
             first, dtype = models.plan.columns[slot], read[slot].series.dtype
             values = [_decoded(first, numbers, dtype) for numbers in cells[:m]]
             imputed[first.label] = Imputed(rows, values)
-    events += sorted(replay.events, key=lambda event: (event.it, event.im))
     announce(events)
     record = Record(
         data,
@@ -94,13 +68,37 @@ def impute(
     return Mids(record)
 
 
+def models_of(imp: Mids, point: bool) -> TrainedModels:
+    """The models of a run, which are kept for as long as the run is."""
+    own = _kept.setdefault(imp, {})
+    if point not in own:
+        _check_reusable(record_of(imp))
+        own[point] = TrainedModels(record_of(imp), point)
+    return own[point]
+
+
+def _check_reusable(record: Record) -> None:
+    if record.closed:
+        raise FcsValueError(
+            f"This run has no models for new rows, because {record.closed}. Call impute on the "
+            "run as fcs.mice returned it."
+        )
+    if record.settings.substantive is not None:
+        raise FcsValueError(
+            "A run with substantive= cannot impute new rows. Run mice without it for that."
+        )
+    check_present(record.settings)
+    if record.imputed and not record.is_started:
+        raise FcsValueError("This run holds only starting values (maxit=0). Iterate it first.")
+
+
 def check_options(unseen: Any, point: Any) -> None:
     check_choice("unseen", unseen, _UNSEEN)
     check_flag("point", point)
 
 
 def _read(
-    models: Models, given: pd.DataFrame, unseen: str
+    models: TrainedModels, given: pd.DataFrame, unseen: str
 ) -> tuple[pd.DataFrame, dict[int, Column], list[Event]]:
     """Return a copy that can hold the imputations, its columns by slot, and what to log."""
     data, firsts = private_copy(given), models.plan.columns

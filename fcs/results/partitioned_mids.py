@@ -1,8 +1,8 @@
 """`mice` on a Dask frame, and its result."""
 
-import dataclasses
 import functools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,21 +11,20 @@ import dask.dataframe as dd
 import distributed
 import pandas as pd
 
-from fcs.backends.dask import tasks
 from fcs.data.checks import check_count
+from fcs.engine.batch import chain_keys
 from fcs.engine.completing import Completer
 from fcs.engine.executors import is_client
-from fcs.engine.partitions import planning, survey
-from fcs.engine.partitions.partition import Partition, State
-from fcs.engine.partitions.rows import Cluster, RowEngine
+from fcs.engine.partitions import planning, survey, tasks
+from fcs.engine.partitions.partition import Partition, PartitionState
+from fcs.engine.partitions.sampler import Cluster, PartitionSampler
 from fcs.engine.plan.arguments import Labels, Settings
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
-from fcs.engine.starts import chain_keys
 from fcs.errors import FcsTypeError, FcsValueError
 from fcs.results.mids import Mids
 from fcs.results.partitioned import not_on_partitions
-from fcs.results.running import advanced, judged
+from fcs.results.running import run_until
 from fcs.results.warning import announce
 from fcs.signatures import names_keywords
 
@@ -86,7 +85,7 @@ def mice_on_partitions(
     layout = _Layout(data, numbers, found.n_rows, pd.Series(found.counts[0], plan.data.columns))
     memory: list[Any] = [{} for _ in range(m)]
     record = Record(plan.data, settings, plan.outline, seed, memory, events=plan.events)
-    return PartitionedMids(record, plan, cluster, layout)._advanced(int(maxit), show)
+    return PartitionedMids(record, plan, cluster, layout)._advance(int(maxit), show)
 
 
 def _given(value: Any, _: None) -> Any:
@@ -122,7 +121,11 @@ def _numbered(inputs: Sequence[list[Any]]) -> Iterator[tuple[Any, ...]]:
 
 
 def _completed(
-    columns: Sequence[int], k: int, long: str, partition: Partition, latest: tuple[State, Any]
+    columns: Sequence[int],
+    k: int,
+    long: str,
+    partition: Partition,
+    latest: tuple[PartitionState, Any],
 ) -> pd.DataFrame:
     return _laid_out(partition.completed(latest[0], k, columns), k, long)
 
@@ -162,19 +165,18 @@ class PartitionedMids:
         """The number of missing values in each column."""
         return self._layout.nmis.copy()
 
-    def _advanced(self, maxit: int, show: bool) -> "PartitionedMids":
-        engine, plan = RowEngine(self._cluster), self._plan
-        known = {one.slots[0]: () for one in plan.derivations}
-        record = advanced(self._sample, plan, known, maxit, engine, show)
-        record = judged(record, self._layout.nmis.to_dict())
-        cluster = dataclasses.replace(self._cluster, states=engine.states)
-        return PartitionedMids(record, plan, cluster, self._layout)
+    def _advance(self, maxit: int, show: bool) -> "PartitionedMids":
+        sampler, counts = PartitionSampler(self._plan, self._cluster), self._layout.nmis.to_dict()
+        record = run_until(
+            self._sample, self._plan, maxit, lambda *_: nullcontext(sampler), show, counts=counts
+        )
+        return PartitionedMids(record, self._plan, sampler.cluster, self._layout)
 
     @names_keywords
     def iterate(self, maxit: int = 1, *, print_flag: bool = True) -> "PartitionedMids":
         """Return the run after `maxit` more iterations, exactly as if it had never stopped."""
         _check_maxit(maxit)
-        return self._advanced(maxit, print_flag) if maxit else self
+        return self._advance(maxit, print_flag) if maxit else self
 
     @names_keywords
     def complete(
@@ -231,7 +233,7 @@ class PartitionedMids:
         """Apply `job` to some columns of each partition of imputation `k`, where it is."""
         at, cluster = Labels(self._sample.data).positions(list(columns), "columns"), self._cluster
 
-        def on_table(partition: Partition, latest: tuple[State, Any]) -> Any:
+        def on_table(partition: Partition, latest: tuple[PartitionState, Any]) -> Any:
             return job(_completed(at, k, "", partition, latest))
 
         return tasks.each(cluster.client, name, on_table, cluster.partitions, cluster.states)

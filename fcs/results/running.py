@@ -1,35 +1,50 @@
-"""Advancing a record by the engine."""
+"""Running a record's chains to the end, with pauses to judge their mixing and to save."""
 
 import dataclasses
+import functools
 import math
+import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any, Self
 
-import numpy as np
-
-from fcs.data.column import LevelColumn
-from fcs.data.frames import unwrapped
 from fcs.engine.capacity import check_memory
-from fcs.engine.engines import Engine
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.steps import Plan
-from fcs.engine.progress import Progress
-from fcs.engine.record import Imputed, Record
-from fcs.engine.sampler import Position
-from fcs.engine.starts import Known
+from fcs.engine.record import Record
+from fcs.engine.sampler import in_threads
+from fcs.engine.scheduler import Cells, Engine
 from fcs.errors import FcsValueError
 from fcs.io.placeholders import check_present
 from fcs.results import stopping
 from fcs.results.warning import announce
-
-Save = Callable[[Record], None]
+from fcs.threads import thread_count
 
 # A checkpoint is written at most this often, and takes at most a twentieth of the time.
 _LEAST_SECONDS = 1.0
 _WORK_PER_SAVE = 20
+_PATIENCE_SECONDS = 2.0
 
 
-def resumed(old: Record, maxit: int | str, engine: Engine, show: bool) -> Record:
+def engine_for(n_jobs: int | None, device: Any = "cpu", executor: Any = None) -> Engine:
+    """Check the arguments of `mice` that say where to run, before any work."""
+    n_threads = thread_count(n_jobs)
+    if executor is not None:
+        from fcs.engine.executors import Crew, on_workers
+
+        if device != "cpu":
+            raise FcsValueError("The workers of an executor use their CPUs. Leave out device.")
+        each = 1 if n_jobs is None else n_threads
+        return functools.partial(on_workers, workers=Crew(executor), n_threads=each)
+    if device == "cpu":
+        return functools.partial(in_threads, n_threads=n_threads)
+    from fcs.engine.device import backend_of, on_device
+
+    return functools.partial(on_device, backend=backend_of(device), n_threads=n_threads)
+
+
+def resume(old: Record, maxit: int | str, engine: Engine, show: bool) -> Record:
     """Continue from the imputations that `old` holds."""
     if old.closed:
         raise FcsValueError(f"This run cannot continue, because {old.closed}. Iterate before that.")
@@ -41,92 +56,60 @@ def resumed(old: Record, maxit: int | str, engine: Engine, show: bool) -> Record
     fresh = [event for event in plan.events if event not in told]
     announce(fresh)
     old = dataclasses.replace(old, outline=plan.outline, events=(*old.events, *fresh))
-    return driven(old, plan, known_cells(old, plan), maxit, engine, show)
+    return run_until(old, plan, maxit, engine, show)
 
 
-def known_cells(record: Record, plan: Plan) -> Known:
-    """The imputations of `record`, as the engine takes them."""
-    known: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {}
-    for slot, column in enumerate(plan.columns):
-        for cells in (record.imputed.get(column.label), record.hidden.get(column.label)):
-            if cells is not None and slot in plan.fields:
-                # After filter, an imputed level may be observed no more; that cell starts afresh.
-                encode = column.codes_of if isinstance(column, LevelColumn) else column.encode
-                numbers = np.array([encode(values) for values in cells.values])
-                known.setdefault(slot, []).append((cells.rows, numbers))
-    return known
-
-
-def driven(
+def run_until(
     old: Record,
     plan: Plan,
-    known: Known,
     maxit: int | str,
     engine: Engine,
     show: bool,
-    save: Save | None = None,
-    reached: Record | None = None,
+    *,
+    starts: Cells | None = None,
+    save: Callable[[Record], None] | None = None,
+    saved: Record | None = None,
+    counts: Mapping[Hashable, int] | None = None,
 ) -> Record:
     """Advance `old` by `maxit` iterations or until it mixes, pausing now and then to `save`.
 
-    Pauses change nothing, since 2 + 1 iterations equal 3. `reached` is this same run as it was
-    last saved.
+    Pauses change nothing, since 2 + 1 iterations equal 3. `starts` are the user's starting values,
+    and `saved` is this same run as it was last saved. `counts` are the numbers of imputed cells,
+    if the plan's table has only some of the rows.
     """
-    is_auto = isinstance(maxit, str)
-    if not is_auto:
-        traces = 16 * int(maxit) * old.m * len(plan.fields)
+    if is_auto := isinstance(maxit, str):
+        stops = stopping.looks(old.m)
+    else:
+        stops = [int(maxit)]
+        traces = 16 * stops[0] * old.m * len(plan.fields)
         check_memory(traces, f"Tracing {maxit:,} iterations", "Lower maxit, or use maxit='auto'.")
-    counts = {plan.columns[slot].label: len(plan.fields[slot].rows) for slot in plan.requested}
-    if not is_auto and not save:
-        return judged(advanced(old, plan, known, int(maxit), engine, show), counts)
-    stops = stopping.looks(old.m) if is_auto else [int(maxit)]
-    record, pace, steps = reached or old, _Pace(save, reached), old.m * len(plan.sweep)
+    record, pace, steps = saved or old, _Pace(save), old.m * len(plan.sweep)
+    state, done = record.state(plan), record.iteration - old.iteration
+    if starts and not saved:
+        state = dataclasses.replace(state, cells=starts)
     unmixed: Mapping[Hashable, float] = {}
-    with Progress(stops[-1] * steps, show and bool(save)) as progress:
-        done = record.iteration - old.iteration
-        progress.advance(done * steps)
+    # Without steps the engine computes no cross-products, which a dry run would never use.
+    needed = plan if maxit else dataclasses.replace(plan, sweep=())
+    with engine(needed, old.m) as sampler, _Progress((stops[-1] - done) * steps, show) as progress:
         for stop in (stop for stop in stops if stop >= done):
             while done < stop or record is old:
-                count = min(stop - done, pace.sweeps)
-                known = known if record is old else known_cells(record, plan)
-                record = _swept(record, plan, known, count, engine, show and not save)
-                pace.after(record, count)
-                done += count
-                progress.advance(count * steps)
+                count = min(stop - done, pace.n_sweeps)
+                state = sampler.advance(state, count, progress.advance)
+                record, done = record.with_history(plan, state), done + count
+                if pace.is_due(count):
+                    record = saved = pace.save(functools.partial(record.with_cells, plan, state))
             if not is_auto or not (unmixed := stopping.unmixed(record, done)):
                 break
-    pace.save(record)
+    del sampler  # The table makes room for the decoded cells.
+    if record is not saved:
+        record = pace.save(functools.partial(record.with_cells, plan, state))
     announce(record.events[len(old.events) :])
-    return judged(record, counts, unmixed)
+    own = {plan.columns[slot].label: len(plan.fields[slot].rows) for slot in plan.requested}
+    return _with_mixing_event(record, counts or own, unmixed)
 
 
-class _Pace:
-    """Saves after the first sweep, and then as often as is cheap; `sweeps` may run till then."""
-
-    def __init__(self, save: Save | None, saved: Record | None) -> None:
-        self._save, self._saved = save, saved
-        self._started = self._due = time.monotonic()
-        self.sweeps = 1 if save else stopping.LIMIT
-
-    def after(self, record: Record, n_sweeps: int) -> None:
-        now = time.monotonic()
-        each = max(now - self._started, 1e-6) / max(n_sweeps, 1)
-        if now >= self._due:
-            self.save(record)
-        self._started = time.monotonic()
-        if self._save:
-            self.sweeps = max(1, math.ceil((self._due - self._started) / each))
-
-    def save(self, record: Record) -> None:
-        if self._save and record is not self._saved:
-            before = time.monotonic()
-            self._save(record)
-            self._saved, now = record, time.monotonic()
-            self._due = now + max(_LEAST_SECONDS, _WORK_PER_SAVE * (now - before))
-
-
-def judged(
-    record: Record, counts: Mapping[Hashable, int], unmixed: Collection[Hashable] = ()
+def _with_mixing_event(
+    record: Record, counts: Mapping[Hashable, int], unmixed: Collection[Hashable]
 ) -> Record:
     """Warn of chains that have not mixed, in place of any earlier such event."""
     events = [event for event in record.events if event.meth != stopping.MIXING]
@@ -136,45 +119,57 @@ def judged(
     return dataclasses.replace(record, events=tuple(events))
 
 
-def advanced(
-    old: Record, plan: Plan, known: Known, maxit: int, engine: Engine, show: bool
-) -> Record:
-    """Run the chains of `old` for `maxit` iterations from the `known` cells."""
-    record = _swept(old, plan, known, maxit, engine, show)
-    announce(record.events[len(old.events) :])
-    return record
+class _Pace:
+    """Saves after the first sweep, and then as often as is cheap; `n_sweeps` may run till then."""
+
+    def __init__(self, save: Callable[[Record], None] | None) -> None:
+        self._save, self._seconds_each = save, math.inf
+        self._started = self._due = time.monotonic()
+
+    @property
+    def n_sweeps(self) -> int:
+        if not self._save:
+            return sys.maxsize
+        return max(1, math.ceil((self._due - self._started) / self._seconds_each))
+
+    def is_due(self, n_sweeps: int) -> bool:
+        """Whether to save after these sweeps."""
+        now = time.monotonic()
+        self._seconds_each = max(now - self._started, 1e-6) / max(n_sweeps, 1)
+        self._started = now
+        return self._save is not None and now >= self._due
+
+    def save(self, decode: Callable[[], Record]) -> Record:
+        before, record = time.monotonic(), decode()
+        if self._save:
+            self._save(record)
+        self._started = now = time.monotonic()
+        self._due = now + max(_LEAST_SECONDS, _WORK_PER_SAVE * (now - before))
+        return record
 
 
-def _swept(old: Record, plan: Plan, known: Known, maxit: int, engine: Engine, show: bool) -> Record:
-    """The one call of the engine."""
-    start = Position(old.seed, old.memory, old.iteration, known, old.is_started)
-    # Without steps the engine computes no cross-products, which a dry run would never use.
-    needed = plan if maxit else dataclasses.replace(plan, sweep=())
-    outcome = engine(needed, start, maxit, show)
-    # A column that the plan does not impute keeps what it has.
-    imputed, hidden, moments = dict(old.imputed), {}, {}
-    for slot, cells in outcome.cells.items():
-        column, rows = plan.columns[slot], plan.fields[slot].rows
-        if len(rows):
-            both = Imputed(rows, [unwrapped(column.decode(numbers)) for numbers in cells])
-            shown = plan.requested_cells(slot)
-            if shown.any():
-                imputed[column.label] = both.within(shown)
-            if not shown.all():
-                hidden[column.label] = both.within(~shown)
-    for at, slot in enumerate(plan.requested):
-        column, new = plan.columns[slot], outcome.moments[..., at]
-        new[0] += 1 if column.n_levels else float(column.origin)
-        before = old.moments_of(column.label, old.iteration)
-        moments[column.label] = np.concatenate([before, new], axis=1)
-    return dataclasses.replace(
-        old,
-        memory=outcome.memory,
-        imputed=imputed,
-        hidden=hidden,
-        iteration=old.iteration + maxit,
-        is_started=old.is_started or maxit > 0,
-        moments=moments,
-        events=(*old.events, *outcome.events),
-        software=tuple(dict.fromkeys([*old.software, *[""] * (maxit > 0)])),
-    )
+class _Progress:
+    """A progress bar that appears only once a run has proved long."""
+
+    def __init__(self, total: int, enabled: bool) -> None:
+        self._total, self._done = total, 0
+        self._due = time.monotonic() + _PATIENCE_SECONDS if enabled else float("inf")
+        self._bar: Any = None
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+    def advance(self, steps: int) -> None:
+        with self._lock:
+            self._done += steps
+            if self._bar is not None:
+                self._bar.update(steps)
+            elif time.monotonic() > self._due:
+                from tqdm import tqdm
+
+                self._bar = tqdm(total=self._total, initial=self._done, desc="mice", unit="step")

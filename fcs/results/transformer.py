@@ -8,12 +8,12 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fcs.data.foreign import is_table, to_pandas
-from fcs.engine.new_rows.models import Models, models_of
-from fcs.engine.new_rows.unseen import imputed_cells, run_keeping_levels, unseen_cells
+from fcs.engine.new_rows import NewRows
 from fcs.engine.plan.arguments import items
+from fcs.engine.trained import TrainedModels
 from fcs.errors import FcsValueError, listed
 from fcs.results.imputing import mice, resolve_seed
-from fcs.results.new_rows import check_options, impute
+from fcs.results.new_rows import check_options, models_of
 from fcs.results.warning import announce
 
 _POINT_CHAINS = 5
@@ -113,7 +113,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             X = frame
         else:
             X = X.select(list(frame.columns))
-        return impute(self.mids_, X, seed=seed, unseen=self.unseen, point=self.point).complete()
+        return self.mids_.impute(X, seed=seed, unseen=self.unseen, point=self.point).complete()
 
     def _as_trained(self, frame: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:
         """Match a frame's columns by label, or by position after a fit to an array."""
@@ -140,7 +140,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             return validate_data(self, X, reset=False, copy=True, **_ARRAY)
 
     def _numbers(
-        self, models: Models, array: np.ndarray, seed: int, labels: pd.Index | None
+        self, models: TrainedModels, array: np.ndarray, seed: int, labels: pd.Index | None
     ) -> np.ndarray:
         """Fill an array in place, without the cost of a `Mids`."""
         firsts = models.plan.columns
@@ -152,13 +152,11 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             slot: models.rebaser.read(slot, series[slot], unseen_as_missing=is_lenient)
             for slot in models.rebaser.needed
         }
-        kept = unseen_cells(read) if self.unseen == "keep" else {}
-        replay = run_keeping_levels(
-            models, frame, read, kept, seed, models.maxit, labels, self.point
-        )
+        imputing = NewRows(models, frame, read, seed, labels, keeps_unseen=self.unseen == "keep")
+        events = imputing.impute(models.maxit)
         for slot in models.plan.requested:
-            rows, cells = imputed_cells(replay, slot, kept)
+            rows, cells = imputing.cells(slot)
             if len(rows):
                 array[rows, slot] = firsts[slot].decode(cells[0])
-        announce(replay.events)
+        announce(events)
         return array

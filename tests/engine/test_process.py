@@ -14,12 +14,13 @@ import threadpoolctl
 from support.cases import assert_same_chains, mixed, quiet
 
 import fcs
-from fcs.engine import progress, workers
+from fcs.engine import thread_pool
+from fcs.results import running
 
 
 @pytest.fixture(autouse=True)
 def threads_on_small_tables(monkeypatch):
-    monkeypatch.setattr(workers, "_THREADED_WORK", 0)
+    monkeypatch.setattr(thread_pool, "_THREADED_WORK", 0)
 
 
 @pytest.fixture
@@ -61,7 +62,7 @@ def test_a_failure_in_one_thread_ends_the_others():
     ("patience", "print_flag", "shown"), [(-1, True, True), (-1, False, False), (1e9, True, False)]
 )
 def test_only_a_long_run_shows_progress(patience, print_flag, shown, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "_PATIENCE_SECONDS", patience)
+    monkeypatch.setattr(running, "_PATIENCE_SECONDS", patience)
     fcs.mice(mixed(), print_flag=print_flag, seed=1)
     printed = capsys.readouterr()
     assert ("125/125" in printed.err, printed.out) == (shown, "")

@@ -19,8 +19,8 @@ from support.cases import (
 )
 
 import fcs
-from fcs.engine.new_rows.models import models_of
 from fcs.methods.normal import Norm
+from fcs.results.new_rows import models_of
 
 
 @pytest.fixture(scope="module")

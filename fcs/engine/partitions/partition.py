@@ -1,8 +1,9 @@
 """One partition on a worker: its rows, the state of its chains, and the steps that advance them."""
 
+import functools
 import threading
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -13,21 +14,21 @@ import pandas as pd
 from fcs.backends.chains import Chains
 from fcs.backends.cpu.backend import Compiled
 from fcs.backends.cpu.draw_kernels import subkeys
-from fcs.backends.table import Selection, Table
+from fcs.backends.donors import DonorPool, index_mask
+from fcs.backends.partitioned import Question, model_of_chain
+from fcs.backends.table import Table
 from fcs.backends.visit import TableRecipients, TableTraining
 from fcs.data.frames import unwrapped
-from fcs.engine.batch import Batch
+from fcs.engine.batch import Batch, Fitted, Fitter, Scope, worth_tracking
 from fcs.engine.completing import Completer
 from fcs.engine.partitions.planning import typical_values
 from fcs.engine.partitions.survey import read_slab
 from fcs.engine.plan.rebasing import Rebaser
-from fcs.engine.plan.steps import Event, Plan, Step
+from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.record import Imputed
-from fcs.engine.sampler import worth_tracking
-from fcs.engine.starts import random_values
 from fcs.errors import FcsValueError
+from fcs.kit import Method, Model
 
-_STARTS = -2
 _UNSTEADY = (
     "A partition came out differently when it was computed again, as it may after a shuffle or a "
     "random sample. Write the data to Parquet, and impute that."
@@ -41,7 +42,7 @@ class _Uncached(Compiled):
 
 
 @dataclass(frozen=True, eq=False)
-class State:
+class PartitionState:
     """A partition's chains: (chains, rows) `cells` by slot, and their running cross-products.
 
     It never changes, and shares with its successor the columns that a step leaves alone.
@@ -59,90 +60,115 @@ class State:
         return sum(cells.nbytes for cells in self.cells.values())
 
 
-class Bench(Batch):
-    """The ordinary batch of chains over a partition's rows, which can be set to any `State`."""
+class PartitionChains:
+    """The ordinary batch of chains over a partition's rows, which can be set to any state."""
 
-    def __init__(self, plan: Plan, keys: np.ndarray, first: Plan) -> None:
-        table = Table(plan.fields, len(plan.data), backend=_Uncached())
-        chains = Chains(table, len(keys), worth_tracking(plan, table))
-        super().__init__(plan, chains, 0, keys, [{} for _ in keys], [])
-        self.sample_plan = first
-        self.steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
-        self._held: dict[int, np.ndarray] = {}
-        self._latest: tuple[Hashable, Selection] | None = None
-
-    def restore(self, state: State) -> None:
-        """Copy in the columns that differ from those at hand: usually none."""
-        self.chains.refresh()
-        for slot, cells in state.cells.items():
-            if self._held.get(slot) is not cells:
-                self.chains.write(slot, self._cells((slot,), slot, np.array([slot])), cells)
-        self._held = dict(state.cells)
-        self.chains._products = None if state.products is None else state.products.copy()
-        self._undrawn, self.events = set(state.undrawn), list(state.events)
-
-    def state(self, gaps: int) -> State:
-        for slot in self.plan.fields.keys() - self._held.keys():
-            self._held[slot] = self.chains.cells[:, self.table.cells_of(slot)].copy()
-        products, events = self.chains._products, tuple(dict.fromkeys(self.events))
-        return State(dict(self._held), products, frozenset(self._undrawn), events, gaps)
-
-    def _cells(self, key: Hashable, slot: int, slots: np.ndarray, early: bool = False) -> Selection:
-        # The tasks of one step follow each other, so its gathered rows are kept for them.
-        if self._latest is None or self._latest[0] != (key, slot, len(slots)):
-            self._latest = (key, slot, len(slots)), super()._cells(key, slot, slots, early)
-        return self._latest[1]
+    def __init__(self, plan: Plan, keys: np.ndarray, sample_plan: Plan) -> None:
+        table = Table(plan.fields, len(plan.data), backend=_Uncached(), is_partition=True)
+        self.batch = Batch(plan, Chains(table, len(keys), worth_tracking(plan, table)), keys)
+        self.plan, self._sample_plan = plan, sample_plan
+        self._steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
+        self._held: dict[int, np.ndarray] = {}  # The cells of the last state, while they last.
 
     def start(self) -> None:
         """Start every cell from a random observed value of the sample."""
-        self._held = {}
-        for slot, field in self.plan.fields.items():
-            keys = subkeys(subkeys(self.keys, _STARTS), slot)
-            drawn = random_values(typical_values(self.sample_plan, slot), keys, field.rows)
-            self.chains.cells[:, self.table.cells_of(slot)] = drawn
+        for slot in self.plan.fields:
+            self.batch.start(slot, observed=typical_values(self._sample_plan, slot))
 
-    def run(self, step: Any, iteration: int) -> None:
-        if len(self.plan.fields[step.slots[0]].rows):
-            for slot in step.slots:
-                self._held.pop(slot, None)
-            super().run(step, iteration)
-        elif isinstance(step, Step):
-            self._note_drawn(step, iteration)
+    def restore(self, state: PartitionState) -> None:
+        """Copy in the columns that differ from those at hand: usually none."""
+        batch = self.batch
+        batch.chains.refresh()
+        for slot, cells in state.cells.items():
+            if self._held.get(slot) is not cells:
+                batch.chains.write(slot, batch.select_cells((slot,)), cells)
+        self._held = dict(state.cells)
+        batch.chains.products = None if state.products is None else state.products.copy()
+        batch.undrawn, batch.events = set(state.undrawn), list(state.events)
+
+    def state(self, gaps: int) -> PartitionState:
+        batch = self.batch
+        for slot in self.plan.fields.keys() - self._held.keys():
+            self._held[slot] = batch.cells_of(slot).copy()
+        undrawn, events = frozenset(batch.undrawn), tuple(dict.fromkeys(batch.events))
+        return PartitionState(dict(self._held), batch.chains.products, undrawn, events, gaps)
+
+    def refresh(self) -> None:
+        self.batch.chains.refresh()
+
+    def _run(self, step: Step | Derivation, iteration: int, fit: Fitter | None = None) -> None:
+        for slot in step.slots:
+            self._held.pop(slot, None)
+        self.batch.run(step, iteration, fit)
 
     def derive(self, slots: tuple[int, ...], iteration: int) -> None:
         for derivation in self.plan.derivations:
             if derivation.slots == slots:
-                self.run(derivation, iteration)
+                self._run(derivation, iteration)
+
+    def draw(
+        self, stream: int, model: Model | None, iteration: int, donors: list[np.ndarray] | None
+    ) -> None:
+        """Take a step whose `model` was fitted on the client; without one, the column is constant.
+
+        `donors` are each chain's scores and values, if the model asked for any.
+        """
+        step = self._steps[stream]
+        method, observed = step.choice.method, typical_values(self._sample_plan, step.slots[0])
+
+        def draw(recipients: TableRecipients) -> np.ndarray:
+            if model is None:
+                return np.full((recipients.n_chains, recipients.n_rows), observed[0])
+            if donors is None:
+                return method.impute(model, recipients)
+            by_chain = functools.partial(_match_one_chain, method, model, recipients)
+            return np.concatenate(list(map(by_chain, range(len(donors)), donors)))
+
+        self._run(step, iteration, lambda *visit: Fitted(draw, lambda: observed))
 
     def sides(self, stream: int) -> tuple[TableTraining, TableRecipients]:
         """A step's training rows and recipients here, either of which may be none."""
-        step = self.steps[stream]
-        part = self._whole(step, self._cells(stream, step.regression.slot, step.regression.slots))
-        visit = self._visit(step, part, self.keys, 0)
-        return TableTraining(visit, part.training, part.rest), TableRecipients(
-            visit, part.recipients
-        )
+        batch, step = self.batch, self._steps[stream]
+        scope = Scope(batch.chains.everyone, batch.recipients(step))
+        visit = batch.visit(step, scope, batch.keys, 0)
+        return batch.training(step, scope, visit), TableRecipients(visit, scope.recipients)
+
+    def answer(self, stream: int, question: Question) -> Any:
+        return question(self.sides(stream)[0])
 
     def take_events(self) -> list[Event]:
-        events, self.events = self.events, []
+        events, self.batch.events = self.batch.events, []
         return events
 
-    def moments(self) -> tuple[np.ndarray]:
+    def moments(self) -> np.ndarray:
         """The count, sum and sum of squares of the standardised cells: (3, chains, columns)."""
-        sums = np.empty((3, len(self.keys), len(self.plan.requested)))
-        for at, (slot, mask) in enumerate(self.plan.requested.items()):
-            cells = self.chains.cells[:, self.table.cells_of(slot)]
-            cells = cells.compress(mask[self.plan.fields[slot].rows], axis=1)
-            cells = (cells - self.table.centres[slot]) / self.table.scales[slot]
+        batch, table = self.batch, self.batch.table
+        sums = np.empty((3, len(batch.keys), len(self.plan.requested)))
+        for at, slot in enumerate(self.plan.requested):
+            cells = batch.cells_of(slot).compress(self.plan.requested_cells(slot), axis=1)
+            cells = (cells - table.centres[slot]) / table.scales[slot]
             sums[0, :, at] = cells.shape[1]
             sums[1:, :, at] = cells.sum(axis=1), np.square(cells).sum(axis=1)
-        return (sums,)
+        return sums
+
+
+def _match_one_chain(
+    method: Method, model: Model, everyone: TableRecipients, chain: int, donors: np.ndarray
+) -> np.ndarray:
+    """Each chain has donors of its own, and so is matched alone."""
+    recipients = TableRecipients(
+        everyone.visit.of_chains(slice(chain, chain + 1)), everyone.selection
+    )
+    mask = index_mask(max(donors.shape[1], recipients.n_rows))
+    ranked = recipients.backend.rank(donors[:1], mask, recipients.by_chains)
+    pool = DonorPool.from_ranked(ranked, mask, donors[1])
+    return method.impute(model_of_chain(model, chain, pool), recipients)
 
 
 class Partition:
     """A partition's rows, which never change.
 
-    The `Bench` that it keeps between tasks is only a cache. It counts towards the size, but is
+    The chains that it keeps between tasks are only a cache. They count towards the size, but are
     left behind when Dask spills or moves the partition.
     """
 
@@ -162,7 +188,7 @@ class Partition:
         odd = {label: dtype for label, dtype in dtypes.items() if frame[label].dtype != dtype}
         self.slab = read_slab(frame.astype(odd) if odd else frame, where, ignore)
         self.rebaser, self.keys = rebaser, subkeys(keys, number)
-        self._bench: Bench | None = None
+        self._chains: PartitionChains | None = None
         self._lock = threading.Lock()
         masks = np.array([self._cell_mask(slot) for slot in rebaser.slots], dtype=bool)
         n_cells, self.gaps = int(masks.sum()), zlib.crc32(np.packbits(masks).tobytes())
@@ -173,7 +199,7 @@ class Partition:
         return self._size
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_bench": None, "_lock": None}
+        return {**vars(self), "_chains": None, "_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
@@ -183,30 +209,30 @@ class Partition:
         is_asked = where is not None and slot in self.rebaser.first.requested
         return missing | where[slot] if where is not None and is_asked else missing
 
-    def _check(self, state: State | None) -> None:
+    def _check(self, state: PartitionState | None) -> None:
         if state is not None and state.gaps != self.gaps:
             raise FcsValueError(_UNSTEADY)
 
-    def _built(self) -> Bench:
+    def _built(self) -> PartitionChains:
         slab, rebaser = self.slab, self.rebaser
         read = {slot: rebaser.read(slot, slab.frame.iloc[:, slot]) for slot in rebaser.needed}
         trainable = ~slab.ignored if slab.ignored.any() else None
         plan = rebaser.over(slab.frame, read, trainable=trainable, where=slab.where)
-        return Bench(plan, self.keys, rebaser.first)
+        return PartitionChains(plan, self.keys, rebaser.first)
 
     @contextmanager
-    def at(self, state: State | None) -> Iterator[Bench]:
-        """Lend the bench, set to `state` or else to the chains' start."""
+    def at(self, state: PartitionState | None) -> Iterator[PartitionChains]:
+        """Lend the chains, set to `state` or else to their start."""
         self._check(state)
         with self._lock:
-            bench, self._bench = self._bench, None
-            if bench is None or state is None:
-                bench = self._built()
-            bench.start() if state is None else bench.restore(state)
-            yield bench
-            self._bench = bench  # Not after an error, which may have left it half written.
+            chains, self._chains = self._chains, None
+            if chains is None or state is None:
+                chains = self._built()
+            chains.start() if state is None else chains.restore(state)
+            yield chains
+            self._chains = chains  # Not after an error, which may have left them half written.
 
-    def completed(self, state: State, k: int, columns: Sequence[int]) -> Completer:
+    def completed(self, state: PartitionState, k: int, columns: Sequence[int]) -> Completer:
         """What fills the given columns with the requested cells of imputation `k`."""
         self._check(state)
         frame, where, first = self.slab.frame, self.slab.where, self.rebaser.first
@@ -221,19 +247,19 @@ class Partition:
 
 
 Order = Callable[..., None]
-"""Changes a bench. One that needs donors also takes them."""
+"""Changes a partition's chains. One that needs donors also takes them."""
 
 
-def advanced(
+def carry_out(
     orders: Sequence[Order],
-    question: Callable[[Bench], Any],
+    question: Callable[[PartitionChains], Any],
     partition: Partition,
-    before: tuple[State | None, Any],
+    before: tuple[PartitionState | None, Any],
     donors: Any = None,
-) -> tuple[State, Any]:
+) -> tuple[PartitionState, Any]:
     """Carry out `orders`, the first with any `donors`. Return the new state and an answer."""
-    with partition.at(before[0]) as bench:
+    with partition.at(before[0]) as chains:
         for at, order in enumerate(orders):
-            order(bench) if at or donors is None else order(bench, donors)
-        answer = question(bench)
-        return bench.state(partition.gaps), answer
+            order(chains) if at or donors is None else order(chains, donors)
+        answer = question(chains)
+        return chains.state(partition.gaps), answer

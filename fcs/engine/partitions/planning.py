@@ -16,20 +16,8 @@ from fcs.engine.plan.rebasing import Rebaser, is_rowwise
 from fcs.engine.plan.rules import Passive, Post, in_row_order
 from fcs.engine.plan.steps import Plan, Step
 from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
-from fcs.methods.categorical import Logreg, Polr, Polyreg
-from fcs.methods.matching import Pmm
-from fcs.methods.normal import Mean, Norm, NormNob, NormPredict
+from fcs.methods.registry import list_methods
 
-_METHODS: dict[type, str] = {
-    Norm: "norm",
-    Pmm: "pmm",
-    Logreg: "logreg",
-    Polyreg: "polyreg",
-    Polr: "polr",
-    NormNob: "norm.nob",
-    NormPredict: "norm.predict",
-    Mean: "mean",
-}
 _UNCOVERED = ("blocks", "formulas", "only_if", "bounds", "by", "weights", "substantive")
 _CURE = "Leave it out, or pass data.compute() if the table fits in memory."
 
@@ -98,14 +86,14 @@ def _completed(plan: Plan, slot: int, chain: int = 0) -> np.ndarray:
     return np.where(np.isnan(values), np.resize(typical_values(plan, slot), len(values)), values)
 
 
+def is_filled_with_constant(step: Step) -> bool:
+    return step.regression.column.is_constant and not step.choice.method.not_at_random
+
+
 def _check_method(step: Step) -> None:
-    method = step.choice.method
-    if step.regression.column.is_constant:
-        return
-    if type(method) not in _METHODS:
-        raise refuse(step.title, f"Use one of {listed(_METHODS.values())}.")
-    if isinstance(method, Pmm) and (method.exclude is not None or method.trim > 1):
-        raise refuse(f"{step.title}, with {'trim' if method.trim > 1 else 'exclude'},")
+    if "partitions" not in step.choice.method.abilities and not is_filled_with_constant(step):
+        able = [name for name, own in list_methods()["abilities"].items() if "partitions" in own]
+        raise refuse(step.title, f"Use one with the ability 'partitions': {listed(able, 20)}.")
 
 
 def _check_post(plan: Plan, slot: int, post: Post) -> None:

@@ -77,7 +77,10 @@ def check_step(spec: Specification, fields: Fields, step: Step, n_coefficients: 
     """Refuse a model that cannot be fitted as asked, and warn of one that is doubtful."""
     regression, name, method = step.regression, step.choice.name, step.choice.method
     column, position = regression.column, regression.slot
-    for ability, asked in (("weights", regression.weights), ("bounds", regression.limits)):
+    # Any other method meets bounds by redrawing single cells.
+    can_redraw = not (method.learns_from_recipients or "cluster level" in method.abilities)
+    limits = None if can_redraw else regression.limits
+    for ability, asked in (("weights", regression.weights), ("bounds", limits)):
         if asked is not None and ability not in method.abilities:
             raise FcsValueError(
                 f"Method {name!r} of column {column.label!r} cannot honour {ability}; use 'pmm'."

@@ -15,7 +15,7 @@ from dask.sizeof import sizeof
 from distributed import Client, Future
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from fcs.backends.dask import tasks
+from fcs.engine.partitions import tasks
 from fcs.engine.partitions.planning import refuse
 from fcs.engine.partitions.survey import stacked_frames
 from fcs.expressions.expression import level_codes

@@ -18,7 +18,7 @@ from fcs.engine.plan.steps import Derivation, Plan, Step
 from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import parse_expression
 from fcs.expressions.expression import check_levels
-from fcs.kit import Block, CategoricalDistribution, Method, Model
+from fcs.kit import Block, CategoricalDistribution, Method, Model, impute_within_limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +71,7 @@ class Move:
 class MovedDraws(Method):
     """`inner` with its draws moved: at once, or if `later` only when `StoredDraws` fetches them."""
 
+    abilities = frozenset({"bounds"})
     inner: Method
     move: Move
     later: bool
@@ -80,7 +81,7 @@ class MovedDraws(Method):
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         own = model["inner"]
-        drawn = np.asarray(self.inner.impute(own, recipients), dtype=float)
+        drawn = np.asarray(impute_within_limits(self.inner, own, recipients), dtype=float)
         if recipients.column.n_levels:
             distribution = self.inner.predictive_distribution(own, recipients)
             assert isinstance(distribution, CategoricalDistribution)
@@ -97,6 +98,8 @@ class MovedDraws(Method):
 @dataclass(frozen=True)
 class StoredDraws(Method):
     """The draws that `MovedDraws` has put by, for a step with the same name and stream."""
+
+    abilities = frozenset({"bounds"})
 
     def fit(self, training: Training) -> Model:
         return {"moved": np.array([memory.pop("moved") for memory in training.memory])}

@@ -17,11 +17,10 @@ from numpy.typing import ArrayLike
 import fcs
 from fcs.data.checks import check_level
 from fcs.data.typing import Columns, RowValues
-from fcs.engine.engines import Engine, engine_for
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.steps import Plan, Step, with_derivations
 from fcs.engine.record import Record
-from fcs.engine.sampler import Position
+from fcs.engine.scheduler import ChainState, Engine, run_sweeps
 from fcs.errors import FcsValueError, FcsWarning, warn
 from fcs.inference.pooling.combining import pool
 from fcs.inference.pooling.display import Displayed
@@ -41,7 +40,8 @@ from fcs.kit import Method
 from fcs.models.analysis.base import Analysis
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
-from fcs.results.running import advanced
+from fcs.results.running import engine_for
+from fcs.results.warning import announce
 from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
@@ -206,14 +206,9 @@ class Reruns:
         self._plan, self._departure = plan, departure
         self._feedback, self._engine = feedback, engine
         self._record, self._shared = record, 0 if feedback else record.iteration - 1
-        self._start = Position(record.seed, [{} for _ in range(record.m)])
+        self._start = ChainState(record.seed, [{} for _ in range(record.m)])
         if self._shared:
-            self._start = self._after(plan, self._start, self._shared)
-
-    def _after(self, plan: Plan, start: Position, n_sweeps: int) -> Position:
-        outcome = self._engine(plan, start, n_sweeps, False)
-        known = {slot: [(plan.fields[slot].rows, own)] for slot, own in outcome.cells.items()}
-        return Position(start.seed, outcome.memory, start.iteration + n_sweeps, known, True)
+            self._start = run_sweeps(engine, plan, self._start, self._shared)
 
     def __call__(self, delta: float) -> Mids:
         """The run under a departure of size `delta`."""
@@ -221,19 +216,18 @@ class Reruns:
         plan, recalls = self._moved_plan(delta)
         if recalls:
             # A sweep of their own, since further steps would change the engine's order of sums.
-            start = self._after(plan, start, 1)
+            start = dataclasses.replace(run_sweeps(self._engine, plan, start, 1), iteration=shared)
             plan = dataclasses.replace(plan, sweep=with_derivations(recalls, plan.derivations))
         before = dataclasses.replace(
             record,
-            memory=start.memory,
             iteration=shared,
-            is_started=start.is_started,
             moments={label: own[:, :shared] for label, own in record.moments.items()},
             events=tuple(event for event in record.events if recalls or not event.it),
             closed=_CLOSED,
         )
-        n_sweeps = record.iteration - shared
-        return Mids(advanced(before, plan, start.known or {}, n_sweeps, self._engine, False))
+        state = run_sweeps(self._engine, plan, start, record.iteration - shared)
+        announce(state.events)
+        return Mids(before.with_history(plan, state).with_cells(plan, state))
 
     def _moved_plan(self, delta: float) -> tuple[Plan, list[Step]]:
         """The plan that moves the draws, and the steps that fetch those which it puts by."""

@@ -60,7 +60,6 @@ def _inflated(y: np.ndarray, terms: Terms, log_odds: np.ndarray) -> Terms:
 class Counts:
     """The family for the training counts `y`. Each score has a set of coefficients."""
 
-    y: np.ndarray
     n_coefficients: int
     dispersed: bool
     inflated: bool
@@ -80,7 +79,7 @@ class Counts:
         return sets
 
     def sums(self, block: Block, parameters: np.ndarray, curved: bool) -> tuple[np.ndarray, ...]:
-        y, scores = self.y[block.span], block.scores(self.coefficients(parameters))
+        y, scores = block.values, block.scores(self.coefficients(parameters))
         if self.dispersed:
             terms = _negative_binomial(y, scores[:, 0], scores[:, 1, :1])
         else:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from fcs.kit import (
+    Block,
     FcsValueError,
     Method,
     Model,
@@ -34,22 +35,22 @@ class Poisson(Method):
     kinds = ("numeric",)
     abilities = frozenset(
         {"proper", "weights", "new rows", "point prediction", "predictive distribution"}
-    )
+    ) | {"partitions"}
     trial: ClassVar[dict[str, Any]] = {"target": "count"}
     dispersed: ClassVar[bool] = False
     inflated: ClassVar[bool] = False
 
     def fit(self, training: Training) -> Model:
-        y = _counts(training)
-        family = Counts(y, training.n_coefficients, self.dispersed, self.inflated)
+        (total, greatest), n = _sum_and_greatest(training), training.n_rows
+        family = Counts(training.n_coefficients, self.dispersed, self.inflated)
         start, scales = np.zeros(family.free.shape), np.full(family.free.shape, _PRIOR_SCALE)
-        start[0, 0], scales[0, 0] = np.log((y.sum() + 0.5) / len(y)), _INTERCEPT_SCALE
+        start[0, 0], scales[0, 0] = np.log((total + 0.5) / n), _INTERCEPT_SCALE
         n_slopes = training.n_coefficients - 1
-        if len(y) < 2 * n_slopes + 2 and n_slopes:
+        if n < 2 * n_slopes + 2 and n_slopes:
             scales[:, 1:] = 0.5 / np.sqrt(n_slopes)
             training.log_scarcity(None, "its coefficients were shrunk")
         drawn = likelihood_parameters(training, family, start[family.free], scales[family.free])
-        return {"coefficients": family.coefficients(drawn), "most": _REACH * (y.max() + 1)}
+        return {"coefficients": family.coefficients(drawn), "most": _REACH * (greatest + 1)}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         from fcs_counts.kernels import draw_counts
@@ -103,16 +104,22 @@ def quantile(
     return counts
 
 
-def _counts(training: Training) -> np.ndarray:
-    y = training.y
-    illegal = (y < 0) | (y > _LARGEST_COUNT) | (y != np.rint(y))
-    if illegal.any() or training.column.origin:
-        value = training.column.decode(y[[illegal.argmax()]])[0]
+def _sum_and_greatest(training: Training) -> tuple[float, float]:
+    """Those of the counts. Taken block by block, they need no more than a partition at a time."""
+    sums, greatest, illegal = zip(*training.each(_summary), strict=True)
+    illegal = np.concatenate(illegal)
+    if len(illegal) or training.column.origin:
+        value = training.column.decode(illegal if len(illegal) else np.array(greatest))[0]
         raise FcsValueError(
             f"Counts are whole numbers from 0 to {_LARGEST_COUNT:,.0f}, but the column holds "
             f"{value}. Use 'pmm'."
         )
-    return y
+    return sum(sums), max(greatest)
+
+
+def _summary(block: Block) -> tuple[float, float, np.ndarray]:
+    y = block.values
+    return y.sum(), y.max(), y[(y < 0) | (y > _LARGEST_COUNT) | (y != np.rint(y))][:1]
 
 
 @dataclass(frozen=True)

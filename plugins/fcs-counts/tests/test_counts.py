@@ -36,7 +36,7 @@ def test_the_likelihood_and_its_derivatives(name):
     dispersed, inflated = MODELS[name]
     x, y = simulate(name, 500, rng)
     training, _ = kit.visit_arrays(y, x[:, None], x[:1, None], rng)
-    family = Counts(y, 2, dispersed, inflated)
+    family = Counts(2, dispersed, inflated)
     at = np.array([1.2, 0.5] + [0.7] * dispersed + [-0.8, -0.7] * inflated)
 
     def sums(point):

@@ -4,7 +4,7 @@ import pytest
 from support import resident
 
 import fcs
-from fcs.engine.engines import backend_of
+from fcs.engine.device import backend_of
 
 
 @pytest.fixture(params=["resident", "cuda"])

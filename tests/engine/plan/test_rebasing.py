@@ -6,7 +6,8 @@ from support.cases import mixed
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.rebasing import Rebaser
-from fcs.engine.sampler import Position, sample
+from fcs.engine.scheduler import ChainState, run_sweeps
+from fcs.results.running import engine_for
 
 
 def test_a_part_keeps_the_encodings_of_the_whole_and_can_be_run():
@@ -19,6 +20,6 @@ def test_a_part_keeps_the_encodings_of_the_whole_and_can_be_run():
     for slot, whole in first.fields.items():
         assert np.allclose(plan.fields[slot].values, whole.values[100:250], equal_nan=True)
         assert plan.fields[slot].centre_and_scale == whole.centre_and_scale
-    cells = sample(plan, Position(1, [{}]), 1, 1, False).cells[1]
+    ((_, cells),) = run_sweeps(engine_for(1), plan, ChainState(1, [{}]), 1).cells[1]
     assert cells.shape == (1, part["y"].isna().sum())
     assert np.isin(cells, part["y"]).all()

@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 
 from fcs.backends.cpu.backend import COMPILED
 from fcs.engine.plan.steps import Plan, Step
-from fcs.engine.starts import even_batches
 
 # Under this many values read a step, the threads would mostly wait for the interpreter.
 _THREADED_WORK = 400_000
@@ -27,11 +27,16 @@ _WAVE = 8
 np.empty(31 << 20, np.uint8)
 
 
+def even_batches(m: int, count: int) -> list[slice]:
+    edges = np.linspace(0, m, count + 1).round().astype(int).tolist()
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
 class _Stopped(BaseException):
     """Unwinds a thread after another has failed, or after Ctrl-C."""
 
 
-class Workers:
+class ThreadPool:
     """A pool of threads for one run, and the `batches` of chains that suit it.
 
     `n_sharing` threads work within each step.

@@ -1,13 +1,14 @@
 """Pure tasks on Dask, one a partition, and sums over them in a fixed order."""
 
+import ctypes
 import functools
 import operator
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from distributed import Client, Future
+from distributed import Client, Future, get_worker
 
-from fcs.backends.dask.allocator import keep_freed_memory
 from fcs.engine.executors import packed, unpacked
 from fcs.threads import single_threaded_blas
 
@@ -51,6 +52,19 @@ def _merge_given(merge: Callable[[list[Any]], Any], answers: list[Any]) -> Any:
     return merge(given) if given else None
 
 
-def added(answers: list[tuple[Any, ...]]) -> tuple[Any, ...]:
-    """Add tuples of arrays, item by item."""
-    return tuple(functools.reduce(operator.add, terms) for terms in zip(*answers, strict=True))
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_AMPLE_BYTES = 2_000_000_000
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Let glibc keep up to 256 MB, on a worker with room for that; see mallopt(3).
+
+    Dask's nanny has it return every block past 128 kB at once. Faulting those pages in again makes
+    a step take half as long again.
+    """
+    limit = get_worker().memory_manager.memory_limit
+    if platform.libc_ver()[0] == "glibc" and (limit or _AMPLE_BYTES) >= _AMPLE_BYTES:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 256 << 20)

@@ -1,1 +1,0 @@
-"""A finished run's models, used on other rows."""
