@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fcs.backends.donors import DonorPool, index_mask
 from fcs.backends.interface import Submodel
 from fcs.backends.rows import Block, Sums, summed
-from fcs.backends.visit import TableTraining, check_any_left
+from fcs.backends.visit import TableRecipients, TableTraining, check_any_left
 from fcs.errors import FcsTypeError
 
 Question = Callable[[TableTraining], Any]
@@ -184,12 +185,33 @@ def _leaves(model: Any) -> list[Any]:
     return [leaf for part in parts for leaf in _leaves(part)]
 
 
-def model_of_chain(model: Any, chain: int, pool: Any) -> Any:
+def impute_partition(
+    impute: Callable[[Any, TableRecipients], np.ndarray],
+    model: Any,
+    recipients: TableRecipients,
+    donors: list[np.ndarray] | None,
+) -> np.ndarray:
+    """Call a method's `impute`: chain by chain, if each has (2, donors) scores and values."""
+    if donors is None:
+        return impute(model, recipients)
+    drawn = []
+    for chain, (scores, values) in enumerate(donors):
+        visit = recipients.visit.of_chains(slice(chain, chain + 1))
+        own = TableRecipients(visit, recipients.selection)
+        mask = index_mask(max(len(values), own.n_rows))
+        pool = DonorPool.from_ranked(
+            own.backend.rank(scores[None], mask, own.by_chains), mask, values
+        )
+        drawn.append(impute(_of_chain(model, chain, pool), own))
+    return np.concatenate(drawn)
+
+
+def _of_chain(model: Any, chain: int, pool: DonorPool) -> Any:
     """One chain's part of a model, with `pool` in place of its request for donors."""
     if isinstance(model, dict):
-        return {name: model_of_chain(part, chain, pool) for name, part in model.items()}
+        return {name: _of_chain(part, chain, pool) for name, part in model.items()}
     if isinstance(model, list):
-        return [model_of_chain(part, chain, pool) for part in model]
+        return [_of_chain(part, chain, pool) for part in model]
     if isinstance(model, DonorRequest):
         return pool
     return model[chain : chain + 1] if getattr(model, "ndim", 0) else model

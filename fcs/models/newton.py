@@ -27,7 +27,11 @@ _ONLY_CHAIN = np.zeros(1, int)
 
 
 class Family(Protocol):
-    """A likelihood, as array expressions over a block of rows."""
+    """A likelihood, as array expressions over a block of rows.
+
+    One that is not concave also has ``positive_definite(information)``, which gets the sum over
+    all blocks, (chains, size, size), and returns matrices along which Newton's steps climb.
+    """
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
         """Return the log-likelihood, its gradient and, if `curved`, the information, by chain."""
@@ -171,7 +175,10 @@ class NewtonSolver:
             with np.errstate(all="ignore"):  # Again, since a block may run in another thread.
                 return family.sums(block, at, curved)
 
-        return self.rows.total(of_block, chains)
+        sums = self.rows.total(of_block, chains)
+        if curved and hasattr(family, "positive_definite"):
+            return *sums[:2], family.positive_definite(sums[2])
+        return sums
 
 
 @dataclass(frozen=True)

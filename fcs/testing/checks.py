@@ -7,9 +7,19 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
+from fcs.backends.partitioned import (
+    PartitionedTraining,
+    Question,
+    donor_request,
+    follow,
+    impute_partition,
+)
+from fcs.backends.table import Selection
+from fcs.backends.visit import TableTraining
 from fcs.data.column import KINDS
 from fcs.errors import FcsError, FcsTypeError, FcsValueError
 from fcs.kit import (
@@ -454,4 +464,50 @@ def point_prediction(trial: Trial) -> None:
         abs(bias) < 0.1 and scatter < 0.3,
         f"Its point predictions lie {bias:.2f} ± {scatter:.2f} standard deviations from the means "
         "of its imputations.",
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Partitioned(Method):
+    """Runs `method` as a Dask frame does, on three parts of the training rows."""
+
+    method: Method
+
+    def fit(self, training: Any) -> Model:
+        table, slots = training.chains.table, training.visit.regression.slots
+        table.is_partition = True
+        empty, *parts = (
+            TableTraining(training.visit, Selection(table, rows, slots))
+            for rows in np.split(training.positions, [0, 5, training.n_rows // 2])
+        )
+
+        def ask(question: Question, merge: Callable[[list[Any]], Any]) -> Any:
+            answers = [one for one in map(_sent(question), parts) if one is not None]
+            return merge(answers) if answers else None
+
+        model, donors = _sent(self.method.fit(PartitionedTraining(empty, ask))), None
+        if request := donor_request(model, training.n_chains):
+            rows = follow(request.subsets, training)
+            donors = [np.array([scores, rows.y]) for scores in rows.scores(request.for_donors)]
+        return {"model": model, "donors": donors}
+
+    def impute(self, model: Model, recipients: Any) -> np.ndarray:
+        return impute_partition(self.method.impute, model["model"], recipients, model["donors"])
+
+
+def _sent(given: Any) -> Any:
+    return cloudpickle.loads(cloudpickle.dumps(given))
+
+
+def partitions(trial: Trial) -> None:
+    """Fitting from the sums of some parts must give what fitting to the whole does."""
+    require("new rows" in trial.method.abilities, "It must also declare 'new rows'.")
+    table, in_parts = trial.table(400), _Partitioned(_with_options(trial))
+    object.__setattr__(in_parts, "uses_predictors", trial.method.uses_predictors)
+    whole = trial.draws(table, 300, 7)
+    parted = dataclasses.replace(trial, method=in_parts, options={}).draws(table, 300, 7)
+    require(
+        np.isclose(whole, parted, rtol=1e-3, atol=1e-3).mean() > 0.97,
+        "Its imputations change when the training rows are split. Let nothing depend on where "
+        "blocks begin and end.",
     )

@@ -1,10 +1,14 @@
 """Imputing and analysing a Dask frame."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import fcs
+from fcs import kit
+from fcs.methods import Logreg, Norm
 
 dd = pytest.importorskip("dask.dataframe")
 dask = pytest.importorskip("dask")
@@ -180,7 +184,6 @@ def test_rare_levels_and_scarce_columns_are_planned_as_in_one_table(client):
     [
         ({"method": "cart"}, "'cart'"),
         ({"method": "norm.boot"}, "'norm.boot'"),
-        ({"exclude": [1]}, "exclude"),
         ({"bounds": {"y": (0, 1)}}, "'bounds'"),
         ({"formulas": ["y ~ x"]}, "'formulas'"),
         ({"checkpoint": "run.fcs"}, "'checkpoint'"),
@@ -237,3 +240,54 @@ def test_columns_that_determine_each_other_are_drawn_in_sequence(client):
     assert np.polyfit(table.x, table.kg, 1)[0] == pytest.approx(np.polyfit(x, kg, 1)[0], abs=0.25)
     np.testing.assert_allclose(table.lb, 2.2 * table.kg, rtol=1e-5)
     np.testing.assert_allclose(table.bmi, table.kg / table.height**2, rtol=1e-5)
+
+
+def test_excluded_values_are_never_donated(full, client):
+    data = full[["x", "count"]].assign(count=full["count"].where(full.z < 1)).sort_values("count")
+    imp = fcs.mice(partitioned(data, [900]), 2, exclude=[0], maxit=1, seed=1, executor=client)
+    local = fcs.mice(data, 20, exclude=[0], maxit=1, seed=1)
+    drawn = client.compute(imp.complete(1), sync=True)["count"][data["count"].isna()]
+    assert drawn.mean() == pytest.approx(local.chain_mean["count"].mean(), abs=0.1)
+    assert drawn.min() == 1
+
+
+def test_a_plugin_with_submodels_runs_on_partitions(full, client):
+    positive = kit.Submodel("positive", target=lambda y: y > 0, n_levels=2)
+    amount = kit.Submodel("amount", rows=lambda y: y > 0, target=np.log)
+
+    @dataclass(frozen=True)
+    class TwoPart(kit.Method):
+        abilities = frozenset({"new rows", "partitions"})
+
+        def fit(self, training):
+            parts = Logreg().fit(training.derive(positive)), Norm().fit(training.derive(amount))
+            return {"parts": list(parts)}
+
+        def impute(self, model, recipients):
+            is_positive = Logreg().impute(model["parts"][0], recipients.derive(positive))
+            return is_positive * np.exp(Norm().impute(model["parts"][1], recipients.derive(amount)))
+
+    cost, is_gap = full.b.astype(float) * np.exp(5 + full.y / 2), np.arange(N) % 2 == 0
+    # The first partition has no positive cost.
+    data = full[["x", "z"]].assign(cost=cost.mask(is_gap)).sort_values("cost")
+    imp = fcs.mice(partitioned(data, [900]), 2, TwoPart(), maxit=1, seed=1, executor=client)
+    drawn, truth = (
+        client.compute(imp.complete(1), sync=True).sort_index().cost[is_gap],
+        cost[is_gap],
+    )
+    assert (drawn == 0).mean() == pytest.approx((truth == 0).mean(), abs=0.04)
+    logs = [np.log(own[own > 0]).agg(["mean", "std"]) for own in (drawn, truth)]
+    np.testing.assert_allclose(*logs, atol=0.04)
+
+
+@pytest.mark.parametrize(
+    ("fit", "named"),
+    [
+        (lambda training: {"mean": training.y.mean()}, "uses training.y, which needs all rows"),
+        (lambda training: {"training": training}, "refers to training itself"),
+    ],
+)
+def test_a_false_promise_of_partitions_is_named(data, client, fit, named):
+    members = {"fit": staticmethod(fit), "impute": lambda *_: None, "abilities": {"partitions"}}
+    with pytest.raises(fcs.FcsTypeError, match=named):
+        fcs.mice(small(data), method=type("Untrue", (kit.Method,), members)(), executor=client)

@@ -157,6 +157,15 @@ def in_a_pool(values, recipients):
     return values + (threading.current_thread() is not threading.main_thread())
 
 
+def fit_by_rows(self, training):
+    return Norm.fit(self, training) | {"most": training.y.max()}
+
+
+def fit_by_block(self, training):
+    model = Norm.fit(self, training)
+    return model | {"sigma": model["sigma"] * next(training.each(lambda block: block.y.std()))}
+
+
 BROKEN = [
     ("declaration", declaring("propper"), "'propper'"),
     ("shapes", altered(lambda v, r: v[0]), "shape"),
@@ -214,6 +223,8 @@ BROKEN = [
         offering("batched fit", fit=fit_on_complete_cases, abilities=Norm.abilities),
         "fitted together",
     ),
+    ("partitions", offering("partitions", fit=fit_by_rows, abilities=Norm.abilities), "training.y"),
+    ("partitions", offering("partitions", fit=fit_by_block, abilities=Norm.abilities), "are split"),
 ]
 
 
@@ -287,8 +298,8 @@ def test_a_subclass_loses_the_abilities_that_it_may_have_broken():
         return Norm.abilities - type("Child", (Norm,), members).abilities
 
     assert lost() == {"batched fit"}
-    assert lost(fit=fit_on_complete_cases) == {"batched fit", "point prediction"}
-    assert lost(impute=print) == {"batched fit", "point prediction", "predictive distribution"}
+    assert lost(fit=fit_on_complete_cases) == {"batched fit", "point prediction", "partitions"}
+    assert lost(impute=print) == lost(fit=print) | {"predictive distribution"}
     assert not lost(impute=print, abilities=Norm.abilities)
 
 

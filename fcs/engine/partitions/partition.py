@@ -1,6 +1,5 @@
 """One partition on a worker: its rows, the state of its chains, and the steps that advance them."""
 
-import functools
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,8 +13,7 @@ import pandas as pd
 from fcs.backends.chains import Chains
 from fcs.backends.cpu.backend import Compiled
 from fcs.backends.cpu.draw_kernels import subkeys
-from fcs.backends.donors import DonorPool, index_mask
-from fcs.backends.partitioned import Question, model_of_chain
+from fcs.backends.partitioned import Question, impute_partition
 from fcs.backends.table import Table
 from fcs.backends.visit import TableRecipients, TableTraining
 from fcs.data.frames import unwrapped
@@ -27,7 +25,7 @@ from fcs.engine.plan.rebasing import Rebaser
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.record import Imputed
 from fcs.errors import FcsValueError
-from fcs.kit import Method, Model
+from fcs.kit import Model
 
 _UNSTEADY = (
     "A partition came out differently when it was computed again, as it may after a shuffle or a "
@@ -119,10 +117,7 @@ class PartitionChains:
         def draw(recipients: TableRecipients) -> np.ndarray:
             if model is None:
                 return np.full((recipients.n_chains, recipients.n_rows), observed[0])
-            if donors is None:
-                return method.impute(model, recipients)
-            by_chain = functools.partial(_match_one_chain, method, model, recipients)
-            return np.concatenate(list(map(by_chain, range(len(donors)), donors)))
+            return impute_partition(method.impute, model, recipients, donors)
 
         self._run(step, iteration, lambda *visit: Fitted(draw, lambda: observed))
 
@@ -150,19 +145,6 @@ class PartitionChains:
             sums[0, :, at] = cells.shape[1]
             sums[1:, :, at] = cells.sum(axis=1), np.square(cells).sum(axis=1)
         return sums
-
-
-def _match_one_chain(
-    method: Method, model: Model, everyone: TableRecipients, chain: int, donors: np.ndarray
-) -> np.ndarray:
-    """Each chain has donors of its own, and so is matched alone."""
-    recipients = TableRecipients(
-        everyone.visit.of_chains(slice(chain, chain + 1)), everyone.selection
-    )
-    mask = index_mask(max(donors.shape[1], recipients.n_rows))
-    ranked = recipients.backend.rank(donors[:1], mask, recipients.by_chains)
-    pool = DonorPool.from_ranked(ranked, mask, donors[1])
-    return method.impute(model_of_chain(model, chain, pool), recipients)
 
 
 class Partition:

@@ -99,8 +99,11 @@ class Counts:
         full = np.empty((n_chains, n_scores, n_scores, q, q))
         full[:, a, b] = full[:, b, a] = products
         square, free = full.swapaxes(2, 3).reshape(n_chains, n_scores * q, -1), self.free.ravel()
-        information = square.compress(free, axis=1).compress(free, axis=2)
-        return information if n_scores == 1 else np.array([_positive(one) for one in information])
+        return square.compress(free, axis=1).compress(free, axis=2)
+
+    def positive_definite(self, information: np.ndarray) -> np.ndarray:
+        is_concave = not (self.dispersed or self.inflated)
+        return information if is_concave else np.array([_positive(one) for one in information])
 
 
 def _positive(information: np.ndarray) -> np.ndarray:

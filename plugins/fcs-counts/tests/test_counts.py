@@ -172,3 +172,17 @@ def test_a_wild_extrapolation_is_capped():
 def test_loading_leaves_the_kernels_alone():
     script = "import sys, fcs; fcs.list_methods(); sys.exit('fcs_counts.kernels' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["poisson", "zinb"])
+def test_it_runs_on_the_partitions_of_a_dask_frame(name):
+    dd, distributed = pytest.importorskip("dask.dataframe"), pytest.importorskip("distributed")
+    x, y = simulate(name, 20_000, np.random.default_rng(3))
+    gaps = np.random.default_rng(4).random(len(x)) < expit(x)
+    data = pd.DataFrame({"x": x, "y": np.where(gaps, np.nan, y)}).sort_values("y")
+    with distributed.Client(processes=False, n_workers=1, dashboard_address="127.0.0.1:0"):
+        imp = fcs.mice(dd.from_pandas(data, npartitions=3, sort=False), 2, name, maxit=1, seed=1)
+        drawn = imp.complete(1).compute().sort_index()["y"][gaps]
+    assert drawn.mean() == pytest.approx(y[gaps].mean(), rel=0.05)
+    assert drawn.std() == pytest.approx(y[gaps].std(), rel=0.07)
+    assert (drawn == 0).mean() == pytest.approx((y[gaps] == 0).mean(), abs=0.02)

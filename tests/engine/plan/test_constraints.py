@@ -193,7 +193,6 @@ def test_weighted_draws_have_the_sandwich_variance():
         ({"bounds": {"y": ("xx", None)}}, "Did you mean 'x'"),
         ({"bounds": {"y": ("kind", None)}}, "'kind' cannot bound 'y'"),
         ({"bounds": {"kind": (0, 1)}}, "'kind' is categorical"),
-        ({"bounds": {"y": (0, 1)}, "method": {"y": "mean"}}, "cannot honour bounds"),
         ({"bounds": {"y": ("x", 0)}, "method": {"y": "norm"}}, "'y' leave no value in row"),
         (
             {"only_if": {"count": ("y > 0", 0)}, "bounds": {"y": (None, "count")}},
@@ -210,3 +209,46 @@ def test_weighted_draws_have_the_sandwich_variance():
 def test_bad_constraints(arguments, message):
     with pytest.raises(fcs.FcsError, match=message):
         quiet(mixed(), **arguments)
+
+
+def standard_normal(y, x, x_new, rng):
+    return rng.standard_normal(len(x_new))
+
+
+def test_any_method_meets_bounds_by_redrawing():
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"least": np.tile([-1.0, 0.5], 3000), "y": rng.uniform(0.5, 2, 6000)})
+    data.loc[200:, "y"] = np.nan
+    how = {"method": {"y": standard_normal}, "bounds": {"y": ("least", 2)}, "maxit": 1, "seed": 1}
+    drawn = fcs.mice(data, 3, **how).imp["y"]
+    for least, own in drawn.groupby(data["least"]):
+        assert stats.kstest(own.to_numpy().ravel(), stats.truncnorm(least, 2).cdf).pvalue > 0.01
+    assert fcs.mice(data, 1, **how).imp["y"][1].equals(drawn[1])
+
+
+def test_redrawn_bounds_hold_for_new_rows_and_under_sensitivity():
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"x": rng.normal(size=300), "y": rng.uniform(0, 1, 300)})
+    data.loc[::3, "y"] = np.nan
+    imp = fcs.mice(data, method={"y": "lasso.norm"}, bounds={"y": (0, 1)}, maxit=2, seed=1)
+    for drawn in (imp.imp["y"], imp.impute(data, seed=1).imp["y"]):
+        assert ((drawn > 0) & (drawn < 1)).all(axis=None)
+    unmoved = fcs.sensitivity(imp, fcs.lm("y ~ 1"), "y", [0, 0.1]).table["estimate"].iloc[0]
+    assert unmoved == pytest.approx(imp.complete("long")["y"].mean(), abs=1e-12)
+
+
+def test_a_cell_that_no_redraw_brings_within_bounds_is_told():
+    data = pd.DataFrame({"x": np.arange(40.0) % 7, "y": 20 + np.arange(40.0)})
+    data.loc[::4, "y"] = np.nan
+    with pytest.warns(fcs.FcsWarning, match="'y' has cells .* set to the nearer limit"):
+        imp = fcs.mice(data, method={"y": standard_normal}, bounds={"y": (20, None)}, seed=1)
+    assert (imp.imp["y"] == 20).all(axis=None)
+    assert len(imp.logged_events) == imp.m * imp.iteration
+
+
+def test_a_cluster_level_method_takes_no_bounds():
+    data = pd.DataFrame({"g": np.arange(40) // 2, "y": (np.arange(40.0) // 2) % 7})
+    data.loc[:5, "y"] = np.nan
+    codes = pd.DataFrame([[0, 0], [-2, 0]], data.columns, data.columns)
+    with pytest.raises(fcs.FcsValueError, match="cannot honour bounds"):
+        fcs.mice(data, 2, {"y": "2lonly.norm"}, codes, bounds={"y": (0, 9)})
