@@ -58,7 +58,7 @@ def _inflated(y: np.ndarray, terms: Terms, log_odds: np.ndarray) -> Terms:
 
 @dataclass(frozen=True)
 class Counts:
-    """The family for the training counts `y`. Each score has a set of coefficients."""
+    """The family for counts. Each score has a set of coefficients."""
 
     n_coefficients: int
     dispersed: bool

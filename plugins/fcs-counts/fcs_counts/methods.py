@@ -34,8 +34,15 @@ class Poisson(Method):
 
     kinds = ("numeric",)
     abilities = frozenset(
-        {"proper", "weights", "new rows", "point prediction", "predictive distribution"}
-    ) | {"partitions"}
+        {
+            "proper",
+            "weights",
+            "new rows",
+            "point prediction",
+            "predictive distribution",
+            "partitions",
+        }
+    )
     trial: ClassVar[dict[str, Any]] = {"target": "count"}
     dispersed: ClassVar[bool] = False
     inflated: ClassVar[bool] = False

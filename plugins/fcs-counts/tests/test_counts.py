@@ -119,6 +119,13 @@ def test_as_a_covariate_it_keeps_the_promises_on_randomness():
     pd.testing.assert_frame_equal(whole.iloc[:, :2], resumed, check_exact=True)
 
 
+def test_as_a_covariate_it_keeps_to_bounds():
+    data, model = curved("poisson", 300), fcs.lm("outcome ~ visits * x")
+    data = data[~(data["visits"] < 2) & ~(data["visits"] > 6)]
+    imp = fcs.mice(data, 3, "poisson", substantive=model, bounds={"visits": (2, 6)}, seed=1)
+    assert set(imp.imp["visits"].to_numpy().ravel()) == {2, 3, 4, 5, 6}
+
+
 def counted(name, n, **options):
     x, y = simulate(name, n, np.random.default_rng(7))
     data = pd.DataFrame({"x": x, "y": pd.array(np.where(np.arange(n) % 4, y, np.nan), "Int64")})
