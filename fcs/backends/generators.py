@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
 
-class _Mixed(ISpawnableSeedSequence):
+class _MixedKey(ISpawnableSeedSequence):
     """A key that is already well mixed, and so can skip the slow hashing of `SeedSequence`."""
 
     def __init__(self, key: int) -> None:
@@ -23,5 +23,5 @@ class _Mixed(ISpawnableSeedSequence):
 
 
 def generators(keys: np.ndarray) -> list[np.random.Generator]:
-    seeds: list[Any] = [_Mixed(key) for key in keys.tolist()]
+    seeds: list[Any] = [_MixedKey(key) for key in keys.tolist()]
     return [np.random.Generator(np.random.SFC64(seed)) for seed in seeds]

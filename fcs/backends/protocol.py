@@ -100,8 +100,10 @@ class Backend(ABC):
     def normals(self, keys: np.ndarray, rows: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
-    def categories(self, keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        """Draw a class for each row from (chains, classes, rows) chances that sum to one."""
+    def categories(
+        self, keys: np.ndarray, rows: np.ndarray, probabilities: np.ndarray
+    ) -> np.ndarray:
+        """Draw a class for each row from (chains, classes, rows) probabilities that sum to one."""
 
     @abstractmethod
     def rank(self, scores: np.ndarray, mask: int, by_chains: ByChains) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.backend import CPU
 from fcs.backends.design import Design
 from fcs.backends.protocol import Source
 from fcs.backends.table import Piece, Selection
@@ -155,5 +155,5 @@ class Rows:
 
     def dense(self, chain: int) -> np.ndarray:
         out = np.zeros((self.n_coefficients - 1, self.n_rows))
-        list(self.each(lambda b: COMPILED.dense(b.source, out, b.span.start), np.array([chain])))
+        list(self.each(lambda b: CPU.dense(b.source, out, b.span.start), np.array([chain])))
         return out.T

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.backend import CPU
 from fcs.backends.design import Design
 from fcs.backends.extremes import sorted_sample, tame_reach
 from fcs.backends.protocol import Backend, Spread
@@ -147,7 +147,7 @@ class Table:
         fields: Mapping[int, Field],
         n_rows: int,
         spread: Spread = map,
-        backend: Backend = COMPILED,
+        backend: Backend = CPU,
         *,
         identities: np.ndarray | None = None,
         is_partition: bool = False,

@@ -28,7 +28,7 @@ _TYPICAL_VALUES = 65_536
 
 
 @dataclass(frozen=True, eq=False)
-class Regression:
+class ConditionalModel:
     """The column in `slot` on the fields `predictors`, whose predictor codes are `roles`.
 
     `clusters` (codes) and sampling `weights` have one entry for each row of the table. `limits`
@@ -47,7 +47,7 @@ class Regression:
     companions: Mapping[int, Column] = field(default_factory=dict)
     provisional: tuple[bool, bool] = (False, False)
 
-    def without(self, slots: Iterable[int]) -> "Regression":
+    def without(self, slots: Iterable[int]) -> "ConditionalModel":
         kept = ~np.isin(self.predictors, list(slots))
         return replace(self, predictors=self.predictors[kept], roles=self.roles[kept])
 
@@ -67,7 +67,7 @@ class Visit:
 
     chains: Chains
     members: np.ndarray
-    regression: Regression
+    regression: ConditionalModel
     keys: np.ndarray
     memory: list[dict[str, Any]]
     record: Callable[[int, str, bool], None]
@@ -456,7 +456,7 @@ def visit_arrays(
     visit = Visit(
         chains,
         chains.everyone,
-        Regression(column, p, slots[:p], np.ones(p, dtype=np.int64)),
+        ConditionalModel(column, p, slots[:p], np.ones(p, dtype=np.int64)),
         rng.integers(2**64, size=1, dtype=np.uint64),
         [{} if memory is None else memory],
         lambda chain, message, warn: log(message, warn),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fcs.backends.chains import Chains
-from fcs.backends.cuda.array_backend import Stock
+from fcs.backends.cuda.array_backend import ArrayBackend
 from fcs.backends.cuda.cupy_backend import Cuda
 from fcs.backends.placement import on_host
 from fcs.backends.table import Table
@@ -30,9 +30,9 @@ _HOST_BYTES = 1 << 30
 _PAGE = 512
 
 
-def backend_of(device: Any) -> Stock:
+def backend_of(device: Any) -> ArrayBackend:
     """The back end for the argument `device`."""
-    if isinstance(device, Stock):
+    if isinstance(device, ArrayBackend):
         return device
     if not isinstance(device, str) or not (found := re.fullmatch(r"cuda(?::(\d+))?", device)):
         raise FcsValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {device!r}.")
@@ -55,7 +55,7 @@ def backend_of(device: Any) -> Stock:
 
 
 @contextmanager
-def on_device(plan: Plan, m: int, backend: Stock, n_threads: int) -> Iterator[TableSampler]:
+def on_device(plan: Plan, m: int, backend: ArrayBackend, n_threads: int) -> Iterator[TableSampler]:
     """The `Engine` that runs one batch of chains after another on `backend`."""
     check_capacity(plan, m)
     with (
@@ -68,7 +68,7 @@ def on_device(plan: Plan, m: int, backend: Stock, n_threads: int) -> Iterator[Ta
         yield _DeviceSampler(plan, backend, pool, host)
 
 
-def _batches(plan: Plan, m: int, backend: Stock) -> list[slice]:
+def _batches(plan: Plan, m: int, backend: ArrayBackend) -> list[slice]:
     """As few batches as fit in the device's free memory; an error if no chain does."""
     n_rows, fields = len(plan.data), plan.fields.values()
     n_cells, block = sum(len(one.rows) for one in fields), min(n_rows, backend.block_rows)
@@ -117,7 +117,7 @@ def _host_events(plan: Plan) -> Iterator[Event]:
 
 class _DeviceSampler(TableSampler):
     def __init__(
-        self, plan: Plan, backend: Stock, pool: ThreadPool, host: ThreadPoolExecutor
+        self, plan: Plan, backend: ArrayBackend, pool: ThreadPool, host: ThreadPoolExecutor
     ) -> None:
         super().__init__(plan, Table(plan.fields, len(plan.data), host.map, backend), pool)
         self._backend, self._host = backend, host

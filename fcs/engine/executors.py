@@ -105,7 +105,7 @@ def _recomputable(client: Any, function: Callable[..., Any], *arguments: Any, **
         return client.submit(function, *arguments, pure=False, **how)
 
 
-class Crew:
+class WorkerPool:
     """The workers of `executor`, to each of which what their jobs share is sent once."""
 
     def __init__(self, executor: Any) -> None:
@@ -177,7 +177,7 @@ class Crew:
 
 
 def on_workers(
-    plan: Plan, m: int, workers: Crew, n_threads: int
+    plan: Plan, m: int, workers: WorkerPool, n_threads: int
 ) -> AbstractContextManager[Sampler]:
     """The `Engine` that gives each worker some of the chains, which changes no result."""
     return nullcontext(_WorkerSampler(plan, workers, n_threads))
@@ -186,7 +186,7 @@ def on_workers(
 @dataclass(frozen=True, eq=False)
 class _WorkerSampler:
     plan: Plan
-    workers: Crew
+    workers: WorkerPool
     n_threads: int
 
     def advance(self, state: ChainState, n_sweeps: int, tick: Callable[[int], Any]) -> ChainState:

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.backend import CPU
 from fcs.engine.plan.steps import Plan, Step
 
 # Under this many values read a step, the threads would mostly wait for the interpreter.
@@ -51,7 +51,7 @@ class ThreadPool:
         is_long = n_rows >= _LONG_ROWS and n_rows * len(plan.fields) > _CACHED_VALUES
         # Equal batches keep the threads busy; a few unequal ones do not.
         busy = m / -(-m // n_threads)
-        n_blocks = COMPILED.block_count(n_rows, widest)
+        n_blocks = CPU.block_count(n_rows, widest)
         is_wide = m > 1 and n_rows < _WIDE * widest
         is_uneven = busy < 0.9 * min(n_threads, n_blocks) and not is_wide
         self._by_rows = n_threads > 1 and (is_long or is_uneven)

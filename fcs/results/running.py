@@ -31,12 +31,12 @@ def engine_for(n_jobs: int | None, device: Any = "cpu", executor: Any = None) ->
     """Check the arguments of `mice` that say where to run, before any work."""
     n_threads = thread_count(n_jobs)
     if executor is not None:
-        from fcs.engine.executors import Crew, on_workers
+        from fcs.engine.executors import WorkerPool, on_workers
 
         if device != "cpu":
             raise FcsValueError("The workers of an executor use their CPUs. Leave out device.")
         each = 1 if n_jobs is None else n_threads
-        return functools.partial(on_workers, workers=Crew(executor), n_threads=each)
+        return functools.partial(on_workers, workers=WorkerPool(executor), n_threads=each)
     if device == "cpu":
         return functools.partial(in_threads, n_threads=n_threads)
     from fcs.engine.device import backend_of, on_device

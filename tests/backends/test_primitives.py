@@ -7,7 +7,7 @@ from scipy import stats
 
 from fcs.backends.chains import Chains
 from fcs.backends.cpu import draw_kernels
-from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.backend import CPU
 from fcs.backends.cpu.ranking import rank
 from fcs.backends.rows import Rows
 from fcs.backends.table import Field, Selection, Table
@@ -145,15 +145,19 @@ def test_noise_has_its_distribution_and_depends_on_the_row_alone():
 
 def test_categories_invert_the_cumulative_chances():
     rows = np.arange(500)
-    chances = np.random.default_rng(0).dirichlet([1, 1, 1, 1], (2, 500)).transpose(0, 2, 1).copy()
-    expected = (chances.cumsum(axis=1) < draw_kernels.uniforms(KEYS, rows)[:, None]).sum(axis=1)
-    assert_array_equal(draw_kernels.categories(KEYS, rows, chances), expected)
+    probabilities = (
+        np.random.default_rng(0).dirichlet([1, 1, 1, 1], (2, 500)).transpose(0, 2, 1).copy()
+    )
+    expected = (probabilities.cumsum(axis=1) < draw_kernels.uniforms(KEYS, rows)[:, None]).sum(
+        axis=1
+    )
+    assert_array_equal(draw_kernels.categories(KEYS, rows, probabilities), expected)
 
 
 def test_moments():
     cells = np.random.default_rng(0).normal(1e6, 1, (2, 30))
     counted = np.arange(30) % 4 > 0
-    means, variances = COMPILED.moments(cells, np.array([0, 10, 10, 12, 30]), counted)
+    means, variances = CPU.moments(cells, np.array([0, 10, 10, 12, 30]), counted)
     assert_allclose(means[:, 3], cells[:, 12:][:, counted[12:]].mean(axis=1))
     assert_allclose(variances[:, 0], cells[:, :10][:, counted[:10]].var(axis=1, ddof=1))
     assert np.isnan(means[:, 1]).all()
@@ -194,7 +198,7 @@ def test_copies_that_are_not_kept_give_the_same(monkeypatch):
         ]
 
     kept, expected = results()
-    monkeypatch.setattr(COMPILED, "copy_bytes", 0)
+    monkeypatch.setattr(CPU, "copy_bytes", 0)
     dropped, found = results()
     assert kept is not None
     assert dropped is None

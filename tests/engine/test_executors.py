@@ -12,7 +12,7 @@ import pytest
 
 import fcs
 
-Crew = pytest.importorskip("fcs.engine.executors").Crew
+WorkerPool = pytest.importorskip("fcs.engine.executors").WorkerPool
 
 
 @pytest.fixture(scope="module")
@@ -133,7 +133,7 @@ def test_the_data_is_sent_once_and_without_copies(client, monkeypatch):
 
 
 def test_large_data_gives_no_warning_and_reaches_every_worker(client):
-    crew = Crew(client)
+    crew = WorkerPool(client)
     jobs = [lambda _: os.getpid() for _ in crew.shares(4)]
     workers, given = heard(lambda: set(crew.run(bytes(20_000_000), jobs)))
     assert (len(workers), given) == (2, [])

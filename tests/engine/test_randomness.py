@@ -9,7 +9,7 @@ import pytest
 from support.cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
-from fcs.backends.cpu.backend import Compiled
+from fcs.backends.cpu.backend import CpuBackend
 from fcs.engine import thread_pool
 from fcs.engine.batch import Batch
 
@@ -123,7 +123,7 @@ def test_rows_that_idle_threads_gather_early_change_nothing(m, monkeypatch):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(40_000, 4)) + rng.normal(size=(40_000, 1)))
     data = data.mask(rng.random(data.shape) < 0.2)
-    monkeypatch.setattr(Compiled, "cache_bytes", 0)
+    monkeypatch.setattr(CpuBackend, "cache_bytes", 0)
     expected = fcs.mice(data, m, maxit=2, seed=1, n_jobs=1).complete("long")
     early, prefetch = [], Batch.prefetch
     monkeypatch.setattr(Batch, "prefetch", lambda *given: early.append(prefetch(*given)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fcs.backends.cuda.array_backend import Stock
+from fcs.backends.cuda.array_backend import ArrayBackend
 
 
 def _inner(value, strict):
@@ -86,4 +86,4 @@ XP = _Namespace()
 
 
 def backend():
-    return Stock(XP)
+    return ArrayBackend(XP)

@@ -19,7 +19,7 @@ _SORTING = 60  # What ranking one row costs, in multiplications.
 _NO_WEIGHTS, _NO_LIMITS, _ALL = np.empty((0, 1, 0)), np.empty((2, 0, 0)), np.empty((0, 0), bool)
 
 
-class Compiled(Backend):
+class CpuBackend(Backend):
     copy_bytes, few_rows = 256 << 20, 128
 
     def block_count(self, n_rows: int, n_fields: int) -> int:
@@ -104,8 +104,10 @@ class Compiled(Backend):
     def normals(self, keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return draw_kernels.normals(keys, rows)
 
-    def categories(self, keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        return draw_kernels.categories(keys, rows, np.ascontiguousarray(chances))
+    def categories(
+        self, keys: np.ndarray, rows: np.ndarray, probabilities: np.ndarray
+    ) -> np.ndarray:
+        return draw_kernels.categories(keys, rows, np.ascontiguousarray(probabilities))
 
     def rank(self, scores: np.ndarray, mask: int, by_chains: ByChains) -> np.ndarray:
         ranked = np.ascontiguousarray(scores, dtype=float)
@@ -172,4 +174,4 @@ def _narrow(source: Source) -> tuple[Panel, np.ndarray, np.ndarray, np.ndarray, 
     return source.panel, source.picks, source.design.narrow, source.cells.T, source.members
 
 
-COMPILED = Compiled()
+CPU = CpuBackend()

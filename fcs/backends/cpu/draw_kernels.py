@@ -70,14 +70,14 @@ def normals(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def categories(keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
-    """Draw a class for each row from (chains, classes, rows) chances that sum to one."""
+def categories(keys: np.ndarray, rows: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """Draw a class for each row from (chains, classes, rows) probabilities that sum to one."""
     out = np.zeros((len(keys), len(rows)), np.int64)
     for k in range(len(keys)):
         for i in range(len(rows)):
             left = _uniform(keys[k], rows[i])
-            for level in range(chances.shape[1] - 1):
-                left -= chances[k, level, i]
+            for level in range(probabilities.shape[1] - 1):
+                left -= probabilities[k, level, i]
                 out[k, i] += left > 0.0
     return out
 
@@ -216,13 +216,13 @@ def _thin(ranked: np.ndarray, mask: int, weights: np.ndarray, kept: np.ndarray) 
 
 @part
 def _pick_near(
-    score: float, right: int, size: int, chances: Any, allowed: Any, kept: Any, key: np.uint64
+    score: float, right: int, size: int, probabilities: Any, allowed: Any, kept: Any, key: np.uint64
 ) -> int:
     """Draw a place among the `size` nearest donors that are allowed and `kept`; −1 if none is.
 
     `right` is the first place past `score`. An empty `kept` keeps all.
     """
-    (running, donors, mask), (values, lower, upper) = chances, allowed
+    (running, donors, mask), (values, lower, upper) = probabilities, allowed
     left, found, total, picked = right - 1, 0, 0.0, -1
     is_free = lower == -np.inf and upper == np.inf
     while found < size and (left >= 0 or right < len(donors)):
@@ -243,9 +243,9 @@ def _pick_near(
 
 
 @part
-def _pick_tied(place: int, chances: Any, allowed: Any, key: np.uint64) -> int:
+def _pick_tied(place: int, probabilities: Any, allowed: Any, key: np.uint64) -> int:
     """Draw an allowed place among those tied with `place`."""
-    (running, donors, mask), (values, lower, upper) = chances, allowed
+    (running, donors, mask), (values, lower, upper) = probabilities, allowed
     start, stop = _tied_group(donors, mask, place)
     for attempt in range(_TRIES):
         tried = _pick(running, start, stop, _uniform(key, attempt))
@@ -286,7 +286,7 @@ def pick_allowed(
         _accumulate(donors[k], mask, _hash(keys[k], WEIGHTS), bootstrap, weights, running)
         _thin(donors[k], mask, weights, kept)
         key, tie_key = _hash(keys[k], WINDOW), _hash(keys[k], TIES)
-        chances, right = (running, donors[k], mask), 0
+        probabilities, right = (running, donors[k], mask), 0
         for i in range(len(rows)):
             score, recipient = recipients[k, i], bits_of(recipients[k, i]) & mask
             while right < n_donors and donors[k, right] < score:
@@ -294,11 +294,11 @@ def pick_allowed(
             lower = limits[0, k, recipient] if limits.size else -np.inf
             upper = limits[1, k, recipient] if limits.size else np.inf
             allowed, own = (values, lower, upper), _hash(key, rows[recipient])
-            place = _pick_near(score, right, size, chances, allowed, kept, own)
+            place = _pick_near(score, right, size, probabilities, allowed, kept, own)
             if place < 0 < len(kept):
-                place = _pick_near(score, right, size, chances, allowed, kept[:0], own)
+                place = _pick_near(score, right, size, probabilities, allowed, kept[:0], own)
             if place >= 0:
-                place = _pick_tied(place, chances, allowed, _hash(tie_key, rows[recipient]))
+                place = _pick_tied(place, probabilities, allowed, _hash(tie_key, rows[recipient]))
                 place = bits_of(donors[k, place]) & mask
             chosen[k, recipient] = place
 

@@ -33,7 +33,7 @@ class Values(NamedTuple):
     values: Any
 
 
-class Stock(Backend):
+class ArrayBackend(Backend):
     """It takes neither limits nor sampling weights in a match."""
 
     block_rows = 1 << 18
@@ -137,10 +137,12 @@ class Stock(Backend):
         radius = np.sqrt(-2.0 * np.log(self.uniforms(keys, 2 * rows)))
         return radius * np.cos(np.pi * self.uniforms(keys, 2 * rows + 1))
 
-    def categories(self, keys: np.ndarray, rows: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    def categories(
+        self, keys: np.ndarray, rows: np.ndarray, probabilities: np.ndarray
+    ) -> np.ndarray:
         left, drawn = self.uniforms(keys, rows), self.xp.zeros((len(keys), len(rows)), np.int64)
-        for level in range(chances.shape[1] - 1):
-            left -= chances[:, level]
+        for level in range(probabilities.shape[1] - 1):
+            left -= probabilities[:, level]
             drawn += left > 0
         return drawn
 

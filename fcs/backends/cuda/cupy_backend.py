@@ -10,7 +10,7 @@ import numpy as np
 from fcs.backends.cpu import draw_kernels as draws
 from fcs.backends.cpu.ranking import TINY
 from fcs.backends.cpu.tiles import QUIET_NAN
-from fcs.backends.cuda.array_backend import Stock
+from fcs.backends.cuda.array_backend import ArrayBackend
 from fcs.backends.design import Design
 from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
 from fcs.backends.protocol import ByChains, Source, Spread
@@ -49,7 +49,7 @@ def _spans(n_rows: int, size: int) -> tuple[int, int]:
     return span, max(1, _blocks(n_rows, span))
 
 
-class Cuda(Stock):
+class Cuda(ArrayBackend):
     """One run's use of a GPU."""
 
     block_rows = 1 << 20

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.backends.chains import Chains
-from fcs.backends.cpu.backend import Compiled
+from fcs.backends.cpu.backend import CpuBackend
 from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.partitioned import Question, impute_partition
 from fcs.backends.table import Table
@@ -33,7 +33,7 @@ _UNSTEADY = (
 )
 
 
-class _Uncached(Compiled):
+class _Uncached(CpuBackend):
     """Dask could not count, and so not spill, what a table kept for later steps."""
 
     cache_bytes = 0

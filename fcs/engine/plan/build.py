@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fcs.backends.visit import Regression
+from fcs.backends.visit import ConditionalModel
 from fcs.engine.plan import checks, missing_together
 from fcs.engine.plan.arguments import Settings, complete_codes, formula_text
 from fcs.engine.plan.fields import Fields
@@ -101,7 +101,7 @@ def _make_step(spec: Specification, fields: Fields, target: Target) -> Step:
         clusters = complete_codes(spec.columns[cluster], "predictor code -2")
         for averaged in np.flatnonzero(target.codes >= 3).tolist():
             derived += fields.cluster_mean_slots(averaged, cluster, clusters)
-    regression = Regression(
+    regression = ConditionalModel(
         column=spec.columns[position],
         slot=position,
         predictors=np.concatenate([plain, derived]).astype(np.int64),

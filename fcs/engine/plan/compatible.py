@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from fcs.backends.visit import Regression
+from fcs.backends.visit import ConditionalModel
 from fcs.data.column import Column
 from fcs.data.columns import read_levels
 from fcs.engine.plan.choices import MOST_PARAMETERS
@@ -96,11 +96,11 @@ class Compatibility:
         missing_together = self._missing_together.get(slot, set()).intersection([*own, *auxiliary])
         return any(self._shared(slot, other) > _FEW_SHARED for other in missing_together)
 
-    def _of_outcome(self, column: Column, slot: int | None = None) -> Regression:
+    def _of_outcome(self, column: Column, slot: int | None = None) -> ConditionalModel:
         slot = self._fields.add_complete(column) if slot is None else slot
         self._responses.append(slot)
         predictors = np.array(self._design, dtype=np.int64)
-        return Regression(column, slot, predictors, np.ones_like(predictors))
+        return ConditionalModel(column, slot, predictors, np.ones_like(predictors))
 
     def _regression(self) -> outcomes.SubstantiveModel:
         model, spec = self._model, self._spec

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.backends.table import Field
-from fcs.backends.visit import Regression
+from fcs.backends.visit import ConditionalModel
 from fcs.data.column import Column
 from fcs.engine.plan.arguments import Group
 from fcs.engine.plan.choices import Choice
@@ -55,7 +55,7 @@ class Step:
 
     stream: int
     choice: Choice
-    regression: Regression
+    regression: ConditionalModel
     groups: tuple[Group, ...] = ()
     gate: Gate | None = None
     posts: Mapping[int, Post] = field(default_factory=dict)
@@ -63,7 +63,7 @@ class Step:
     left_out: Mapping[int, list[int]] = field(default_factory=dict)
     trains_with: tuple[int, ...] = ()
 
-    def regression_in(self, group: int) -> Regression:
+    def regression_in(self, group: int) -> ConditionalModel:
         slots = self.left_out.get(group)
         return self.regression.without(slots) if slots else self.regression
 
@@ -159,13 +159,6 @@ class Plan:
     outline: Outline
     by: tuple[int, ...] = ()
     refusals: Mapping[int, str] = field(default_factory=dict)
-
-    def training_rows(self, slot: int) -> np.ndarray:
-        """The mask of rows in which a column is observed and may train a model."""
-        field = self.fields[slot]
-        mask = np.ones(len(field.values), bool) if self.trainable is None else self.trainable.copy()
-        mask[field.rows if field.has_only_holes else field.rows[field.is_hole]] = False
-        return mask
 
     def requested_cells(self, slot: int) -> np.ndarray:
         """Which of a field's cells the user gets back."""

@@ -225,9 +225,9 @@ def _analyse_all(
     """Analyse every completed table: in this thread, in `workers` threads, or on `executor`."""
     numbers, one = range(1, source.m + 1), functools.partial(_analyse_one, analyse, columns)
     if executor is not None:
-        from fcs.engine.executors import Crew
+        from fcs.engine.executors import WorkerPool
 
-        pool = Crew(executor)
+        pool = WorkerPool(executor)
         jobs = [functools.partial(_run_share, one, numbers[own]) for own in pool.shares(source.m)]
         with hold_warnings(None):
             runs = [run for share in pool.run(source, jobs) for run in share]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fcs.backends.interface import Recipients, Training
-from fcs.backends.visit import Regression, TableRecipients, Visit
+from fcs.backends.visit import ConditionalModel, TableRecipients, Visit
 from fcs.data.column import Column
 from fcs.kit import (
     Block,
@@ -57,7 +57,7 @@ class Compatible(Method):
     abilities = frozenset({"bounds"})
     learns_from_imputations = True
     own: Method
-    regression: Regression
+    regression: ConditionalModel
     sample: RowSet
     cells: RowSet
     dependents: tuple[Dependent, ...]

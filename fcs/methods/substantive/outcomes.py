@@ -17,7 +17,7 @@ from fcs.backends.chains import Chains
 from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.generators import generators
 from fcs.backends.rows import Rows, Sums
-from fcs.backends.visit import Regression, Visit
+from fcs.backends.visit import ConditionalModel, Visit
 from fcs.kit import Model
 from fcs.methods.categorical import Logreg
 from fcs.methods.normal import Norm
@@ -160,7 +160,7 @@ class SubstantiveModel(Dependent):
     a Gibbs scan, and spares a fit by Newton's method for each further covariate.
     """
 
-    regression: Regression
+    regression: ConditionalModel
     counted: np.ndarray
     reuses: bool = field(default=False, kw_only=True)
     starts: WarmStarts = field(default_factory=WarmStarts, kw_only=True)

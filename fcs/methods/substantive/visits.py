@@ -12,7 +12,7 @@ from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.interface import Recipients, Training
 from fcs.backends.rows import Block, Rows
 from fcs.backends.table import Piece, Selection
-from fcs.backends.visit import Regression, TableRecipients, TableTraining, Visit
+from fcs.backends.visit import ConditionalModel, TableRecipients, TableTraining, Visit
 from fcs.data.column import Column
 from fcs.kit import Method, Model
 
@@ -31,7 +31,7 @@ def visit_of(visited: Training | Recipients) -> Visit:
     return cast(TableTraining | TableRecipients, visited).visit
 
 
-def side_visit(visit: Visit, regression: Regression, name: str, stream: int) -> Visit:
+def side_visit(visit: Visit, regression: ConditionalModel, name: str, stream: int) -> Visit:
     """A visit to another model, with random numbers, memory and a name in the log of its own."""
 
     def record(chain: int, message: str, warn: bool) -> None:

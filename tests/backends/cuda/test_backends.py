@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fcs.backends.chains import Chains
-from fcs.backends.cpu.backend import COMPILED
+from fcs.backends.cpu.backend import CPU
 from fcs.backends.donors import DonorPool, Matching
 from fcs.backends.placement import on_host
 from fcs.backends.rows import Rows
@@ -42,7 +42,7 @@ def rows_on(backend, n, share, levels, m=5):
 )
 def test_scores_projections_and_products(backend, n, share, levels):
     backend.block_rows = 500
-    ours, theirs = (rows_on(one, n, share, levels) for one in (backend, COMPILED))
+    ours, theirs = (rows_on(one, n, share, levels) for one in (backend, CPU))
     rng = np.random.default_rng(0)
     beta, vectors = (
         rng.normal(size=(5, 3, ours.n_coefficients)),
@@ -62,17 +62,15 @@ def test_scores_projections_and_products(backend, n, share, levels):
 
 def test_noise_categories_and_moments(backend):
     rng, rows = np.random.default_rng(0), np.arange(0, 3000, 3)
-    placed, chances = backend.put(rows), rng.dirichlet([1, 1, 1], (3, 1000)).swapaxes(1, 2)
-    assert_array_equal(on_host(backend.uniforms(KEYS, placed)), COMPILED.uniforms(KEYS, rows))
-    assert_allclose(
-        on_host(backend.normals(KEYS, placed)), COMPILED.normals(KEYS, rows), atol=1e-13
-    )
-    drawn = backend.categories(KEYS, placed, backend.put(chances))
-    assert_array_equal(on_host(drawn), COMPILED.categories(KEYS, rows, chances))
+    placed, probabilities = backend.put(rows), rng.dirichlet([1, 1, 1], (3, 1000)).swapaxes(1, 2)
+    assert_array_equal(on_host(backend.uniforms(KEYS, placed)), CPU.uniforms(KEYS, rows))
+    assert_allclose(on_host(backend.normals(KEYS, placed)), CPU.normals(KEYS, rows), atol=1e-13)
+    drawn = backend.categories(KEYS, placed, backend.put(probabilities))
+    assert_array_equal(on_host(drawn), CPU.categories(KEYS, rows, probabilities))
     cells, counted = rng.normal(1e6, 1, (3, 1000)), rows % 4 > 0
     starts = np.array([0, 700, 700, 702, 1000])
     found = backend.moments(backend.put(cells), starts, backend.put(counted))
-    assert_allclose(found, COMPILED.moments(cells, starts, counted), rtol=1e-8)
+    assert_allclose(found, CPU.moments(cells, starts, counted), rtol=1e-8)
 
 
 @pytest.mark.parametrize("n_donors", [1, 6, 2048, 9001])
@@ -94,5 +92,5 @@ def test_the_same_donors_are_drawn(backend, n_donors, places, how):
         matching = Matching(size, how != "plain", rows, KEYS, None, outwards, 1.5)
         return pool.ranked, one.match(pool, one.put(scores.copy()), matching, serially)
 
-    for found, expected in zip(results(backend), results(COMPILED), strict=True):
+    for found, expected in zip(results(backend), results(CPU), strict=True):
         assert_array_equal(on_host(found), expected)
