@@ -12,12 +12,11 @@ from weakref import WeakSet
 
 import numpy as np
 
-from fcs.backends.donors import DonorPool
+from fcs.backends.chains import Block
 from fcs.backends.interface import Recipients, Submodel, Training
-from fcs.backends.placement import beside, on_host
-from fcs.backends.rows import Block
+from fcs.backends.protocol import DonorPool, beside, on_host
 from fcs.backends.visit import visit_arrays
-from fcs.data.checks import check_count, check_share
+from fcs.data.arguments import check_count, check_share
 from fcs.data.column import CATEGORICAL, KINDS, Kind
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion
 from fcs.expressions import Expression, parse_expression

@@ -11,9 +11,8 @@ from benchmarks.sessions import Session
 from benchmarks.simulated import Design, simulate
 from benchmarks.suites.scale import ceilings
 from benchmarks.suites.tables import DESIGNS
-from fcs.backends.chains import Chains
-from fcs.backends.donors import Matching
-from fcs.backends.rows import Rows
+from fcs.backends.chains import Chains, Rows
+from fcs.backends.protocol import Matching
 from fcs.backends.table import Field, Selection, Table
 from fcs.backends.visit import donor_pool
 

@@ -10,9 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from fcs.backends.donors import DonorPool
-from fcs.backends.protocol import Backend
-from fcs.backends.rows import Block, Sums
+from fcs.backends.chains import Block, Sums
+from fcs.backends.protocol import Backend, DonorPool
 from fcs.data.column import Column
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fcs.backends.donors import DonorPool, index_mask
+from fcs.backends.chains import Block, Sums, summed
 from fcs.backends.interface import Submodel
-from fcs.backends.rows import Block, Sums, summed
+from fcs.backends.protocol import DonorPool, index_mask
 from fcs.backends.visit import TableRecipients, TableTraining, check_any_left
 from fcs.errors import FcsTypeError
 

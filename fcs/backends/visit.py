@@ -9,16 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
-from fcs.backends.chains import Chains
+from fcs.backends.chains import Block, Chains, Rows
 from fcs.backends.cpu.draw_kernels import subkeys, uniforms
-from fcs.backends.donors import DonorPool, Matching, index_mask
-from fcs.backends.extremes import is_scarce
-from fcs.backends.generators import generators
 from fcs.backends.interface import Recipients, Submodel, Training
-from fcs.backends.placement import beside, on_host
-from fcs.backends.rows import Block, Rows
-from fcs.backends.table import Field, Selection, Table
+from fcs.backends.protocol import DonorPool, Matching, beside, index_mask, on_host
+from fcs.backends.table import Field, Selection, Table, is_scarce
 from fcs.data.column import Column, LevelColumn
 from fcs.errors import FcsValueError
 
@@ -463,3 +460,24 @@ def visit_arrays(
     )
     known, wanted = (Selection(table, part, slots) for part in (rows[:n], rows[n:]))
     return TableTraining(visit, known), TableRecipients(visit, wanted)
+
+
+class _MixedKey(ISpawnableSeedSequence):
+    """A key that is already well mixed, and so can skip the slow hashing of `SeedSequence`."""
+
+    def __init__(self, key: int) -> None:
+        self._key = key
+        self._parent: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        # SFC64's author seeds all its words with one number, and discards twelve outputs.
+        return np.array([self._key] * n_words, np.uint64).astype(dtype, copy=False)
+
+    def spawn(self, n_children: int) -> list[Any]:
+        self._parent = self._parent or np.random.SeedSequence(self._key)
+        return self._parent.spawn(n_children)
+
+
+def generators(keys: np.ndarray) -> list[np.random.Generator]:
+    seeds: list[Any] = [_MixedKey(key) for key in keys.tolist()]
+    return [np.random.Generator(np.random.SFC64(seed)) for seed in seeds]

@@ -5,15 +5,13 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_choice
-from fcs.data.typing import Columns
+from fcs.data.arguments import Columns, check_choice
 from fcs.diagnostics.scales import imputed_columns
 from fcs.engine.plan.arguments import label_index
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, names_keywords
 from fcs.models.mixing import FEWEST_DRAWS, effective_size, rhat
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
-from fcs.signatures import names_keywords
 
 # The two statistics are defined in an earlier layer, where a run uses them to decide when to stop.
 __all__ = ["convergence", "effective_size", "rhat"]

@@ -10,17 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_count, check_level
+from fcs.data.arguments import Columns, Seed, check_count, check_level
 from fcs.data.column import Column, LevelColumn
-from fcs.data.typing import Columns, Seed
 from fcs.diagnostics.scales import ColumnScale, HeldOut, imputed_columns, scale_of
 from fcs.engine.plan.arguments import label_index
 from fcs.engine.plan.specification import CLUSTER, Specification, Target, read_specification
-from fcs.errors import FcsValueError, FcsWarning, listed
+from fcs.errors import FcsValueError, FcsWarning, listed, names_keywords
 from fcs.inference.pooling.display import Displayed, WideTable
 from fcs.results.imputing import check_mids, mice, resolve_seed
 from fcs.results.mids import Mids, record_of
-from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase

@@ -13,8 +13,7 @@ import matplotlib.style
 import numpy as np
 
 import fcs
-from fcs.data.checks import check_level
-from fcs.data.typing import Columns, FilePath
+from fcs.data.arguments import Columns, FilePath, check_level
 from fcs.diagnostics.chains import recorded_rhat, running_correlation, traces_of
 from fcs.diagnostics.methods_paragraph import (
     ImputationModel,
@@ -29,7 +28,7 @@ from fcs.diagnostics.plots.canvas import MOST_PANELS, FittedFigure
 from fcs.diagnostics.scales import imputed_columns
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, names_keywords
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import Mira
@@ -39,7 +38,6 @@ from fcs.models.mixing import FEWEST_DRAWS
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
 from fcs.results.stopping import MIXING, mixing_event
-from fcs.signatures import names_keywords
 
 _MOST_DRAWN = 60
 _FEWEST_CELLS = 5

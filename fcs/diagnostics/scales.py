@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from fcs.data.arguments import Columns
 from fcs.data.column import Column, LevelColumn, TimeColumn, in_units
 from fcs.data.columns import read_column
-from fcs.data.typing import Columns
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError, listed
 from fcs.results.mids import Mids, record_of

@@ -8,7 +8,7 @@ import numpy as np
 
 from fcs.backends.chains import Chains
 from fcs.backends.cpu.draw_kernels import subkeys
-from fcs.backends.placement import beside
+from fcs.backends.protocol import beside
 from fcs.backends.table import Selection, Table
 from fcs.backends.visit import TableRecipients, TableTraining, Visit
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step

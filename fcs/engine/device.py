@@ -13,14 +13,13 @@ import numpy as np
 from fcs.backends.chains import Chains
 from fcs.backends.cuda.array_backend import ArrayBackend
 from fcs.backends.cuda.cupy_backend import Cuda
-from fcs.backends.placement import on_host
+from fcs.backends.protocol import on_host
 from fcs.backends.table import Table
 from fcs.engine.batch import Batch
 from fcs.engine.capacity import check_capacity
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
-from fcs.engine.sampler import TableSampler
+from fcs.engine.sampler import TableSampler, ThreadPool, even_batches
 from fcs.engine.scheduler import ChainState
-from fcs.engine.thread_pool import ThreadPool, even_batches
 from fcs.errors import FcsValueError
 from fcs.kit import is_portable
 from fcs.threads import single_threaded_blas

@@ -19,9 +19,8 @@ import pandas as pd
 
 from fcs.data.column import Column
 from fcs.engine.plan.steps import Plan
-from fcs.engine.sampler import in_threads
+from fcs.engine.sampler import even_batches, in_threads
 from fcs.engine.scheduler import ChainState, Sampler, run_sweeps
-from fcs.engine.thread_pool import even_batches
 from fcs.errors import FcsTypeError, FcsWarning, HeldWarning, hold_warnings, warn
 from fcs.threads import thread_count
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.backends.chains import Chains
-from fcs.backends.placement import beside, on_host
+from fcs.backends.protocol import beside, on_host
 from fcs.engine.plan.rebasing import ChainTable
 from fcs.engine.plan.rules import in_row_order
 from fcs.engine.plan.steps import Derivation, Plan, Step

@@ -16,9 +16,8 @@ from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.choices import method_name
 from fcs.engine.plan.rules import Passive
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError, listed, unknown_column, warn
+from fcs.errors import FcsValueError, listed, unknown_column, unknown_keyword, warn
 from fcs.kit import Method
-from fcs.signatures import unknown_keyword
 
 _LONGEST_OPTION = 300
 

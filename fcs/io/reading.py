@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from fcs.data.arguments import FilePath
 from fcs.data.frames import array_of, frame_of
-from fcs.data.typing import FilePath
 from fcs.errors import FcsError, FcsValueError, Problems
 from fcs.io import ambiguities, grids, labelled, rds
 from fcs.io.atomic import as_path

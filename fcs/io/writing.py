@@ -20,10 +20,10 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from fcs.data.arguments import FilePath
 from fcs.data.column import LevelColumn, TimeColumn, time_series
 from fcs.data.columns import read_column, read_levels
 from fcs.data.frames import array_of, frame_of
-from fcs.data.typing import FilePath
 from fcs.engine.completing import Completer
 from fcs.engine.record import Record
 from fcs.errors import FcsValueError, listed, suggestion, warn

@@ -9,12 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from fcs.data.checks import as_floats, as_generator, check_choice, check_share
-from fcs.data.typing import Seed, TableLike
-from fcs.errors import FcsValueError, listed, warn
+from fcs.data.arguments import Seed, TableLike, as_floats, as_generator, check_choice, check_share
+from fcs.errors import FcsValueError, listed, names_keywords, warn
 from fcs.missingness.inputs import label_order, missing_cells, original_frame, read_numbers
-from fcs.models.incomplete import standardise
-from fcs.signatures import names_keywords
+from fcs.models.normal_em import standardise
 
 _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "RIGHT": lambda scores: scores,

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from fcs.data.arguments import TableLike
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import to_pandas
-from fcs.data.typing import TableLike
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, listed
 

@@ -9,10 +9,9 @@ import pandas as pd
 from scipy.special import chdtrc, fdtrc
 
 import fcs
-from fcs.data.checks import as_generator, check_choice, check_count, check_share
-from fcs.data.typing import Seed, TableLike
+from fcs.data.arguments import Seed, TableLike, as_generator, check_choice, check_count, check_share
 from fcs.engine.capacity import check_memory
-from fcs.errors import FcsTypeError, FcsValueError
+from fcs.errors import FcsTypeError, FcsValueError, names_keywords
 from fcs.missingness.inputs import (
     DataOrMids,
     is_mids,
@@ -21,9 +20,15 @@ from fcs.missingness.inputs import (
     read_measurements,
 )
 from fcs.missingness.patterns import md_pattern
-from fcs.models.incomplete import Patterns, group_patterns, standardise, whitener
-from fcs.models.normal_em import PatternSample, expected_residuals, fit_normal
-from fcs.signatures import names_keywords
+from fcs.models.normal_em import (
+    Patterns,
+    PatternSample,
+    expected_residuals,
+    fit_normal,
+    group_patterns,
+    standardise,
+    whitener,
+)
 
 if TYPE_CHECKING:
     from fcs.results.mids import Mids

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 import fcs
-from fcs.data.typing import Columns
+from fcs.data.arguments import Columns
+from fcs.errors import names_keywords
 from fcs.missingness.inputs import DataOrMids, missing_cells, original_frame, positions
-from fcs.models.incomplete import Patterns, group_patterns, ratio
-from fcs.signatures import names_keywords
+from fcs.models.normal_em import Patterns, group_patterns, ratio
 
 
 class Pairs(NamedTuple):

@@ -8,9 +8,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from pandas.api.types import is_numeric_dtype
 
-from fcs.data.checks import as_floats, check_choice
-from fcs.data.typing import Columns
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.data.arguments import Columns, as_floats, check_choice
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.missingness.inputs import (
     DataOrMids,
     label_order,
@@ -20,8 +19,7 @@ from fcs.missingness.inputs import (
     read_numbers,
 )
 from fcs.missingness.patterns import pair_counts
-from fcs.models.incomplete import ratio, standardise
-from fcs.signatures import names_keywords
+from fcs.models.normal_em import ratio, standardise
 
 Threshold: TypeAlias = ArrayLike | dict[Any, float] | pd.Series | pd.DataFrame
 """One number, one for each target, or a (targets, predictors) table."""

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, logit, ndtri_exp
 
-from fcs.backends.placement import beside, on_host
-from fcs.backends.rows import Sums
+from fcs.backends.chains import Sums
+from fcs.backends.protocol import beside, on_host
 
 _SAFE_SCORE = 500.0
 _FAR = 1e6

@@ -8,7 +8,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 import pandas as pd
 
-from fcs.backends.rows import Sums
+from fcs.backends.chains import Sums
 from fcs.errors import FcsValueError, listed
 from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper, tolerates_rounding
 
@@ -183,7 +183,7 @@ class NewtonSolver:
 
 @dataclass(frozen=True)
 class DenseBlock:
-    """What `fcs.backends.rows.Block` is to the sampler, for a design that is a plain array.
+    """What `fcs.backends.chains.Block` is to the sampler, for a design that is a plain array.
 
     `x` is (rows, columns) for one chain, or (chains, rows, columns).
     """

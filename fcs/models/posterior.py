@@ -6,8 +6,8 @@ from typing import Literal
 
 import numpy as np
 
+from fcs.backends.chains import Sums, summed
 from fcs.backends.interface import Training
-from fcs.backends.rows import Sums, summed
 from fcs.backends.table import Field
 from fcs.models.families import Multinomial, Ordinal
 from fcs.models.linear import keep_double_precision, single_precision_chains, warn_of_shrinkage

@@ -7,22 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fcs.data.arguments import FilePath, Seed, TableLike
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, differs, frame_of
-from fcs.data.typing import FilePath, Seed, TableLike
 from fcs.engine.plan.arguments import Labels, Settings, WhereLike
 from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
 from fcs.engine.plan.steps import Outline
 from fcs.engine.record import Imputed, Record
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, names_keywords
 from fcs.io import runs
 from fcs.io.placeholders import fill_placeholders
 from fcs.io.reading import read_long
 from fcs.io.writing import CONVENTIONS
 from fcs.results.imputing import labelled, resolve_seed
 from fcs.results.mids import Mids
-from fcs.signatures import names_keywords
 
 _STATA_OWN = ("_mi_m", "_mi_id")
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_count
+from fcs.data.arguments import Columns, FilePath, RowValues, Seed, TableLike, check_count
 from fcs.data.columns import check_frame
 from fcs.data.foreign import PANDAS, is_table, to_pandas
 from fcs.data.frames import private_copy, with_plain_gaps
@@ -20,48 +20,73 @@ from fcs.engine.capacity import (
     check_width,
     naming_the_cure,
 )
-from fcs.engine.plan.arguments import DEFAULT_METHODS, Settings, columns_like
+from fcs.engine.plan.arguments import (
+    DEFAULT_METHODS,
+    BlocksLike,
+    PredictorMatrix,
+    Settings,
+    WhereLike,
+    columns_like,
+)
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.checks import check_rule_levels
+from fcs.engine.plan.choices import MethodLike
+from fcs.engine.plan.rules import Limit, Passive
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
-from fcs.errors import FcsTypeError
-from fcs.results.mids import Mids
+from fcs.errors import FcsTypeError, names_keywords
+from fcs.results.mids import Action, Mids
 from fcs.results.partitioned import is_dask_frame, is_partitioned, not_on_partitions
-from fcs.results.running import engine_for, run_until
+from fcs.results.running import announce, engine_for, run_until
 from fcs.results.stopping import AUTO, LIMIT, check_maxit
-from fcs.results.warning import announce
-from fcs.signatures import names_keywords
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from distributed import Client
+
+    from fcs.models.analysis.base import Analysis
+
+T = TypeVar("T")
+
+ByColumn: TypeAlias = Mapping[Any, T] | pd.Series
+"""A dict or Series from the labels of some columns, or the names of blocks."""
+
+ColumnMethod: TypeAlias = MethodLike | Passive | None
+"""A method, a passive rule, or for neither None or the empty string."""
+
+Methods: TypeAlias = MethodLike | Sequence[ColumnMethod] | ByColumn[ColumnMethod]
+"""One method for all columns, a list with one each, or those of some columns."""
 
 
 def mice(
-    data: Any,
+    data: TableLike,
     m: int = 5,
-    method: Any = None,
-    predictor_matrix: Any = None,
+    method: Methods | None = None,
+    predictor_matrix: PredictorMatrix | None = None,
     *,
-    ignore: Any = None,
-    where: Any = None,
-    blocks: Any = None,
-    visit_sequence: Any = None,
-    formulas: Any = None,
-    blots: Any = None,
-    post: Any = None,
-    default_method: Sequence[Any] = DEFAULT_METHODS,
+    ignore: RowValues | None = None,
+    where: WhereLike | None = None,
+    blocks: BlocksLike | None = None,
+    visit_sequence: str | Sequence[Hashable] | None = None,
+    formulas: str | Sequence[str] | ByColumn[str] | None = None,
+    blots: ByColumn[Mapping[str, object]] | None = None,
+    post: ByColumn[Callable[..., RowValues] | None] | None = None,
+    default_method: Sequence[MethodLike | None] = DEFAULT_METHODS,
     maxit: int | str = 5,
     print_flag: bool = True,
-    seed: int | np.random.Generator | None = None,
-    data_init: Any = None,
-    only_if: Any = None,
-    bounds: Any = None,
-    by: Any = None,
-    weights: Any = None,
-    substantive: Any = None,
+    seed: Seed = None,
+    data_init: TableLike | None = None,
+    only_if: ByColumn[tuple[str | Passive, object]] | None = None,
+    bounds: ByColumn[tuple[Limit | Hashable, Limit | Hashable]] | None = None,
+    by: Columns | None = None,
+    weights: Hashable | RowValues | None = None,
+    substantive: "Analysis | None" = None,
     n_jobs: int | None = None,
-    device: Any = "cpu",
-    executor: Any = None,
-    checkpoint: Any = None,
-    **options: Any,
+    device: str = "cpu",
+    executor: "Executor | Client | None" = None,
+    checkpoint: FilePath | None = None,
+    **options: object,
 ) -> Mids:
     """Impute the missing values of `data` `m` times, by chained equations (van Buuren 2007).
 
@@ -231,11 +256,11 @@ def check_mids(given: Any, taker: str) -> Mids:
 @names_keywords
 def complete(
     data: Mids,
-    action: Any = 1,
+    action: Action = 1,
     include: bool = False,
     mild: bool = False,
     order: str = "last",
-    columns: Any = None,
+    columns: Columns | None = None,
 ) -> Any:
     """Return completed data; see `Mids.complete`."""
     imp = data if is_partitioned(data) else check_mids(data, "complete")
@@ -248,8 +273,8 @@ def mice_mids(
     maxit: int | str = 1,
     *,
     n_jobs: int | None = None,
-    device: Any = "cpu",
-    executor: Any = None,
+    device: str = "cpu",
+    executor: "Executor | Client | None" = None,
     print_flag: bool = True,
 ) -> Mids:
     """Continue a run; see `Mids.iterate`."""

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 import fcs
+from fcs.data.arguments import Columns, FilePath, RowValues, Seed, TableLike
 from fcs.data.foreign import PANDAS
 from fcs.data.frames import frame_of, private_copy
-from fcs.data.typing import Columns, FilePath, RowValues, Seed, TableLike
 from fcs.engine.completing import Completer
 from fcs.engine.plan.arguments import Labels, ignored_rows, items, label_index
 from fcs.engine.plan.choices import method_name
@@ -20,10 +20,10 @@ from fcs.engine.plan.makers import make_where
 from fcs.engine.plan.rules import is_passive
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Imputed, Record
+from fcs.errors import names_keywords
 from fcs.results.lost_edits import copy_only, lost_edit, refuse_edit
 from fcs.results.running import engine_for, resume
 from fcs.results.stopping import check_maxit
-from fcs.signatures import names_keywords
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor

@@ -7,12 +7,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_choice, check_count, check_flag
+from fcs.data.arguments import Seed, TableLike, check_choice, check_count, check_flag
 from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import check_frame
 from fcs.data.foreign import to_pandas
 from fcs.data.frames import array_of, frame_of, private_copy, unwrapped, with_plain_gaps
-from fcs.data.typing import Seed, TableLike
 from fcs.engine.new_rows import NewRows, unseen_rows
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline
@@ -22,7 +21,7 @@ from fcs.errors import FcsValueError, listed
 from fcs.io.placeholders import check_present
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids, record_of
-from fcs.results.warning import announce
+from fcs.results.running import announce
 
 _UNSEEN = ("keep", "error", "missing")
 _kept: WeakKeyDictionary[Mids, dict[bool, TrainedModels]] = WeakKeyDictionary()

@@ -1,35 +1,31 @@
 """`mice` on a Dask frame, and its result."""
 
 import functools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dask
 import dask.dataframe as dd
 import distributed
 import pandas as pd
 
-from fcs.data.checks import check_count
+import fcs
+from fcs.data.arguments import check_count
 from fcs.engine.batch import chain_keys
 from fcs.engine.completing import Completer
 from fcs.engine.executors import is_client
-from fcs.engine.partitions import planning, survey, tasks
+from fcs.engine.partitions import planning, tasks
 from fcs.engine.partitions.partition import Partition, PartitionState
 from fcs.engine.partitions.sampler import Cluster, PartitionSampler
 from fcs.engine.plan.arguments import Labels, Settings
 from fcs.engine.plan.steps import Plan
 from fcs.engine.record import Record
-from fcs.errors import FcsTypeError, FcsValueError
+from fcs.errors import FcsTypeError, FcsValueError, names_keywords
 from fcs.results.mids import Mids
 from fcs.results.partitioned import not_on_partitions
-from fcs.results.running import run_until
-from fcs.results.warning import announce
-from fcs.signatures import names_keywords
-
-if TYPE_CHECKING:
-    from fcs.inference.pooling.mira import Mira
+from fcs.results.running import announce, run_until
 
 _PARTITIONS = -7
 _SHARED = (
@@ -67,10 +63,10 @@ def mice_on_partitions(
     _check_maxit(maxit)
     client = _client(executor)
     inputs = [_by_partition(given, data) for given in (data, settings.where, settings.ignore)]
-    surveys = client.compute([dask.delayed(survey.survey)(*own) for own in _numbered(inputs)])
-    if (found := tasks.merged(client, surveys, survey.joined)) is None:
+    surveys = client.compute([dask.delayed(planning.survey)(*own) for own in _numbered(inputs)])
+    if (found := tasks.merged(client, surveys, planning.joined)) is None:
         raise FcsValueError("The data is empty: none of its partitions has a row.")
-    sizes = client.gather(tasks.each(client, "size", survey.size, surveys))
+    sizes = client.gather(tasks.each(client, "size", planning.size, surveys))
     del surveys
     rebaser, settings = planning.plan_from(found, settings)
     plan, keys = rebaser.first, chain_keys(seed, range(m), _PARTITIONS)
@@ -223,20 +219,9 @@ class PartitionedMids:
     def __len__(self) -> int:
         return self.m
 
-    def with_(self, model: Any, **options: Any) -> "Mira":
+    def with_(self, model: Any, **options: Any) -> "fcs.Mira":
         """Fit `fcs.lm` or `fcs.glm` to each completed table, without collecting its rows."""
-        from fcs.inference.pooling.mira import with_
-
-        return with_(self, model, **options)
-
-    def _each(self, name: str, job: Any, k: int, columns: Sequence[Hashable]) -> list[Any]:
-        """Apply `job` to some columns of each partition of imputation `k`, where it is."""
-        at, cluster = Labels(self._sample.data).positions(list(columns), "columns"), self._cluster
-
-        def on_table(partition: Partition, latest: tuple[PartitionState, Any]) -> Any:
-            return job(_completed(at, k, "", partition, latest))
-
-        return tasks.each(cluster.client, name, on_table, cluster.partitions, cluster.states)
+        return fcs.with_(self, model, **options)
 
     def __repr__(self) -> str:
         layout, overview = self._layout, Mids(self._sample)._overview()
@@ -245,3 +230,23 @@ class PartitionedMids:
             f"columns in {layout.data.npartitions:,} partitions, after {self.iteration} iterations"
             f"\n{overview.drop(columns='imputed').assign(missing=layout.nmis)}"
         )
+
+
+def map_partitions(
+    imp: PartitionedMids,
+    name: str,
+    job: Callable[[pd.DataFrame], Any],
+    k: int,
+    columns: Sequence[Hashable],
+) -> list[distributed.Future]:
+    """Apply `job` to some columns of each partition of imputation `k`, where it is."""
+    at, cluster = Labels(imp._sample.data).positions(list(columns), "columns"), imp._cluster
+
+    def on_table(partition: Partition, latest: tuple[PartitionState, Any]) -> Any:
+        return job(_completed(at, k, "", partition, latest))
+
+    return tasks.each(cluster.client, name, on_table, cluster.partitions, cluster.states)
+
+
+def client_of(imp: PartitionedMids) -> distributed.Client:
+    return imp._cluster.client

@@ -1,26 +1,30 @@
-"""Running a record's chains to the end, with pauses to judge their mixing and to save."""
+"""Running a record's chains to the end: pauses to judge and save them, and their warnings."""
 
 import dataclasses
 import functools
 import math
+import re
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import Any, Self
 
 from fcs.engine.capacity import check_memory
 from fcs.engine.plan.build import build_plan
-from fcs.engine.plan.steps import Plan
+from fcs.engine.plan.steps import Event, Plan
 from fcs.engine.record import Record
 from fcs.engine.sampler import in_threads
 from fcs.engine.scheduler import Cells, Engine
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, listed, warn
 from fcs.io.placeholders import check_present
 from fcs.results import stopping
-from fcs.results.warning import announce
 from fcs.threads import thread_count
 
+# What differs between messages of one cause: the group, lists of quoted names, and numbers.
+_GROUP = re.compile(r"^within .*? (?=(?:has|is|holds) )")
+_DETAIL = r"""(?:'[^']*'|"[^"]*"|-?\d[\w.:+%-]*|True|False)"""
+_DETAILS = re.compile(rf"{_DETAIL}(?:, {_DETAIL})*(?: and \d+ more(?: like it)?)?")
 # A checkpoint is written at most this often, and takes at most a twentieth of the time.
 _LEAST_SECONDS = 1.0
 _WORK_PER_SAVE = 20
@@ -173,3 +177,18 @@ class _Progress:
                 from tqdm import tqdm
 
                 self._bar = tqdm(total=self._total, initial=self._done, desc="mice", unit="step")
+
+
+def announce(events: Iterable[Event]) -> None:
+    """Give the first warning of each cause in full, with the other columns that it concerns."""
+    by_cause: dict[str, list[tuple[Hashable, str]]] = {}
+    for label, message in dict.fromkeys((event.dep, event.out) for event in events if event.warn):
+        cause = _DETAILS.sub("", _GROUP.sub("", message)).replace("values", "value")
+        by_cause.setdefault(cause, []).append((label, message))
+    for (label, message), *rest in by_cause.values():
+        text = f"{message}." if label == "" else f"Column {label!r} {message}."
+        if rest:
+            others = listed(dict.fromkeys(other for other, _ in rest if other != label), 12)
+            text += f" logged_events has {len(rest)} more of this kind"
+            text += f", for {others}." if others else "."
+        warn(text)

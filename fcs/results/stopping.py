@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtri, fdtri
 
-from fcs.data.checks import check_count
+from fcs.data.arguments import check_count
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
 from fcs.errors import FcsValueError, listed

@@ -1,20 +1,22 @@
 """Chained equations as a scikit-learn transformer."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
+from fcs.data.arguments import Seed, TableLike
 from fcs.data.foreign import is_table, to_pandas
 from fcs.engine.new_rows import NewRows
-from fcs.engine.plan.arguments import items
+from fcs.engine.plan.arguments import PredictorMatrix, items
 from fcs.engine.trained import TrainedModels
 from fcs.errors import FcsValueError, listed
-from fcs.results.imputing import mice, resolve_seed
+from fcs.results.imputing import Methods, mice, resolve_seed
 from fcs.results.new_rows import check_options, models_of
-from fcs.results.warning import announce
+from fcs.results.running import announce
 
 _POINT_CHAINS = 5
 _ARRAY: dict[str, Any] = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
@@ -48,14 +50,14 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        method: Any = None,
-        predictor_matrix: Any = None,
+        method: Methods | None = None,
+        predictor_matrix: PredictorMatrix | None = None,
         *,
         maxit: int = 5,
         point: bool = False,
         unseen: str = "keep",
         options: dict[str, Any] | None = None,
-        random_state: Any = None,
+        random_state: Seed | np.random.RandomState = None,
         n_jobs: int | None = None,
     ) -> None:
         self.method = method
@@ -72,7 +74,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: TableLike | ArrayLike, y: object = None) -> Self:
         """Impute `X` and keep the run. `y` is never used, since new rows will not have it."""
         check_options(self.unseen, self.point)
         if is_table(X):
@@ -95,7 +97,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         models_of(self.mids_, bool(self.point))  # A run that cannot serve new rows fails now.
         return self
 
-    def transform(self, X: Any) -> Any:
+    def transform(self, X: TableLike | ArrayLike) -> Any:
         """Return `X` with its gaps filled."""
         if not hasattr(self, "mids_"):
             check_is_fitted(self, "mids_")
@@ -112,7 +114,7 @@ class MiceImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         elif labels is not None:
             X = frame
         else:
-            X = X.select(list(frame.columns))
+            X = cast(Any, X).select(list(frame.columns))
         return self.mids_.impute(X, seed=seed, unseen=self.unseen, point=self.point).complete()
 
     def _as_trained(self, frame: pd.DataFrame, labels: pd.Index) -> pd.DataFrame:

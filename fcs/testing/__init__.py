@@ -5,13 +5,12 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
-from fcs.data.checks import check_choice, check_count
+from fcs.data.arguments import check_choice, check_count
 from fcs.data.column import KINDS, Kind
 from fcs.engine.plan.choices import MethodLike, method_name
-from fcs.errors import FcsError, FcsValueError, FcsWarning, suggestion
+from fcs.errors import FcsError, FcsValueError, FcsWarning, names_keywords, suggestion
 from fcs.kit import Ability, Method
 from fcs.methods.registry import Registry, as_method
-from fcs.signatures import names_keywords
 from fcs.testing import checks
 from fcs.testing.trial import Failure, Target, Trial, cause_of, counts, method_frames
 

@@ -5,11 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from fcs.backends.chains import Chains
+from fcs.backends.chains import Chains, Rows
 from fcs.backends.cpu import draw_kernels
 from fcs.backends.cpu.backend import CPU
 from fcs.backends.cpu.ranking import rank
-from fcs.backends.rows import Rows
 from fcs.backends.table import Field, Selection, Table
 from fcs.kit import visit_arrays
 from fcs.models.matrix_kernels import ROUNDING

@@ -14,13 +14,13 @@ import threadpoolctl
 from support.cases import assert_same_chains, mixed, quiet
 
 import fcs
-from fcs.engine import thread_pool
+from fcs.engine import sampler
 from fcs.results import running
 
 
 @pytest.fixture(autouse=True)
 def threads_on_small_tables(monkeypatch):
-    monkeypatch.setattr(thread_pool, "_THREADED_WORK", 0)
+    monkeypatch.setattr(sampler, "_THREADED_WORK", 0)
 
 
 @pytest.fixture

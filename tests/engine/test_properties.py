@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal, assert_index_equal, assert_series
 from support.cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
-from fcs.engine import thread_pool
+from fcs.engine import sampler
 
 EXAMPLES = int(os.environ.get("FCS_EXAMPLES", "0"))
 
@@ -278,7 +278,7 @@ def test_requested_cells_are_filled_and_nothing_else_changes(case):
 def test_the_promises_on_randomness_hold(case, pause):
     reference = case.run(m=3, maxit=3)
     arguments = {**case.arguments, "m": 3, "maxit": 3, "n_jobs": 1}
-    with mock.patch.object(thread_pool, "_THREADED_WORK", 0):
+    with mock.patch.object(sampler, "_THREADED_WORK", 0):
         assert_same_chains(quiet(case.data, **arguments | {"n_jobs": 3}), reference)
     assert_same_chains(quiet(case.data, **arguments | {"m": 1}), reference)
     with unwarned():

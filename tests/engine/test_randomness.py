@@ -10,7 +10,7 @@ from support.cases import assert_same_chains, mixed, punch, quiet, unwarned
 
 import fcs
 from fcs.backends.cpu.backend import CpuBackend
-from fcs.engine import thread_pool
+from fcs.engine import sampler
 from fcs.engine.batch import Batch
 
 
@@ -72,7 +72,7 @@ def test_two_iterations_and_one_equal_three(arguments):
 
 @setups
 def test_the_result_does_not_depend_on_n_jobs(arguments, monkeypatch):
-    monkeypatch.setattr(thread_pool, "_THREADED_WORK", 0)
+    monkeypatch.setattr(sampler, "_THREADED_WORK", 0)
     one = quiet(with_extras(400), maxit=2, n_jobs=1, **arguments)
     for n_jobs in (2, 7):
         several = quiet(with_extras(400), maxit=2, n_jobs=n_jobs, **arguments)
@@ -111,7 +111,7 @@ def test_one_seed_gives_independent_noise_to_tables_with_different_gaps():
 
 
 def test_events_that_concern_every_chain_do_not_depend_on_the_batches(monkeypatch):
-    monkeypatch.setattr(thread_pool, "_THREADED_WORK", 0)
+    monkeypatch.setattr(sampler, "_THREADED_WORK", 0)
     data = mixed().astype({"count": "Int64"})
     for n_jobs in (1, 2):
         events = quiet(data, m=4, maxit=1, method={"count": "norm"}, n_jobs=n_jobs).logged_events

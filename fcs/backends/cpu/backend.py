@@ -5,12 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from fcs.backends.cpu import draw_kernels, gather_kernels, product_kernels, score_kernels, wide
+from fcs.backends.cpu import draw_kernels, product_kernels, score_kernels, tiles, wide
 from fcs.backends.cpu.ranking import rank
 from fcs.backends.cpu.simd import LANES
 from fcs.backends.cpu.tiles import QUIET_NAN, TILE, Panel
-from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
-from fcs.backends.protocol import Backend, ByChains, Source, Spread
+from fcs.backends.protocol import (
+    OUTER_DONORS,
+    Backend,
+    ByChains,
+    DonorPool,
+    Matching,
+    Source,
+    Spread,
+)
 from fcs.data.column import row_spans
 
 _BLOCK_ROWS = 8192
@@ -54,13 +61,13 @@ class CpuBackend(Backend):
         copy = self.blank_panel(len(panel.values), len(rows), capacity)
         cells = np.empty(capacity, np.uint32)
         whole, bits = panel.values.view(np.int64), copy.values.view(np.int64)
-        count = gather_kernels.gather(whole, slots, rows, bits, *copy[1:], cells)
+        count = tiles.gather(whole, slots, rows, bits, *copy[1:], cells)
         return copy._replace(hole_at=copy.hole_at[:count].copy()), cells[:count].copy()
 
     def take_cells(self, cells: np.ndarray, holes: Any) -> np.ndarray:
         taken = np.empty((len(holes) + LANES, len(cells)))
         taken[-LANES:] = 0
-        gather_kernels.take_cells(cells.T, holes, taken)
+        tiles.take_cells(cells.T, holes, taken)
         return taken.T
 
     def scores(self, source: Source, coefficients: np.ndarray, out: np.ndarray, first: int) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fcs.backends.cpu import gather_kernels, product_kernels
+from fcs.backends.cpu import product_kernels, tiles
 from fcs.backends.protocol import Source
 
 
@@ -15,7 +15,7 @@ def _categories(source: Source) -> Iterator[tuple[slice, int, np.ndarray]]:
     """Yield the places, number of levels and (chains, rows) codes of each."""
     panel, picks, design, cells, members = source
     for slot, places in design.wide:
-        codes = gather_kernels.codes(panel, picks, slot, cells.T, members)
+        codes = tiles.codes(panel, picks, slot, cells.T, members)
         yield places, places.stop - places.start + 1, codes
 
 

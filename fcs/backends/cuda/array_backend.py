@@ -19,9 +19,16 @@ from fcs.backends.cpu.draw_kernels import (
 )
 from fcs.backends.cpu.ranking import TINY
 from fcs.backends.cpu.tiles import QUIET_NAN
-from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
-from fcs.backends.placement import on_host
-from fcs.backends.protocol import Backend, ByChains, Source, Spread
+from fcs.backends.protocol import (
+    OUTER_DONORS,
+    Backend,
+    ByChains,
+    DonorPool,
+    Matching,
+    Source,
+    Spread,
+    on_host,
+)
 from fcs.data.column import row_spans
 
 _AT_ONCE, _SPANS = 4096, 8

@@ -11,9 +11,15 @@ from fcs.backends.cpu import draw_kernels as draws
 from fcs.backends.cpu.ranking import TINY
 from fcs.backends.cpu.tiles import QUIET_NAN
 from fcs.backends.cuda.array_backend import ArrayBackend
-from fcs.backends.design import Design
-from fcs.backends.donors import OUTER_DONORS, DonorPool, Matching
-from fcs.backends.protocol import ByChains, Source, Spread
+from fcs.backends.protocol import (
+    OUTER_DONORS,
+    ByChains,
+    Design,
+    DonorPool,
+    Matching,
+    Source,
+    Spread,
+)
 
 _THREADS, _PANEL, _RUN = 256, 64, 8
 _LEAST_SPAN, _MOST_SPANS, _MOST_PARTS = 256, 256, 1 << 21

@@ -9,13 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import FigureBase
 
-from fcs.data.typing import Columns
+from fcs.data.arguments import Columns
 from fcs.diagnostics.chains import traced_columns, traces_of
 from fcs.diagnostics.plots import canvas
 from fcs.diagnostics.scales import HeldOut, scale_of
+from fcs.errors import names_keywords
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids
-from fcs.signatures import names_keywords
 
 _COLOURS = matplotlib.color_sequences["tab10"]
 _MOST_INTERVALS = 150

@@ -13,21 +13,19 @@ from matplotlib.figure import FigureBase
 from matplotlib.ticker import PercentFormatter
 from pandas.api.types import is_list_like
 
-from fcs.data.checks import check_count
+from fcs.data.arguments import Columns, check_count
 from fcs.data.column import LevelColumn
 from fcs.data.columns import read_column
 from fcs.data.frames import stacked
-from fcs.data.typing import Columns
 from fcs.diagnostics.plots import canvas
 from fcs.diagnostics.scales import Cells, ColumnScale, cells_of, imputed_columns, scale_of
 from fcs.engine.plan.arguments import Labels
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, names_keywords
 from fcs.expressions import Expression, parse_expression
 from fcs.expressions.expression import with_level_check
 from fcs.expressions.syntax import parse
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
-from fcs.signatures import names_keywords
 
 _MOST_STRIPS = 20
 _MOST_IN_STRIP = 300

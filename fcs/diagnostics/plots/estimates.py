@@ -10,12 +10,11 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from pandas.api.types import is_hashable, is_list_like
 
 from fcs.diagnostics.plots import canvas
-from fcs.errors import FcsTypeError, FcsValueError, suggestion
+from fcs.errors import FcsTypeError, FcsValueError, names_keywords, suggestion
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import Mira
 from fcs.inference.sensitivity.grid import Sensitivity
-from fcs.signatures import names_keywords
 
 Terms: TypeAlias = Hashable | Sequence[Hashable] | pd.Index
 """The name of one term of a model, or several."""

@@ -8,14 +8,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import FigureBase
 
-from fcs.data.checks import check_count
+from fcs.data.arguments import Columns, check_count
 from fcs.data.columns import check_frame
-from fcs.data.typing import Columns
 from fcs.diagnostics.plots import canvas
-from fcs.errors import FcsValueError
+from fcs.errors import FcsValueError, names_keywords
 from fcs.missingness.inputs import DataOrMids, original_frame, positions
 from fcs.missingness.patterns import flux, sorted_patterns
-from fcs.signatures import names_keywords
 
 _CELL_INCHES = 0.24
 # The size of a small letter, as a share of the flux plot's side.

@@ -19,8 +19,7 @@ from fcs.backends.visit import TableRecipients, TableTraining
 from fcs.data.frames import unwrapped
 from fcs.engine.batch import Batch, Fitted, Fitter, Scope, worth_tracking
 from fcs.engine.completing import Completer
-from fcs.engine.partitions.planning import typical_values
-from fcs.engine.partitions.survey import read_slab
+from fcs.engine.partitions.planning import read_slab, typical_values
 from fcs.engine.plan.rebasing import Rebaser
 from fcs.engine.plan.steps import Derivation, Event, Plan, Step
 from fcs.engine.record import Imputed

@@ -12,6 +12,8 @@ from distributed import Client, Future, get_worker
 from fcs.engine.executors import packed, unpacked
 from fcs.threads import single_threaded_blas
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_AMPLE_BYTES = 2_000_000_000
 FAN_IN = 16
 """The most partitions' messages that any task, or the client, reads at once."""
 
@@ -50,10 +52,6 @@ def merged(client: Client, answers: Sequence[Future], merge: Callable[[list[Any]
 def _merge_given(merge: Callable[[list[Any]], Any], answers: list[Any]) -> Any:
     given = [answer for answer in answers if answer is not None]
     return merge(given) if given else None
-
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
-_AMPLE_BYTES = 2_000_000_000
 
 
 @functools.cache

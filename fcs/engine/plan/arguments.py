@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable, is_list_like
 
-from fcs.data.checks import check_choice
+from fcs.data.arguments import Columns, check_choice
 from fcs.data.column import Column
-from fcs.data.typing import Columns
 from fcs.errors import FcsTypeError, FcsValueError, listed, suggestion, unknown_column
 from fcs.expressions import Formula, parse_formula
 from fcs.expressions.syntax import name_node

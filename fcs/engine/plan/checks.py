@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.backends.extremes import FEW_VALUES, is_scarce, wild_positions
+from fcs.backends.table import FEW_VALUES, is_scarce, wild_positions
 from fcs.data.column import Column, LevelColumn
 from fcs.data.columns import codes_of_column
 from fcs.engine.plan.arguments import Settings, items

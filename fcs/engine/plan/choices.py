@@ -19,11 +19,10 @@ from fcs.engine.plan.arguments import (
     unknown_block,
 )
 from fcs.engine.plan.rules import is_passive
-from fcs.errors import FcsError, FcsTypeError, FcsValueError
+from fcs.errors import FcsError, FcsTypeError, FcsValueError, unknown_keyword
 from fcs.kit import Method
 from fcs.methods.dense import MOST_DEFAULT_PARAMETERS
 from fcs.methods.registry import Registry, as_method
-from fcs.signatures import unknown_keyword
 
 MethodLike: TypeAlias = str | Method | Callable[..., Any]
 """A method's name, a `Method` or a subclass of it, or a plain function."""

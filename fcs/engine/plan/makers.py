@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 import fcs
+from fcs.data.arguments import Columns, TableLike
 from fcs.data.columns import check_frame, read_columns
 from fcs.data.foreign import is_table
 from fcs.data.frames import array_of, frame_of, with_plain_gaps
-from fcs.data.typing import Columns, TableLike
 from fcs.engine.plan import arguments
 from fcs.engine.plan.arguments import (
     DEFAULT_METHODS,
@@ -24,8 +24,7 @@ from fcs.engine.plan.arguments import (
     label_index,
 )
 from fcs.engine.plan.choices import Chooser, MethodLike
-from fcs.errors import FcsValueError
-from fcs.signatures import names_keywords
+from fcs.errors import FcsValueError, names_keywords
 
 
 def _blocks(data: TableLike, blocks: BlocksLike | None) -> Blocks:

@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from fcs.data.arguments import Columns
 from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import read_levels
 from fcs.data.frames import concatenated
-from fcs.data.typing import Columns
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, error_context, listed
 from fcs.expressions import Expression, parse_expression

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.backends.rows import Sums
-from fcs.data.checks import check_choice
+from fcs.backends.chains import Sums
+from fcs.data.arguments import check_choice
 from fcs.data.columns import check_frame
 from fcs.engine.plan.arguments import aligned
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.expressions import Formula, parse_expression
 from fcs.inference.likelihood.variables import check_defined
 from fcs.methods.censoring import CensoredNormal, is_exact
@@ -19,7 +19,6 @@ from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
 from fcs.models.analysis.least_squares import Whitened, with_aliased
 from fcs.models.newton import DenseRows, Optimum, check_size, maximise_likelihood
-from fcs.signatures import names_keywords
 
 
 class _Exponential:

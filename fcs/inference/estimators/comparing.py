@@ -8,12 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_choice, check_count, check_level
+from fcs.data.arguments import Seed, check_choice, check_count, check_level
 from fcs.data.column import Column, DecimalColumn, TimeColumn, WholeColumn
 from fcs.data.columns import check_frame, read_columns
-from fcs.data.typing import Seed
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
-from fcs.errors import FcsError, FcsValueError, listed
+from fcs.errors import FcsError, FcsValueError, listed, names_keywords
 from fcs.expressions import Formula
 from fcs.inference.estimators.weighting import as_model, ipw, response_formula
 from fcs.inference.likelihood.normal import em
@@ -26,7 +25,6 @@ from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.regression import LinearModel
 from fcs.results.imputing import check_mids, mice, resolve_seed
 from fcs.results.mids import Mids, record_of
-from fcs.signatures import names_keywords
 
 _FIGURES = ["estimate", "std.error", "statistic", "df", "p.value", "conf.low", "conf.high", "nobs"]
 _SWEEPS = 10

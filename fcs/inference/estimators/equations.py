@@ -14,14 +14,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fcs.data.checks import as_floats, as_generator, check_choice, check_count
-from fcs.data.typing import Seed
+from fcs.data.arguments import Seed, as_floats, as_generator, check_choice, check_count
 from fcs.engine.capacity import check_memory
-from fcs.errors import FcsTypeError, FcsValueError, warn
+from fcs.errors import FcsTypeError, FcsValueError, names_keywords, warn
 from fcs.inference.pooling.estimates import ByTerm, labelled_values
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
-from fcs.signatures import names_keywords
 
 Completed = TypeVar("Completed")
 """The data with what is missing drawn, in whatever form the user's `psi` reads."""

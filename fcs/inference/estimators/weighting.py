@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.columns import check_frame, read_columns
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.expressions import Formula, parse_formula
 from fcs.inference.likelihood.variables import has_two_values, joint_variables
 from fcs.missingness.inputs import missing_cells
@@ -26,7 +26,6 @@ from fcs.models.analysis.least_squares import (
 )
 from fcs.models.analysis.regression import LinearModel, lm
 from fcs.models.newton import check_size
-from fcs.signatures import names_keywords
 
 _LEAST_PROBABILITY = 1e-6
 _HEAVY_SHARE = 0.1

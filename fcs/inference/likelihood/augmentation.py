@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import lapack
 
-from fcs.data.checks import check_count
+from fcs.data.arguments import Seed, TableLike, check_count
 from fcs.data.column import Column
 from fcs.data.columns import read_columns
-from fcs.data.typing import Seed, TableLike
 from fcs.engine.capacity import CHAIN_BYTES, check_memory
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError, listed, warn
+from fcs.errors import FcsValueError, listed, names_keywords, warn
 from fcs.inference.likelihood.augmentation_kernels import draw_gaps
 from fcs.inference.likelihood.normal import ObservedInformation, run_em
 from fcs.inference.likelihood.posterior import (
@@ -43,8 +42,7 @@ from fcs.inference.pooling.estimates import ByTerm
 from fcs.models.normal_em import Scaled, patterns_by_size, scale_columns
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids
-from fcs.results.warning import announce
-from fcs.signatures import names_keywords
+from fcs.results.running import announce
 from fcs.threads import single_threaded_blas, thread_count
 
 # A residual variance this far below its estimate means that the chain is falling into a pole.

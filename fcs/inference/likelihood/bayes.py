@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_count
+from fcs.data.arguments import Seed, TableLike, check_count
 from fcs.data.column import Column, LevelColumn
 from fcs.data.columns import read_column
-from fcs.data.typing import Seed, TableLike
 from fcs.engine.capacity import check_memory
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.expressions import Expression, Formula, Term, parse_expression, parse_formula
 from fcs.expressions.expression import column_expression
 from fcs.expressions.values import from_column
@@ -53,8 +52,7 @@ from fcs.inference.likelihood.variables import (
 from fcs.models.mixing import effective_size, rhat
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids
-from fcs.results.warning import announce
-from fcs.signatures import names_keywords
+from fcs.results.running import announce
 from fcs.threads import single_threaded_blas
 
 _HIGHEST_RHAT, _FEWEST_EFFECTIVE = 1.05, 100

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from fcs.data.checks import check_choice, check_count
+from fcs.data.arguments import TableLike, check_choice, check_count
 from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import read_columns
-from fcs.data.typing import TableLike
 from fcs.engine.plan.arguments import label_index
-from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.expressions import DesignSpec, Expression
 from fcs.inference.likelihood.posterior import own_frame
 from fcs.inference.likelihood.variables import (
@@ -33,7 +32,6 @@ from fcs.inference.pooling.display import Displayed
 from fcs.missingness.inputs import original_frame
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
-from fcs.models.incomplete import whitener
 from fcs.models.normal_em import (
     NormalFit,
     PatternSample,
@@ -41,9 +39,9 @@ from fcs.models.normal_em import (
     expected_residuals,
     maximise,
     scale_columns,
+    whitener,
 )
 from fcs.results.mids import Mids
-from fcs.signatures import names_keywords
 from fcs.threads import single_threaded_blas
 
 _CURE = "Leave out such a column, or use fcs.mice."
@@ -252,7 +250,7 @@ class ImpliedRegression(Analysis):
     def predict(self, fit: Fit, newdata: pd.DataFrame, type: str) -> pd.DataFrame:
         check_choice("type", type, ("link", "response"))
         centre, beta, root = fit.extras["_centred"]
-        x = self.design.matrix(self._checked(newdata)) - centre
+        x = self.design.matrix(self.check_table(newdata)) - centre
         errors = np.linalg.norm(x @ root, axis=1)
         return pd.DataFrame({"fit": x @ beta, "se.fit": errors}, newdata.index)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fcs.data.checks import as_floats, check_level
+from fcs.data.arguments import as_floats, check_level
 from fcs.data.column import Column
 from fcs.data.columns import check_frame
 from fcs.data.foreign import Flavour, to_pandas
@@ -17,12 +17,11 @@ from fcs.data.frames import private_copy, unwrapped, with_plain_gaps
 from fcs.engine.plan.arguments import Settings, label_index
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record
-from fcs.errors import FcsValueError, listed, suggestion
+from fcs.errors import FcsValueError, listed, names_keywords, suggestion
 from fcs.inference.pooling.display import Displayed, WideTable
 from fcs.missingness.inputs import label_order
 from fcs.models.mixing import effective_size, rhat
 from fcs.models.normal_em import PatternSample
-from fcs.signatures import names_keywords
 
 NormalPrior: TypeAlias = Sequence[float]
 """The mean and the SD of a coefficient's prior."""

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fcs.data.checks import as_floats, check_choice, check_level
-from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.data.arguments import as_floats, check_choice, check_level
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.inference.pooling.estimates import Estimates, term_index
 from fcs.inference.pooling.mipo import Mipo
 from fcs.inference.pooling.mira import Fits, as_mira, glance_of
@@ -22,7 +22,6 @@ from fcs.inference.pooling.rules import (
     chosen_dfcom,
 )
 from fcs.models.analysis.degrees_of_freedom import ListedDf
-from fcs.signatures import names_keywords
 
 FitsOrPooled: TypeAlias = Fits | Mipo
 """Fits as `pool` takes them, or its result."""

@@ -14,8 +14,8 @@ import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import special
 
-from fcs.data.checks import as_floats, check_choice, check_count
-from fcs.errors import FcsValueError, listed, warn
+from fcs.data.arguments import as_floats, check_choice, check_count
+from fcs.errors import FcsValueError, listed, names_keywords, warn
 from fcs.inference.pooling.combining import FitsOrPooled, as_mipo, combine
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, last_labels, term_matcher
@@ -31,7 +31,6 @@ from fcs.inference.pooling.mira import Fits, Mira, as_mira
 from fcs.inference.pooling.rules import barnard_rubin, centre, check_several
 from fcs.models.analysis.base import Fit
 from fcs.models.analysis.frame import ModelFrame
-from fcs.signatures import names_keywords
 
 _FEW_DF = 20  # On fewer, a χ² test at 5% rejects a true null 7% of the time or more.
 

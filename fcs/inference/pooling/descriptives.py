@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from fcs.data.typing import Columns
+from fcs.data.arguments import Columns
 from fcs.engine.plan.arguments import Labels
-from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.inference.pooling.imputations import (
     Imputations,
     ImputationsLike,
@@ -19,7 +19,6 @@ from fcs.inference.pooling.imputations import (
 )
 from fcs.inference.pooling.quantities import fisher_z
 from fcs.inference.pooling.rules import RUBIN, PooledFigures, check_several, ratio
-from fcs.signatures import names_keywords
 
 _MOST_LEVELS = 200
 

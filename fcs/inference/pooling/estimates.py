@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from fcs.data.checks import as_floats
+from fcs.data.arguments import as_floats
 from fcs.errors import FcsValueError, listed
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.rules import known_dfcom

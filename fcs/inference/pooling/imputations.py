@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, TypeVar, 
 import numpy as np
 import pandas as pd
 
+from fcs.data.arguments import TableLike
 from fcs.data.foreign import is_table, to_pandas
-from fcs.data.typing import TableLike
 from fcs.errors import (
     FcsTypeError,
     FcsValueError,

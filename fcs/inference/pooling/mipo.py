@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import as_floats, check_choice
-from fcs.errors import FcsValueError, listed, suggestion
+from fcs.data.arguments import as_floats, check_choice
+from fcs.errors import FcsValueError, listed, names_keywords, suggestion
 from fcs.inference.pooling.display import Displayed, WideTable
 from fcs.inference.pooling.estimates import ByTerm, labelled_values, term_index, term_matcher
 from fcs.inference.pooling.rules import (
@@ -22,7 +22,6 @@ from fcs.inference.pooling.rules import (
     known_dfcom,
 )
 from fcs.models.analysis.degrees_of_freedom import JointDf, TermDf, harmonic_mean
-from fcs.signatures import names_keywords
 
 ContrastWeights: TypeAlias = ByTerm | Mapping[Any, ByTerm] | pd.DataFrame
 """The weights of one contrast by term, or those of several by name."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import pandas as pd
 
-from fcs.errors import FcsTypeError, FcsValueError, HeldWarning, hold_warnings
+from fcs.errors import FcsTypeError, FcsValueError, HeldWarning, hold_warnings, names_keywords
 from fcs.inference.pooling.adapters import estimates_of
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates
@@ -25,7 +25,6 @@ from fcs.inference.pooling.imputations import (
 from fcs.inference.pooling.rules import TotalVariance
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.results.partitioned import is_partitioned
-from fcs.signatures import names_keywords
 from fcs.threads import single_threaded_blas, thread_count
 
 if TYPE_CHECKING:

@@ -16,8 +16,7 @@ from distributed import Client, Future
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from fcs.engine.partitions import tasks
-from fcs.engine.partitions.planning import refuse
-from fcs.engine.partitions.survey import stacked_frames
+from fcs.engine.partitions.planning import refuse, stacked_frames
 from fcs.expressions.expression import level_codes
 from fcs.inference.pooling.imputations import map_imputations, warn_of_notes
 from fcs.inference.pooling.mira import Mira
@@ -25,7 +24,7 @@ from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
 from fcs.models.analysis.least_squares import triangular_factor
 from fcs.models.analysis.regression import Regression
-from fcs.results.partitioned_mids import PartitionedMids
+from fcs.results.partitioned_mids import PartitionedMids, client_of, map_partitions
 
 _ARRAYS = ("x", "y", "weights", "offset")
 _ELSEWHERE = "Use fcs.lm or fcs.glm, or work on the Dask frames of complete('all')."
@@ -186,20 +185,21 @@ def _frame_size(frame: ModelFrame) -> int:
 
 def with_partitions(imp: PartitionedMids, model: Any) -> Mira:
     """Fit `model` to one imputation after another."""
-    columns, client = _columns(model, list(imp.nmis.index)), imp._cluster.client
+    columns, client = _columns(model, list(imp.nmis.index)), client_of(imp)
     numbers, examples = range(1, imp.m + 1), functools.partial(_level_examples, model)
 
     def merge(tables: list[pd.DataFrame]) -> pd.DataFrame:
         return examples(stacked_frames(tables))
 
     tables = [
-        tasks.merged(client, imp._each("levels", examples, k, columns), merge) for k in numbers
+        tasks.merged(client, map_partitions(imp, "levels", examples, k, columns), merge)
+        for k in numbers
     ]
     prepared = model.prepare(tables)
 
     def fit(k: int) -> Fit:
         like = prepared.frame(tables[k - 1])
-        frames = imp._each("design", functools.partial(_frame, prepared), k, columns)
+        frames = map_partitions(imp, "design", functools.partial(_frame, prepared), k, columns)
         return warn_of_notes(_fit(prepared, like, _Blocks(client, frames)))
 
     return Mira(map_imputations(fit, imp.m), repr(model))

@@ -10,10 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from fcs.data.checks import as_floats, check_choice, check_level
+from fcs.data.arguments import TableLike, as_floats, check_choice, check_level
 from fcs.data.foreign import is_table
-from fcs.data.typing import TableLike
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.inference.pooling.combining import FitsOrPooled, as_mipo
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, term_index
@@ -34,7 +33,6 @@ from fcs.inference.pooling.rules import (
     ratio,
 )
 from fcs.models.analysis.degrees_of_freedom import harmonic_mean
-from fcs.signatures import names_keywords
 
 Elementwise = Callable[[np.ndarray], np.ndarray]
 

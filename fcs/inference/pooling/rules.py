@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from fcs.data.checks import check_choice, check_level
+from fcs.data.arguments import check_choice, check_level
 from fcs.errors import FcsTypeError, FcsValueError
 
 TotalVariance = Callable[[np.ndarray, np.ndarray, int], np.ndarray]

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from fcs.backends.interface import Recipients, Training
-from fcs.data.checks import check_choice
+from fcs.data.arguments import check_choice
 from fcs.data.column import Column, LevelColumn, TimeColumn, WholeColumn
 from fcs.engine.plan.arguments import Labels, aligned, as_mask
 from fcs.engine.plan.steps import Derivation, Plan, Step

@@ -15,13 +15,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 import fcs
-from fcs.data.checks import check_level
-from fcs.data.typing import Columns, RowValues
+from fcs.data.arguments import Columns, RowValues, check_level
 from fcs.engine.plan.build import build_plan
 from fcs.engine.plan.steps import Plan, Step, with_derivations
 from fcs.engine.record import Record
 from fcs.engine.scheduler import ChainState, Engine, run_sweeps
-from fcs.errors import FcsValueError, FcsWarning, warn
+from fcs.errors import FcsValueError, FcsWarning, names_keywords, warn
 from fcs.inference.pooling.combining import pool
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.mira import with_
@@ -40,9 +39,7 @@ from fcs.kit import Method
 from fcs.models.analysis.base import Analysis
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
-from fcs.results.running import engine_for
-from fcs.results.warning import announce
-from fcs.signatures import names_keywords
+from fcs.results.running import announce, engine_for
 
 if TYPE_CHECKING:
     from matplotlib.figure import FigureBase

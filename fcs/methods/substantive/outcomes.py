@@ -13,11 +13,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fcs.backends.chains import Chains
+from fcs.backends.chains import Chains, Rows, Sums
 from fcs.backends.cpu.draw_kernels import subkeys
-from fcs.backends.generators import generators
-from fcs.backends.rows import Rows, Sums
-from fcs.backends.visit import ConditionalModel, Visit
+from fcs.backends.visit import ConditionalModel, Visit, generators
 from fcs.kit import Model
 from fcs.methods.categorical import Logreg
 from fcs.methods.normal import Norm

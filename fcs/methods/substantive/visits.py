@@ -7,10 +7,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from fcs.backends.chains import Chains
+from fcs.backends.chains import Block, Chains, Rows
 from fcs.backends.cpu.draw_kernels import subkeys
 from fcs.backends.interface import Recipients, Training
-from fcs.backends.rows import Block, Rows
 from fcs.backends.table import Piece, Selection
 from fcs.backends.visit import ConditionalModel, TableRecipients, TableTraining, Visit
 from fcs.data.column import Column
@@ -73,7 +72,7 @@ class _CompletedTraining(TableTraining):
 
     def level_counts(self) -> np.ndarray:
         """Those of the observed values, so that the order of a chain's classes never changes."""
-        y = self.chains.table.panel.values[self._regression.slot].take(self.positions)
+        y = self.chains.table.panel.values[self.visit.regression.slot].take(self.positions)
         return np.bincount(y[~np.isnan(y)].astype(np.intp), minlength=self.column.n_levels)
 
 

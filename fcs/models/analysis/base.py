@@ -11,15 +11,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from fcs.data.checks import check_level
+from fcs.data.arguments import check_level
 from fcs.data.foreign import is_table, to_pandas
-from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.expressions import Expression, Formula, parse_formula
 from fcs.expressions.expression import with_level_check
 from fcs.expressions.syntax import parse
 from fcs.models.analysis.degrees_of_freedom import TermDf
 from fcs.models.analysis.frame import FrameBuilder, ModelFrame, RowArgument, RowArguments
-from fcs.signatures import names_keywords
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -242,7 +241,7 @@ class Analysis(ABC):
         used. Knots, breaks, centres and the like come from the tables stacked, so that a
         coefficient means the same in each.
         """
-        rest = map(self._checked, tables)
+        rest = map(self.check_table, tables)
         first = next(rest, None)
         if first is None:
             raise FcsValueError(f"{self!r} was given no table to fit.")
@@ -272,7 +271,7 @@ class Analysis(ABC):
 
     def frame(self, table: pd.DataFrame) -> ModelFrame:
         """Return the arrays of the rows of `table` that a prepared model uses."""
-        return self.builder.build(self._checked(table))
+        return self.builder.build(self.check_table(table))
 
     def fit(self, table: pd.DataFrame) -> Fit:
         """Fit a prepared model to one table. Thread-safe; it never warns, see `Fit.notes`."""
@@ -320,7 +319,7 @@ class Analysis(ABC):
         """Return the subclass's own arguments that its repr should show."""
         return {}
 
-    def _checked(self, table: object) -> pd.DataFrame:
+    def check_table(self, table: object) -> pd.DataFrame:
         if not is_table(table):
             raise FcsTypeError(
                 f"{self!r} fits a DataFrame, not {type(table).__name__}. "

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, special
 
-from fcs.errors import FcsTypeError, FcsValueError, listed
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.expressions import Formula, parse_expression
 from fcs.models.analysis.base import Analysis, Fit, check_robust, information_criteria
 from fcs.models.analysis.frame import ModelFrame, RowArgument, are_whole, count_notes
@@ -22,7 +22,6 @@ from fcs.models.analysis.least_squares import (
 )
 from fcs.models.families import Multinomial, Ordinal
 from fcs.models.newton import DenseBlock, DenseRows, Optimum, check_size, maximise_likelihood
-from fcs.signatures import names_keywords
 
 
 class _Parameterisation(NamedTuple):

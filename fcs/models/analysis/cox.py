@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fcs.backends.rows import Sums
-from fcs.data.checks import check_choice
-from fcs.errors import FcsTypeError, FcsValueError
+from fcs.backends.chains import Sums
+from fcs.data.arguments import check_choice
+from fcs.errors import FcsTypeError, FcsValueError, names_keywords
 from fcs.expressions import Expression, parse_expression
 from fcs.models.analysis.base import Analysis, Fit, check_robust, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SandwichDf, df_without_intercept
@@ -23,7 +23,6 @@ from fcs.models.analysis.least_squares import (
 from fcs.models.analysis.regression import linear_predictor
 from fcs.models.analysis.risk_kernels import over_rows, over_times
 from fcs.models.newton import DenseRows, check_size, maximise_likelihood
-from fcs.signatures import names_keywords
 
 _TIES = ("efron", "breslow")
 _SAME_TIME = np.sqrt(np.finfo(float).eps)

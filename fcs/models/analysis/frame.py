@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from fcs.data.typing import RowValues
+from fcs.data.arguments import RowValues
 from fcs.errors import FcsTypeError, FcsValueError, listed, unknown_column
 from fcs.expressions import DesignSpec, Expression, Formula, parse_expression
 from fcs.expressions.design import Variable

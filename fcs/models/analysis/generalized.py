@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fcs.errors import FcsValueError, listed
+from fcs.errors import FcsValueError, listed, names_keywords
 from fcs.models.analysis.base import Fit, information_criteria
 from fcs.models.analysis.families import (
     FAMILIES,
@@ -25,7 +25,6 @@ from fcs.models.analysis.frame import (
 )
 from fcs.models.analysis.least_squares import CentredDesign
 from fcs.models.analysis.regression import Regression, linear_predictor, numeric_outcome
-from fcs.signatures import names_keywords
 
 
 def _without_empty_trials(frame: ModelFrame) -> ModelFrame:

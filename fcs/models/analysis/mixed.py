@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from fcs.data.checks import check_flag
-from fcs.errors import FcsValueError, listed
+from fcs.data.arguments import check_flag
+from fcs.errors import FcsValueError, listed, names_keywords
 from fcs.expressions import Formula
 from fcs.models.analysis.base import Analysis, Fit, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SatterthwaiteDf
@@ -27,7 +27,6 @@ from fcs.models.analysis.least_squares import (
     with_aliased,
 )
 from fcs.models.analysis.regression import linear_predictor, numeric_outcome
-from fcs.signatures import names_keywords
 
 Criterion = Callable[[np.ndarray], float]
 

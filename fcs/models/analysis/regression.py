@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fcs.data.checks import check_choice
-from fcs.errors import FcsTypeError, FcsValueError, listed, warn
+from fcs.data.arguments import check_choice
+from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.models.analysis.base import Analysis, Fit, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SandwichDf, cluster_df
 from fcs.models.analysis.families import LINKS, normal_loglik
@@ -21,7 +21,6 @@ from fcs.models.analysis.least_squares import (
     scaled_rows,
     solve_normal,
 )
-from fcs.signatures import names_keywords
 
 
 class _Centred(NamedTuple):
@@ -136,7 +135,7 @@ class Regression(Analysis):
 
     def predict(self, fit: Fit, newdata: pd.DataFrame, type: str) -> pd.DataFrame:
         check_choice("type", type, ("link", "response"))
-        x, offset = self.builder.new_rows(self._checked(newdata))
+        x, offset = self.builder.new_rows(self.check_table(newdata))
         kept, centre, beta, root = fit.extras["_centred"]
         if not kept.all():
             warn("The fit has aliased terms, so predictions for rows unlike its own may mislead.")

@@ -4,11 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from fcs.backends.chains import Chains
+from fcs.backends.chains import Chains, Rows
 from fcs.backends.cpu.backend import CPU
-from fcs.backends.donors import DonorPool, Matching
-from fcs.backends.placement import on_host
-from fcs.backends.rows import Rows
+from fcs.backends.protocol import DonorPool, Matching, on_host
 from fcs.backends.table import Field, Selection, Table
 
 KEYS = np.array([3, 2**63 + 5, 77], dtype=np.uint64)

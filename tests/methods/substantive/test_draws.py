@@ -9,7 +9,7 @@ from scipy import stats
 from fcs.backends.visit import visit_arrays
 from fcs.data.column import Column
 from fcs.kit import QuantileDistribution
-from fcs.methods.substantive import outcomes as factors
+from fcs.methods.substantive import outcomes
 from fcs.methods.substantive.outcomes import Hazards, _draw_residuals
 from fcs.methods.substantive.sampling import (
     LinearScores,
@@ -91,15 +91,15 @@ def test_a_draw_of_counts_leaves_the_target_invariant(centre, limits):
 @pytest.mark.parametrize(
     ("density", "outcome", "level", "slope"),
     [
-        (factors.hazard_density, 0.0, 6.0, 2.0),
-        (factors.hazard_density, 1.0, -3.0, 1.5),
-        (factors.logistic_density, 1.0, 8.0, 3.0),
-        (factors.logistic_density, -1.0, 0.0, 0.0),
+        (outcomes.hazard_density, 0.0, 6.0, 2.0),
+        (outcomes.hazard_density, 1.0, -3.0, 1.5),
+        (outcomes.logistic_density, 1.0, 8.0, 3.0),
+        (outcomes.logistic_density, -1.0, 0.0, 0.0),
     ],
 )
 def test_a_tangent_gives_independent_draws_far_in_the_tail(density, outcome, level, slope):
     ones, column = np.ones(N), Column("x", None, np.array([0.0, 1.0]))
-    factor = factors.Factor(
+    factor = outcomes.Factor(
         density, outcome * ones, level * ones[None], slope * ones[None, None], (0,)
     )
     lines = LinearScores(lambda _, x: {0: x[None]}, [factor], column, N)

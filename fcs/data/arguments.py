@@ -1,13 +1,40 @@
-"""The checks of arguments that all packages share. Each takes a name, then the value."""
+"""The types and checks of arguments that several public functions take.
 
-from collections.abc import Collection
+Each check takes a name, then the value.
+"""
+
+import os
+from collections.abc import Collection, Hashable, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from fcs.errors import FcsTypeError, FcsValueError, suggestion
+
+
+class ForeignTable(Protocol):
+    """A Polars, Arrow or Dask table. None of these libraries need be installed."""
+
+    @property
+    def columns(self) -> Any: ...
+
+
+TableLike: TypeAlias = pd.DataFrame | np.ndarray | ForeignTable
+"""A pandas, Polars or Arrow table, or a 2-D array."""
+
+Columns: TypeAlias = Hashable | Sequence[Hashable] | pd.Index
+"""The label of one column, or several labels."""
+
+RowValues: TypeAlias = pd.Series | ArrayLike
+"""One value for each row."""
+
+Seed: TypeAlias = int | np.random.Generator | None
+"""A whole number makes the result repeatable; with None it differs at each call."""
+
+FilePath: TypeAlias = str | os.PathLike[str]
 
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
