@@ -12,9 +12,8 @@ from benchmarks.simulated import Design, simulate
 from benchmarks.suites.scale import ceilings
 from benchmarks.suites.tables import DESIGNS
 from fcs.backends.chains import Chains, Rows
-from fcs.backends.protocol import Matching
+from fcs.backends.protocol import DonorPool, Matching
 from fcs.backends.table import Field, Selection, Table
-from fcs.backends.visit import donor_pool
 
 M = 5
 NOTES = f"""\
@@ -40,7 +39,7 @@ def _kernels(design: Design) -> dict[str, Kernel]:
     donors, recipients = rows_of(np.setdiff1d(np.arange(n), gaps)), rows_of(gaps)
     beta, backend, mask = rng.normal(size=(M, p + 1)), table.backend, 2 ** n.bit_length() - 1
     far, near = donors.scores(beta), recipients.scores(beta)
-    pool = donor_pool(backend.rank(far.copy(), mask, donors.by_chains), mask, far[0])
+    pool = DonorPool.from_ranked(backend.rank(far.copy(), mask, donors.by_chains), mask, far[0])
     how = Matching(5, True, gaps, np.arange(M, dtype=np.uint64), None, True, 1.0)
     whole, r = columns.nbytes + chains.cells.nbytes, len(gaps)
     part = whole * r / n
