@@ -16,14 +16,7 @@ from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.families import FAMILIES, LINKS, FisherScoring, GlmOutcome
 from fcs.models.analysis.frame import ModelFrame
 from fcs.models.analysis.generalized import GeneralizedLinearModel
-from fcs.models.analysis.least_squares import (
-    CentredDesign,
-    Solution,
-    inverse_factor,
-    row_scores,
-    scaled_rows,
-    triangular_factor,
-)
+from fcs.models.analysis.least_squares import CentredDesign, Solution, inverse_factor
 from fcs.models.analysis.regression import LinearModel, lm
 from fcs.models.newton import check_size
 
@@ -162,23 +155,10 @@ class WeightedRegression(GeneralizedLinearModel):
         notes = (*fit.notes, *_weight_notes(extras["weights"]))
         return dataclasses.replace(fit, extras=extras, notes=notes, loglik=np.nan, nuisance={})
 
-    def result(self, frame: ModelFrame, solution: Solution, *rest: Any, **fields: Any) -> Fit:
-        """Replace the sandwich of fixed weights by that of both models' equations, stacked."""
+    def robust_scores(self, frame: ModelFrame, solution: Solution, kind: str) -> np.ndarray:
+        """Replace the scores under fixed weights by those of both models' equations, stacked."""
         assert isinstance(frame, _WeightedFrame)
-        fit, predictors = super().result(frame, solution, *rest, **fields), solution.predictors
-        if not (fit.df_resid and predictors.rank):
-            return fit
-        bread = inverse_factor(solution.factor)
-        q = scaled_rows(predictors.x, solution.weights) @ bread
-        residuals = scaled_rows(solution.residuals, solution.weights)
-        influence = frame.response.influence(row_scores(q, residuals, str(self.robust)))
-        root = bread @ triangular_factor(influence).T
-        terms = fit.coefficients.index
-        return dataclasses.replace(
-            fit,
-            covariance=pd.DataFrame(predictors.restore(solution.beta, root)[1], terms, terms),
-            extras={**fit.extras, "_centred": fit.extras["_centred"]._replace(root=root)},
-        )
+        return frame.response.influence(super().robust_scores(frame, solution, kind))
 
     def frame_loglik(self, *arguments: Any, **named: Any) -> float:
         return Analysis.frame_loglik(self, *arguments, **named)

@@ -193,8 +193,7 @@ def _inflation(leverage: np.ndarray, kind: str) -> np.ndarray:
     return (1 - leverage) ** -_LEVERAGE_POWER[kind]
 
 
-def row_scores(q: np.ndarray, residuals: np.ndarray, kind: str) -> np.ndarray:
-    """Return each row's score in the orthonormal basis `q`, corrected as `kind` says."""
+def _row_scores(q: np.ndarray, residuals: np.ndarray, kind: str) -> np.ndarray:
     rows, rank = q.shape
     if kind in _LEVERAGE_POWER:
         residuals = residuals * _inflation(np.einsum("ij,ij->i", q, q), kind)
@@ -221,24 +220,17 @@ def _cluster_scores(
     return scores
 
 
-def sandwich_root(
-    x: np.ndarray,
-    residuals: np.ndarray,
-    bread_root: np.ndarray,
-    kind: str,
-    cluster: np.ndarray | None,
-) -> np.ndarray:
-    """Return a matrix that times its transpose is ``vcovHC`` or ``vcovCL`` of R's sandwich package.
+def sandwich_scores(solution: Solution, kind: str, cluster: np.ndarray | None) -> np.ndarray:
+    """Return the rows' or clusters' scores, corrected as in R's ``vcovHC`` and ``vcovCL``.
 
     MacKinnon and White (1985) define HC0 to HC3; Bell and McCaffrey (2002) the clustered HC2 and
     HC3. Those two are here always taken with the weights multiplied into the rows, so that HC3 is
     the leave-one-cluster-out jackknife; under unequal weights ``vcovCL`` departs from that.
 
-    The (n, p) `x` and the (n,) `residuals` are both multiplied by the roots of the working
-    weights; `bread_root` times its transpose is (xᵀx)⁻¹; `cluster` holds codes from 0.
+    The scores are in the basis where the information is the identity. `cluster` holds codes from 0.
     """
+    x, bread = scaled_rows(solution.predictors.x, solution.weights), inverse_factor(solution.factor)
+    residuals = scaled_rows(solution.residuals, solution.weights)
     if cluster is None:
-        scores = row_scores(x @ bread_root, residuals, kind)
-    else:
-        scores = _cluster_scores((bread_root.T @ x.T).T, residuals, kind, cluster)
-    return bread_root @ triangular_factor(scores).T
+        return _row_scores(x @ bread, residuals, kind)
+    return _cluster_scores((bread.T @ x.T).T, residuals, kind, cluster)

@@ -17,9 +17,9 @@ from fcs.models.analysis.least_squares import (
     CentredDesign,
     Solution,
     inverse_factor,
-    sandwich_root,
-    scaled_rows,
+    sandwich_scores,
     solve_normal,
+    triangular_factor,
 )
 
 
@@ -81,6 +81,10 @@ class Regression(Analysis):
         """Tell whether the weights cannot be what the model's own errors take them for."""
         return False
 
+    def robust_scores(self, frame: ModelFrame, solution: Solution, kind: str) -> np.ndarray:
+        """Return the independent scores whose cross-products fill the sandwich."""
+        return sandwich_scores(solution, kind, frame.cluster)
+
     def result(
         self,
         frame: ModelFrame,
@@ -99,9 +103,7 @@ class Regression(Analysis):
             root = root * np.nan
             notes.append("There are no more rows than coefficients, so standard errors are NaN.")
         elif kind and predictors.rank:
-            residuals = scaled_rows(solution.residuals, weights)
-            x = scaled_rows(predictors.x, weights)
-            root = sandwich_root(x, residuals, root, kind, frame.cluster)
+            root = root @ triangular_factor(self.robust_scores(frame, solution, kind)).T
         elif dispersion is not None:
             root = root * np.sqrt(dispersion)
         if frame.cluster is not None:
