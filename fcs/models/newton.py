@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import numpy as np
 import pandas as pd
 
-from fcs.backends.chains import Sums
+from fcs.backends.chains import Sums, summed
 from fcs.errors import FcsValueError, listed
 from fcs.models.matrix_kernels import factorise, solve_lower, solve_upper, tolerates_rounding
 
@@ -233,9 +233,7 @@ class DenseRows:
 
     def total(self, function: Callable[[Any], Sums], active: np.ndarray = _ONLY_CHAIN) -> Sums:
         """Sum the arrays that `function` returns over the blocks."""
-        return tuple(
-            np.sum(parts, axis=0) for parts in zip(*map(function, self.blocks), strict=True)
-        )
+        return summed(map(function, self.blocks))
 
     def sums(self, family: Family, parameters: np.ndarray, curved: bool) -> list[Any]:
         """Return the log-likelihood, its gradient and, if `curved`, the information."""
@@ -253,9 +251,14 @@ class Optimum:
     converged: bool
     diverges: bool
 
-    def notes(self, names: pd.Index, reach: np.ndarray) -> list[str]:
-        """Say what went wrong; `reach` is each coefficient's standard error times its span."""
+    def transformed(self, matrix: np.ndarray, shift: np.ndarray | float = 0.0) -> Self:
+        """Restate it for matrix·parameters + shift."""
+        return replace(self, parameters=matrix @ self.parameters + shift, root=matrix @ self.root)
+
+    def notes(self, names: pd.Index, spans: np.ndarray) -> list[str]:
+        """Say what went wrong. A unit of a parameter moves a score by at most its span."""
         if self.diverges:
+            reach = np.linalg.norm(self.root, axis=1) * spans
             unbounded = names[reach >= min(100, reach.max() / 2)]
             return [
                 f"The likelihood has no maximum (separation): {listed(unbounded)} can grow "

@@ -120,17 +120,13 @@ class CensoredRegression(Analysis):
         is_normal = self.dist != "exponential"
         offset = np.zeros(len(lower)) if frame.offset is None else frame.offset
         optimum = (_normal if is_normal else _exponential)(design, frame.y, offset)
-        names = pd.Index([*frame.names, *["Log(scale)"] * is_normal], name="term")
-        kept = np.append(design.kept, np.ones(int(is_normal), bool))
-        reach = np.linalg.norm(optimum.root[: design.rank], axis=1) * design.spans
+        names, kept, spans = pd.Index(frame.names, name="term"), design.kept, design.spans
+        extras: dict[str, Any] = {}
         if is_normal:
-            sigma = np.exp(optimum.parameters[-1])
-            reach = np.append(reach / sigma, np.linalg.norm(optimum.root[-1]))
-        extras = {
-            **({"sigma": float(sigma)} if is_normal else {}),
-            "n_censored": int(np.count_nonzero(lower < upper)),
-            "converged": optimum.converged,
-        }
+            extras["sigma"] = sigma = float(np.exp(optimum.parameters[-1]))
+            names = pd.Index([*names, "Log(scale)"], name="term")
+            kept, spans = np.append(kept, True), np.append(spans / sigma, 1.0)
+        extras.update(n_censored=int(np.count_nonzero(lower < upper)), converged=optimum.converged)
         return Fit.from_arrays(
             self,
             names,
@@ -139,7 +135,7 @@ class CensoredRegression(Analysis):
             nobs=len(lower),
             loglik=optimum.loglik,
             extras=extras,
-            notes=(*design.notes, *optimum.notes(names[kept], reach)),
+            notes=(*design.notes, *optimum.notes(names[kept], spans)),
         )
 
 
@@ -173,18 +169,10 @@ def _exponential(design: Whitened, ends: np.ndarray, offset: np.ndarray) -> Opti
     if not (scale := _central_values(ends).mean()):
         raise FcsValueError("Every value is 0, so no mean can be estimated.")
     ends, offset = ends / scale, offset - np.log(scale)
-    optimum = maximise_likelihood(
-        DenseRows(x, ends, None, offset),
-        _Exponential(),
-        -offset @ x / len(x),
-        np.abs(x).max(axis=0),
-    )
-    return dataclasses.replace(
-        optimum,
-        parameters=design.back @ optimum.parameters,
-        root=design.back @ optimum.root,
-        loglik=optimum.loglik - np.count_nonzero(is_exact(*ends.T)) * np.log(scale),
-    )
+    rows, start = DenseRows(x, ends, None, offset), -offset @ x / len(x)
+    optimum = maximise_likelihood(rows, _Exponential(), start, np.abs(x).max(axis=0))
+    loglik = optimum.loglik - np.count_nonzero(is_exact(*ends.T)) * np.log(scale)
+    return dataclasses.replace(optimum.transformed(design.back), loglik=loglik)
 
 
 @names_keywords

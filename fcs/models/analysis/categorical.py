@@ -57,9 +57,8 @@ class _Categorical(Analysis):
         factors = []
         for block in rows.blocks:
             scores = self._row_scores(block, family, optimum.parameters)
-            factors.append(
-                triangular_factor(scores if block.weights is None else scores * block.weights.T)
-            )
+            weighted = scores if block.weights is None else scores * block.weights.T
+            factors.append(triangular_factor(weighted))
         root = optimum.root @ (triangular_factor(np.vstack(factors)) @ optimum.root).T
         return root * np.sqrt(rows.n_rows / (rows.n_rows - 1))
 
@@ -101,27 +100,24 @@ class _Categorical(Analysis):
         rows = DenseRows(design.x, y, weights, offset)
         layout = self._parameterisation(design, family, counts, centre)
         optimum = maximise_likelihood(rows, family, layout.start, layout.spans)
-        estimates, root = (
-            layout.back @ optimum.parameters + layout.shift,
-            layout.back @ optimum.root,
-        )
-        reach = np.linalg.norm(root, axis=1) * layout.reported_spans
-        loglik, size = optimum.loglik * unit, len(estimates)
+        reported = optimum.transformed(layout.back, layout.shift)
+        loglik, size = optimum.loglik * unit, len(reported.parameters)
         robust = not are_whole(frame.weights) if self.robust is None else self.robust
         notes = self._notes(frame)
+        trouble = reported.notes(names[layout.kept], layout.reported_spans)
         if robust:
             cases, root = float(len(y)), layout.back @ self._sandwich(rows, family, optimum)
         else:
-            cases, root = len(y) * unit, root / np.sqrt(unit)
+            cases, root = len(y) * unit, reported.root / np.sqrt(unit)
             notes += count_notes(frame.weights) if self.robust is None else []
         return Fit.from_arrays(
             self,
             names,
-            *with_aliased(layout.kept, estimates, root),
+            *with_aliased(layout.kept, reported.parameters, root),
             df_resid=max(cases - size, 1),
             nobs=len(y),
             loglik=loglik,
-            notes=(*notes, *design.notes, *optimum.notes(names[layout.kept], reach)),
+            notes=(*notes, *design.notes, *trouble),
             extras={
                 "levels": levels,
                 "deviance": -2 * loglik,

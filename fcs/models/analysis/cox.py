@@ -122,12 +122,8 @@ class PartialLikelihood:
         scores -= max(scores.max() - 300, 0)
         risks = self._weights * np.exp(scores)
         totals = self.sum_at_risk(risks, np.ones((len(risks), 1)))
-        return (
-            scores,
-            risks,
-            self.sum_over_events(risks, self._share[:, None] / totals)[:, 0],
-            totals,
-        )
+        expected = self.sum_over_events(risks, self._share[:, None] / totals)[:, 0]
+        return scores, risks, expected, totals
 
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
         scores, risks, expected, totals = self._expectations(block, parameters)
@@ -275,12 +271,12 @@ class CoxModel(Analysis):
         events = sets.n_events if weights is None else weights[: sets.n_events].sum()
         loglik = float(unit * (optimum.loglik - events * np.log(unit)))
         names = pd.Index(frame.names, name="term", dtype=object)
-        reach = np.linalg.norm(design.back @ optimum.root, axis=1) * design.spans
-        trouble = optimum.notes(names[design.kept], reach)
+        reported = optimum.transformed(design.back)
+        trouble = reported.notes(names[design.kept], design.spans)
         return Fit.from_arrays(
             self,
             frame.names,
-            *with_aliased(design.kept, design.back @ optimum.parameters, design.back @ root),
+            *with_aliased(design.kept, reported.parameters, design.back @ root),
             df_resid=max(sets.n_events - design.rank, 1),
             nobs=len(frame.y) - empty,
             loglik=loglik,

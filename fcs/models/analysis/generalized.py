@@ -53,9 +53,8 @@ def _binomial_outcome(frame: ModelFrame, weights: np.ndarray) -> GlmOutcome:
 def _search_notes(scored: ScoringResult) -> list[str]:
     predictors = scored.solution.predictors
     if scored.divergence is not None:
-        reach = np.abs(predictors.uncentring() @ scored.divergence) * np.abs(predictors.x).max(
-            axis=0
-        )
+        spans = np.abs(predictors.x).max(axis=0)
+        reach = np.abs(predictors.uncentring() @ scored.divergence) * spans
         names = np.array(predictors.names)[predictors.kept][reach > 1e-3 * reach.max()]
         return [
             f"The outcome is predicted perfectly in some rows (separation), so the estimates of "
@@ -151,10 +150,8 @@ class GeneralizedLinearModel(Regression):
 
     def fit_frame(self, frame: ModelFrame) -> Fit:
         frame, data = self._outcome(frame)
-        family, predictors = (
-            FAMILIES[self.family],
-            CentredDesign(frame.x, frame.names, data.weights),
-        )
+        family = FAMILIES[self.family]
+        predictors = CentredDesign(frame.x, frame.names, data.weights)
         rows, dispersion, loglik, nuisance = len(data.y), None, np.nan, {}
         with np.errstate(all="ignore"):
             scored = FisherScoring(predictors, data, frame.offset, family, LINKS[self.link]).run()

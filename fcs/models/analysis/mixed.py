@@ -18,6 +18,7 @@ from fcs.errors import FcsValueError, listed, names_keywords
 from fcs.expressions import Formula
 from fcs.models.analysis.base import Analysis, Fit, information_criteria
 from fcs.models.analysis.degrees_of_freedom import SatterthwaiteDf
+from fcs.models.analysis.families import normal_loglik
 from fcs.models.analysis.frame import ModelFrame, RandomEffects, RowArgument
 from fcs.models.analysis.least_squares import (
     Whitened,
@@ -463,9 +464,7 @@ class LinearMixedModel(Analysis):
             roots.append(axes * np.sqrt(np.maximum(values, 0)))
         residuals = numeric_outcome(frame) - linear_predictor(frame, coefficients)
         logdet, squares = Marginal(groupings, scaled_rows(residuals[:, None], weights)).at(roots)
-        logdet += len(residuals) * np.log(2 * np.pi * variance)
-        logdet -= 0 if weights is None else np.log(weights).sum()
-        return -(logdet + squares[0, 0] / variance) / 2
+        return normal_loglik(squares[0, 0], variance, len(residuals), weights) - logdet / 2
 
 
 @names_keywords
