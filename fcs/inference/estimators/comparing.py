@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -171,22 +170,19 @@ class _Study:
         return curved
 
 
-class _Approach(NamedTuple):
-    run: Callable[[_Study], Fit | Mipo]
-    note: str
-
-
-_APPROACHES = {
-    "listwise": _Approach(_Study.listwise, "Being complete must not depend on the outcome"),
-    "pairwise": _Approach(_Study.pairwise, "Needs MCAR; errors are rough"),
-    "mean": _Approach(lambda study: study.filled("mean"), "Biased even under MCAR"),
-    "regression": _Approach(
-        lambda study: study.filled("norm.predict"), "Overstates relations; errors too small"
+# Each treatment's fit, and what it assumes.
+_APPROACHES: dict[str, tuple[Callable[[_Study], Fit | Mipo], str]] = {
+    "listwise": (_Study.listwise, "Being complete must not depend on the outcome"),
+    "pairwise": (_Study.pairwise, "Needs MCAR; errors are rough"),
+    "mean": (lambda study: study.filled("mean"), "Biased even under MCAR"),
+    "regression": (
+        lambda study: study.filled("norm.predict"),
+        "Overstates relations; errors too small",
     ),
-    "stochastic": _Approach(lambda study: study.filled("norm.nob"), "Needs MAR; errors too small"),
-    "ipw": _Approach(_Study.weighted, "Needs MAR given the complete columns"),
-    "ml": _Approach(_Study.likelihood, "Needs MAR and normality"),
-    "mi": _Approach(_Study.imputed, "Needs MAR"),
+    "stochastic": (lambda study: study.filled("norm.nob"), "Needs MAR; errors too small"),
+    "ipw": (_Study.weighted, "Needs MAR given the complete columns"),
+    "ml": (_Study.likelihood, "Needs MAR and normality"),
+    "mi": (_Study.imputed, "Needs MAR"),
 }
 
 
@@ -259,17 +255,15 @@ def compare(
     study = _Study(data, model, response, imp, m, resolve_seed(seed))
     tables, reasons = {}, {}
     for name in dict.fromkeys(names):
+        run, note = _APPROACHES[name]
         try:
-            tables[name] = _rows(_APPROACHES[name].run(study), conf_level).assign(
-                note=_APPROACHES[name].note
-            )
+            tables[name] = _rows(run(study), conf_level).assign(note=note)
         except FcsError as error:
             reasons[name] = error
     if not tables:
         raise next(iter(reasons.values()))
     terms = max((table.index for table in tables.values()), key=len)
     for name, reason in reasons.items():
-        tables[name] = pd.DataFrame(np.nan, terms, _FIGURES).assign(
-            note=f"Does not apply. {reason}"
-        )
+        empty = pd.DataFrame(np.nan, terms, _FIGURES)
+        tables[name] = empty.assign(note=f"Does not apply. {reason}")
     return WideTable(pd.concat({name: tables[name] for name in names}, names=["method"]))

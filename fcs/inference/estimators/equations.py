@@ -191,9 +191,8 @@ def _linearise(
             raise FcsValueError(f"psi is not finite for some draws near {theta.tolist()}.")
         inverse_slope = _invert(np.mean(slopes, axis=0))
         means = (first + shifts / count) @ inverse_slope.T
-        noise = (
-            inverse_slope @ (squares - shifts.T @ shifts / count) @ inverse_slope.T / (count - 1)
-        )
+        centred = squares - shifts.T @ shifts / count
+        noise = inverse_slope @ centred @ inverse_slope.T / (count - 1)
         sampling = means.T @ means - noise / count
         # To first order, a slope's error moves each variance by twice this.
         moves = np.einsum("ij,djk,ki->di", inverse_slope, slopes, sampling) / sampling.diagonal()
@@ -301,12 +300,10 @@ class _StochasticSolver:
     def robbins_monro(self, iterations: int) -> np.ndarray:
         """Gains of 1/t times the inverse slope are the efficient ones, so no average is needed."""
         theta = self.theta
-        inverse_slope = _linearise(
-            self.drawn, theta, self.newton.errors, self.rng, 0.1
-        ).inverse_slope
+        local = _linearise(self.drawn, theta, self.newton.errors, self.rng, 0.1)
         for count in range(1, iterations + 1):
             total = sum(self.drawn(theta, self.rng).sum(axis=0) for _ in range(self.m))
-            last, theta = theta, theta - inverse_slope @ total / (self.m * (count + 2))
+            last, theta = theta, theta - local.inverse_slope @ total / (self.m * (count + 2))
             if not np.isfinite(theta).all():
                 raise FcsValueError(
                     f"psi is not finite at {last.tolist()}. Put bounded parameters on a log or "

@@ -24,12 +24,11 @@ from fcs.inference.pooling.imputations import (
     as_imputations,
     incomplete_data,
     map_imputations,
-    warn_of_notes,
 )
 from fcs.inference.pooling.mipo import Mipo, unknown_term
 from fcs.inference.pooling.mira import Fits, Mira, as_mira
 from fcs.inference.pooling.rules import barnard_rubin, centre, check_several
-from fcs.models.analysis.base import Fit
+from fcs.models.analysis.base import Fit, warn_of_notes
 from fcs.models.analysis.frame import ModelFrame
 
 _FEW_DF = 20  # On fewer, a χ² test at 5% rejects a true null 7% of the time or more.

@@ -3,7 +3,7 @@
 import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeGuard, TypeVar, runtime_checkable
 
 import numpy as np
@@ -20,7 +20,6 @@ from fcs.errors import (
     listed,
     warn,
 )
-from fcs.models.analysis.base import Fit
 from fcs.results.partitioned import is_partitioned, not_on_partitions
 
 if TYPE_CHECKING:
@@ -142,14 +141,6 @@ def gather_results(runs: Sequence[tuple[T, list[HeldWarning]]]) -> list[T]:
 def map_imputations(task: Callable[[int], T], m: int) -> list[T]:
     """Return ``task(k)`` for k from 1 to m, with errors and warnings that name the imputation."""
     return gather_results([run_on_imputation(task, m, k) for k in range(1, m + 1)])
-
-
-def warn_of_notes(fit: Fit, known: Collection[str] = ()) -> Fit:
-    """Warn of the notes of a built-in fit, except those already `known`, and return it."""
-    for note in fit.notes:
-        if note not in known:
-            warn(note)
-    return fit
 
 
 def _repeat(held: HeldWarning, where: str) -> None:

@@ -20,10 +20,9 @@ from fcs.inference.pooling.imputations import (
     incomplete_data,
     map_imputations,
     run_on_imputation,
-    warn_of_notes,
 )
 from fcs.inference.pooling.rules import TotalVariance
-from fcs.models.analysis.base import Analysis, Fit
+from fcs.models.analysis.base import Analysis
 from fcs.results.partitioned import is_partitioned
 from fcs.threads import single_threaded_blas, thread_count
 
@@ -199,8 +198,8 @@ def with_(
         with single_threaded_blas():
             columns = list(model.columns(data.columns))
             tables = (source.complete(k + 1, columns=columns) for k in range(source.m))
-            fit = functools.partial(_fit_built_in, model.prepare(tables))
-            return Mira(_analyse_all(fit, columns, source, workers, executor), repr(model), source)
+            fits = _analyse_all(model.prepare(tables), columns, source, workers, executor)
+            return Mira(fits, repr(model), source)
     if not callable(model) or (isinstance(model, type) and issubclass(model, Analysis)):
         raise FcsTypeError(
             "with_() takes a model such as fcs.lm('y ~ x'), or a function of one completed "
@@ -208,10 +207,6 @@ def with_(
         )
     workers = 1 if n_jobs is None else workers
     return Mira(_analyse_all(model, None, source, workers, executor), imp=source)
-
-
-def _fit_built_in(prepared: Analysis, table: pd.DataFrame) -> Fit:
-    return warn_of_notes(prepared.fit(table))
 
 
 def _analyse_all(

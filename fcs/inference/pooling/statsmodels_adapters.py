@@ -13,7 +13,7 @@ import pandas as pd
 from fcs.errors import FcsValueError, listed, warn
 from fcs.hooks import hookimpl
 from fcs.inference.pooling.adapters import estimates_of
-from fcs.inference.pooling.estimates import Estimates
+from fcs.inference.pooling.estimates import Estimates, term_index
 from fcs.models.analysis.degrees_of_freedom import (
     ListedDf,
     SandwichDf,
@@ -91,15 +91,11 @@ def _any_model(results: Any) -> Estimates:
             f"The parameters of this {type(results).__name__} do not match their names. "
             "Return fcs.Estimates(coefficients, covariance) from the analysis."
         )
-    coefficients = pd.Series(np.asarray(results.params), _flat(names))
+    coefficients = pd.Series(np.asarray(results.params), term_index(names))
     estimates = _make_estimates(results, coefficients, np.asarray(results.cov_params()), dfcom)
     if (slopes := _is_slope(results.model, names)) is not None:
         estimates.baseline = list(estimates.terms[~slopes])
     return estimates
-
-
-def _flat(names: Any) -> pd.Index:
-    return pd.Index(list(names), tupleize_cols=False)
 
 
 def _make_estimates(
@@ -245,7 +241,9 @@ def _discrete(results: Any) -> Estimates:
 def _multinomial(results: Any) -> Estimates:
     model = results.model
     levels = [model._ynames_map[code] for code in range(1, model.J)]
-    terms = pd.MultiIndex.from_product([levels, _flat(model.exog_names)], names=["y.level", "term"])
+    terms = pd.MultiIndex.from_product(
+        [levels, term_index(model.exog_names)], names=["y.level", "term"]
+    )
     coefficients = pd.Series(results.params.ravel(order="F"), terms)
     estimates = _make_estimates(results, coefficients, results.cov_params(), results.df_resid)
     return replace(estimates, loglik=partial(_at_coefficients, model))
@@ -261,7 +259,7 @@ def _ordered(results: Any) -> Estimates:
     cuts = [f"{below}|{above}" for below, above in pairwise(model.labels)]
     coefficients = pd.Series(
         np.append(parameters[:slopes], model.transform_threshold_params(parameters)[1:-1]),
-        _flat([*model.exog_names[:slopes], *cuts]),
+        term_index([*model.exog_names[:slopes], *cuts]),
     )
 
     def loglik(values: np.ndarray, nuisance: Nuisance) -> float:
@@ -283,7 +281,7 @@ def _cox(results: Any) -> Estimates:
 def _mixed(results: Any) -> Estimates:
     """Take the fixed effects, each with its own degrees of freedom."""
     model, k = results.model, results.k_fe
-    coefficients = pd.Series(np.asarray(results.fe_params), _flat(model.exog_names[:k]))
+    coefficients = pd.Series(np.asarray(results.fe_params), term_index(model.exog_names[:k]))
     dfcom = len(model.endog) - len(results.params) - 1
     estimates = _make_estimates(
         results, coefficients, np.asarray(results.cov_params())[:k, :k], dfcom

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -140,6 +140,14 @@ class Fit:
         ]
         table = self.summary().to_string(float_format="{:.5g}".format)
         return "\n".join([repr(self.model), table, ", ".join(numbers), *self.notes])
+
+
+def warn_of_notes(fit: Fit, known: Collection[str] = ()) -> Fit:
+    """Warn of the notes of a fit, except those already `known`, and return it."""
+    for note in fit.notes:
+        if note not in known:
+            warn(note)
+    return fit
 
 
 def information_criteria(loglik: float, parameters: int, cases: float) -> dict[str, float]:
@@ -279,10 +287,7 @@ class Analysis(ABC):
 
     def __call__(self, table: pd.DataFrame) -> Fit:
         """Fit one table, preparing on it if need be, and warn of the fit's notes."""
-        fit = (self if self._builder else self.prepare([table])).fit(table)
-        for note in fit.notes:
-            warn(note)
-        return fit
+        return warn_of_notes((self if self._builder else self.prepare([table])).fit(table))
 
     def loglik(
         self,
