@@ -11,7 +11,7 @@ from scipy.special import chdtrc, fdtrc
 import fcs
 from fcs.data.arguments import Seed, TableLike, as_generator, check_choice, check_count, check_share
 from fcs.engine.capacity import check_memory
-from fcs.errors import FcsTypeError, FcsValueError, names_keywords
+from fcs.errors import FcsTypeError, FcsValueError, names_keywords, warn
 from fcs.missingness.inputs import (
     DataOrMids,
     is_mids,
@@ -24,17 +24,21 @@ from fcs.models.normal_em import (
     Patterns,
     PatternSample,
     expected_residuals,
-    fit_normal,
     group_patterns,
+    maximise,
+    scale_columns,
     standardise,
     whitener,
 )
+from fcs.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     from fcs.results.mids import Mids
 
 Imputations: TypeAlias = "Mids | Sequence[TableLike] | Mapping[Any, TableLike]"
 """A `Mids`, or its completed tables."""
+
+_MOST_ITERATIONS = 5000
 
 
 class LittleTest(NamedTuple):
@@ -64,10 +68,12 @@ def little_test(data: DataOrMids) -> LittleTest:
     frame = original_frame(data)
     labels = list(frame.columns)
     values = read_measurements(frame, "little_test", codes=True)
-    values = values[~np.isnan(values).all(axis=1)]
-    missing, scores = np.isnan(values), standardise(values).scores
-    patterns = group_patterns(missing)
-    fit = fit_normal(np.where(missing, np.nan, scores), labels)
+    scaled = scale_columns(values[~np.isnan(values).all(axis=1)], labels)
+    patterns = group_patterns(scaled.missing)
+    with single_threaded_blas():
+        fit = maximise(scaled.sample(), labels, _MOST_ITERATIONS)
+    if not fit.converged:
+        warn(f"EM did not converge in {fit.iterations} iterations. Leave out the sparsest columns.")
     df = int(np.count_nonzero(~patterns.missing)) - len(labels)
     if df < 1:
         raise FcsValueError(
@@ -78,7 +84,7 @@ def little_test(data: DataOrMids) -> LittleTest:
         np.ascontiguousarray(patterns.missing),
         patterns.counts,
         np.arange(len(roots) + 1),
-        np.add.reduceat(scores[patterns.rows], patterns.starts) / roots[:, None],
+        np.add.reduceat(scaled.scores[patterns.rows], patterns.starts) / roots[:, None],
         roots,
     )
     root = whitener(fit.covariance, labels)

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fcs.errors import FcsValueError, listed, warn
+from fcs.errors import FcsValueError, listed
 from fcs.models.matrix_kernels import centre_observed, condition
-from fcs.threads import single_threaded_blas
 
 
 class Patterns(NamedTuple):
@@ -45,9 +44,26 @@ def group_patterns(missing: np.ndarray) -> Patterns:
 
 
 class Standardised(NamedTuple):
+    """Columns in standard units, and the way back to the data's."""
+
     scores: np.ndarray  # (rows, columns); 0 where missing, and throughout a constant column
+    missing: np.ndarray
     centre: np.ndarray
     scale: np.ndarray  # 0 for a constant or empty column
+
+    def sample(self) -> "PatternSample":
+        """Condense the rows. Wholly missing ones hold no information and are skipped."""
+        seen = ~self.missing.all(axis=1)
+        rows = slice(None) if seen.all() else seen
+        return condense(self.scores[rows], self.missing[rows])
+
+    def restore(self, fit: "NormalFit") -> "NormalFit":
+        constant = (~self.missing).sum(axis=0) @ np.log(self.scale * np.sqrt(2 * np.pi))
+        return fit._replace(
+            mean=self.centre + self.scale * fit.mean,
+            covariance=fit.covariance * np.outer(self.scale, self.scale),
+            log_likelihood=float(fit.log_likelihood - constant),
+        )
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray, undefined: float = np.nan) -> np.ndarray:
@@ -68,7 +84,16 @@ def standardise(values: np.ndarray) -> Standardised:
     scores *= seen
     scale = np.sqrt(ratio(np.einsum("ij,ij->j", scores, scores), count - 1, 0.0))
     scores /= np.where(scale > 0, scale, 1)
-    return Standardised(scores, least + mean, scale)
+    return Standardised(scores, ~seen, least + mean, scale)
+
+
+def scale_columns(values: np.ndarray, labels: Sequence[Hashable]) -> Standardised:
+    """Standardise `values` for EM, which cannot take a constant column; `labels` serve errors."""
+    scaled = standardise(values)
+    if not scaled.scale.all():
+        flat = listed(compress(labels, scaled.scale == 0))
+        raise FcsValueError(f"Fewer than two distinct values are seen in {flat}. Leave it out.")
+    return scaled
 
 
 def whitener(covariance: np.ndarray, labels: Sequence[Hashable]) -> np.ndarray:
@@ -91,7 +116,7 @@ _MEMORY = 10
 
 
 class NormalFit(NamedTuple):
-    """Estimates in the data's units; the covariance has divisor n."""
+    """Estimates, in the units of their sample; the covariance has divisor n."""
 
     mean: np.ndarray
     covariance: np.ndarray
@@ -221,10 +246,7 @@ def _extrapolated(history: Sequence[_Iterate]) -> np.ndarray | None:
 
 
 def maximise(
-    sample: PatternSample,
-    labels: Sequence[Hashable],
-    max_iterations: int = 5000,
-    tolerance: float = 1e-10,
+    sample: PatternSample, labels: Sequence[Hashable], max_iterations: int, tolerance: float = 1e-10
 ) -> NormalFit:
     """Run EM in the sample's own units. The log-likelihood lacks its constant."""
     history = deque([_iterate(sample, np.vstack(_start(sample)), labels)], _MEMORY)
@@ -244,47 +266,3 @@ def maximise(
         history.append(following)
         iterations += 1
     return NormalFit(last.point[0], last.point[1:], -last.deviance / 2, iterations, bool(converged))
-
-
-class Scaled(NamedTuple):
-    """Standardised `scores`, 0 where `missing`, and the way back to the data's units."""
-
-    scores: np.ndarray
-    missing: np.ndarray
-    centre: np.ndarray
-    scale: np.ndarray
-
-    def sample(self) -> PatternSample:
-        """Condense the rows. Wholly missing ones hold no information and are skipped."""
-        seen = ~self.missing.all(axis=1)
-        rows = slice(None) if seen.all() else seen
-        return condense(self.scores[rows], self.missing[rows])
-
-    def restore(self, fit: NormalFit) -> NormalFit:
-        constant = (~self.missing).sum(axis=0) @ np.log(self.scale * np.sqrt(2 * np.pi))
-        return fit._replace(
-            mean=self.centre + self.scale * fit.mean,
-            covariance=fit.covariance * np.outer(self.scale, self.scale),
-            log_likelihood=float(fit.log_likelihood - constant),
-        )
-
-
-def scale_columns(values: np.ndarray, labels: Sequence[Hashable]) -> Scaled:
-    """Standardise `values`, (rows, columns) with NaN for missing; `labels` serve errors."""
-    scores, centre, scale = standardise(values)
-    if not scale.all():
-        flat = listed(compress(labels, scale == 0))
-        raise FcsValueError(f"Fewer than two distinct values are seen in {flat}. Leave it out.")
-    return Scaled(scores, np.isnan(values), centre, scale)
-
-
-def fit_normal(
-    values: np.ndarray, labels: Sequence[Hashable], max_iterations: int = 5000
-) -> NormalFit:
-    """Estimate mean and covariance in the units of `values`; see `scale_columns`."""
-    scaled = scale_columns(values, labels)
-    with single_threaded_blas():
-        fit = maximise(scaled.sample(), labels, max_iterations)
-    if not fit.converged:
-        warn(f"EM did not converge in {max_iterations} iterations. Leave out the sparsest columns.")
-    return scaled.restore(fit)

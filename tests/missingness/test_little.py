@@ -5,7 +5,13 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import fcs
-from fcs.models.normal_em import fit_normal
+from fcs.missingness import mcar_tests
+from fcs.models.normal_em import maximise, scale_columns
+
+
+def fit_normal(values, labels):
+    scaled = scale_columns(values, labels)
+    return scaled.restore(maximise(scaled.sample(), labels, 5000))
 
 
 def incomplete(rng, n, p, share):
@@ -45,9 +51,10 @@ def test_em_solves_the_likelihood_equations(p):
     assert fit.log_likelihood == pytest.approx(log_likelihood, rel=1e-10)
 
 
-def test_em_warns_when_it_stops_early(gaps):
-    with pytest.warns(fcs.FcsWarning, match="did not converge"):
-        assert not fit_normal(gaps.to_numpy(), "abcd", max_iterations=2).converged
+def test_em_warns_when_it_stops_early(gaps, monkeypatch):
+    monkeypatch.setattr(mcar_tests, "_MOST_ITERATIONS", 2)
+    with pytest.warns(fcs.FcsWarning, match="did not converge in 2"):
+        fcs.little_test(gaps)
 
 
 def test_statistic_equals_its_definition():

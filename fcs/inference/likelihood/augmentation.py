@@ -39,7 +39,7 @@ from fcs.inference.likelihood.variables import (
     redundant_columns,
 )
 from fcs.inference.pooling.estimates import ByTerm
-from fcs.models.normal_em import Scaled, patterns_by_size, scale_columns
+from fcs.models.normal_em import Standardised, patterns_by_size, scale_columns
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids
 from fcs.results.running import announce
@@ -63,7 +63,7 @@ class _AugmentationChain(NamedTuple):
 class _AugmentationSampler:
     """What the chains share. The complete variables must come first."""
 
-    def __init__(self, scaled: Scaled, prior: JointPrior, start: ObservedInformation) -> None:
+    def __init__(self, scaled: Standardised, prior: JointPrior, start: ObservedInformation) -> None:
         self.start, self.stop = start, threading.Event()
         n, p = scaled.scores.shape
         incomplete = scaled.missing.any(axis=1)
@@ -223,7 +223,7 @@ def _run(
 
 
 def _imputations(
-    chains: list[_AugmentationChain], variables: Variables, scaled: Scaled
+    chains: list[_AugmentationChain], variables: Variables, scaled: Standardised
 ) -> list[SampledColumn]:
     labels = {column.label for column in variables.sources}
     filled = []

@@ -74,7 +74,7 @@ class GibbsModel:
     def __init__(self, equation: Equation, x: np.ndarray, is_open: np.ndarray, chains: int) -> None:
         """`x` is the design with some plausible value for each missing one."""
         self.equation = equation
-        _, self.centre, self.scale = standardise(x)
+        _, _, self.centre, self.scale = standardise(x)
         if equation.design.intercept:
             self.centre[0] = 0.0
         else:

@@ -11,7 +11,7 @@ from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Expression, Formula, parse_expression, parse_formula
 from fcs.expressions.values import level_text
 from fcs.missingness.patterns import pair_counts
-from fcs.models.normal_em import Scaled, standardise
+from fcs.models.normal_em import Standardised, standardise
 
 _FEWEST_TOGETHER = 3
 _FIRST_ROWS = 100
@@ -92,7 +92,7 @@ def redundant_columns(values: np.ndarray) -> np.ndarray:
     return redundant(scores.T @ scores)
 
 
-def check_identified(scaled: Scaled, names: Sequence[Hashable], cure: str) -> None:
+def check_identified(scaled: Standardised, names: Sequence[Hashable], cure: str) -> None:
     """Refuse data whose likelihood is flat in some direction, where EM would stop anywhere."""
     check_pairs(scaled.missing, names, cure)
     complete = ~scaled.missing.any(axis=0)
