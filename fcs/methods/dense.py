@@ -127,12 +127,6 @@ def with_targets(training: Training, targets: np.ndarray) -> np.ndarray:
     q = training.n_coefficients
     weighted = targets if training.weights is None else targets * training.weights[:, None]
     mixed = training.project(weighted)
-    return np.block(
-        [
-            [training.joint_crossproducts()[:, :q, :q], mixed.transpose(0, 2, 1)],
-            [
-                mixed,
-                np.array([own @ other.T for own, other in zip(weighted, targets, strict=True)]),
-            ],
-        ]
-    )
+    design = training.joint_crossproducts()[:, :q, :q]
+    squares = np.array([own @ other.T for own, other in zip(weighted, targets, strict=True)])
+    return np.block([[design, mixed.transpose(0, 2, 1)], [mixed, squares]])

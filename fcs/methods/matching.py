@@ -117,15 +117,12 @@ class Sample(Method):
     copies, uses_predictors = True, False
 
     def fit(self, training: Training) -> Model:
-        return {
-            "pool": training.donors(training.backend.xp.zeros((training.n_chains, training.n_rows)))
-        }
+        scores = training.backend.xp.zeros((training.n_chains, training.n_rows))
+        return {"pool": training.donors(scores)}
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        pool, scores = (
-            model["pool"],
-            recipients.backend.xp.zeros((recipients.n_chains, recipients.n_rows)),
-        )
+        pool = model["pool"]
+        scores = recipients.backend.xp.zeros((recipients.n_chains, recipients.n_rows))
         return pool.values[recipients.match(pool, scores, 1, bootstrap=False)]
 
 

@@ -114,11 +114,8 @@ def list_methods() -> pd.DataFrame:
             problem = "" if keeps_name else registry.clash(name)
             try:
                 method = method_of(name, offered, origin)
-                described = (
-                    tuple(method.kinds),
-                    tuple(sorted(method.abilities)),
-                    method.option_values,
-                )
+                abilities = tuple(sorted(method.abilities))
+                described = tuple(method.kinds), abilities, method.option_values
             except FcsError as error:
                 described, problem = ((), (), {}), str(error)
             rows.append((shown, "fcs" if is_built_in(origin) else origin, *described, problem))

@@ -35,9 +35,8 @@ class RidgeMean(Method):
 
 
 def _clipped(x: np.ndarray, quadratic: Model) -> np.ndarray:
-    return (x[:, quadratic["columns"]].clip(*quadratic["edges"]) - quadratic["mean"]) / quadratic[
-        "spread"
-    ]
+    inside = x[:, quadratic["columns"]].clip(*quadratic["edges"])
+    return (inside - quadratic["mean"]) / quadratic["spread"]
 
 
 def _fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Model:

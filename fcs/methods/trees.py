@@ -50,18 +50,13 @@ class TreeMethod(Method):
             training.log_scarcity(None, f"chance decides among its {n_predictors} predictors")
         weights = training.bootstrapped().weights
         assert weights is not None
-        robust_y, inclusion = (
-            robust_target(training),
-            _inclusion_probabilities(training.sampling_weights),
-        )
+        robust_y = robust_target(training)
+        inclusion = _inclusion_probabilities(training.sampling_weights)
 
         def forest(chain: int) -> Model:
-            grower = Grower(training, robust_y, chain)
-            own = (
-                weights[chain]
-                if inclusion is None
-                else _thinned(weights[chain], inclusion, grower.rng)
-            )
+            grower, own = Grower(training, robust_y, chain), weights[chain]
+            if inclusion is not None:
+                own = _thinned(own, inclusion, grower.rng)
             trees = self._trees(grower, own, not training.column.n_levels)
             return {"orders": grower.orders, "trees": trees}
 

@@ -62,9 +62,8 @@ class Multinomial:
     def sums(self, block: Any, parameters: np.ndarray, curved: bool) -> Sums:
         scores, probabilities, normaliser = self._softmax(block, parameters)
         weights, n_chains = block.weights, len(parameters)
-        seen = beside(self.classes == np.arange(1, self.n_classes)[:, None], scores).take(
-            block.y, 1
-        )
+        is_class = self.classes == np.arange(1, self.n_classes)[:, None]
+        seen = beside(is_class, scores).take(block.y, 1)
         scores *= seen
         by_row = weighted(_over_sets(scores) - normaliser, weights)
         value = on_host(by_row[:, 0].sum(axis=1))

@@ -151,9 +151,8 @@ def _set_aside(
         elif column.is_constant:
             events.append(Event(0, 0, label, _NAME, "is constant; any gap takes its value"))
             if gaps:
-                filled.append(
-                    SampledColumn(column, np.full((m, gaps), np.nanmin(column.values)), None, [])
-                )
+                numbers = np.full((m, gaps), np.nanmin(column.values))
+                filled.append(SampledColumn(column, numbers, None, []))
         elif gaps and has_two_values(column.values):
             raise categorical_gaps(label)
         else:

@@ -23,13 +23,7 @@ from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.expressions import Expression, Formula, Term, parse_expression, parse_formula
 from fcs.expressions.expression import column_expression
 from fcs.expressions.values import from_column
-from fcs.inference.likelihood.gibbs import (
-    INVERSES,
-    Equation,
-    GibbsModel,
-    GibbsNormal,
-    GibbsSampler,
-)
+from fcs.inference.likelihood.gibbs import INVERSES, Equation, GibbsModel, GibbsNormal, GibbsSampler
 from fcs.inference.likelihood.posterior import (
     NormalPrior,
     Posterior,
@@ -308,16 +302,11 @@ def _sample(
     values[..., -1] = outcome.unit * np.sqrt(values[..., -1])
     used: set[Hashable] = set(outcome.equation.response.columns)
     used = used.union(*(model.equation.reads for model in sampler.models))
-    filled = [
-        SampledColumn(
-            column,
-            own.reshape(rounds * chains, -1)[:m],
-            trace.reshape(2, spacing, -1)[..., :m],
-            used,
-        )
-        for model, own, trace in zip(models, cells, moments, strict=True)
-        if (column := model.equation.column) is not None
-    ]
+    filled = []
+    for model, own, trace in zip(models, cells, moments, strict=True):
+        assert model.equation.column is not None
+        own, trace = own.reshape(rounds * chains, -1)[:m], trace.reshape(2, spacing, -1)[..., :m]
+        filled.append(SampledColumn(model.equation.column, own, trace, used))
     return _Draws(values, filled, spacing)
 
 

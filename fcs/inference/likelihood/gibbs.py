@@ -222,9 +222,8 @@ class OpenRows:
         model.y[:, model.to_impute] = responses
         label = model.equation.response.columns[0]
         if label in self.current:
-            self.current[label][:, model.to_impute] = _as_column_data(
-                model, self.columns[label], responses
-            )
+            data = _as_column_data(model, self.columns[label], responses)
+            self.current[label][:, model.to_impute] = data
 
     def at(self, label: Hashable, rows: np.ndarray) -> np.ndarray:
         return self.current.get(label, self.fixed[label])[..., rows]

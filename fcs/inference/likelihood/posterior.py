@@ -52,11 +52,8 @@ class Posterior(Displayed):
         check_level("conf_level", conf_level)
         draws = self.draws
         table = {"estimate": draws.mean(), "std.error": draws.std()}
-        shares = {
-            "conf.low": 0.5 - conf_level / 2,
-            "median": 0.5,
-            "conf.high": 0.5 + conf_level / 2,
-        }
+        half = conf_level / 2
+        shares = {"conf.low": 0.5 - half, "median": 0.5, "conf.high": 0.5 + half}
         for name in shares if conf_int else ["median"]:
             table[name] = np.quantile(draws.to_numpy(), shares[name], axis=0)
         table |= {"rhat": rhat(self._values), "ess": effective_size(self._values)}

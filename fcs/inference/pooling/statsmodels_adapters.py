@@ -241,9 +241,8 @@ def _discrete(results: Any) -> Estimates:
 def _multinomial(results: Any) -> Estimates:
     model = results.model
     levels = [model._ynames_map[code] for code in range(1, model.J)]
-    terms = pd.MultiIndex.from_product(
-        [levels, term_index(model.exog_names)], names=["y.level", "term"]
-    )
+    names = term_index(model.exog_names)
+    terms = pd.MultiIndex.from_product([levels, names], names=["y.level", "term"])
     coefficients = pd.Series(results.params.ravel(order="F"), terms)
     estimates = _make_estimates(results, coefficients, results.cov_params(), results.df_resid)
     return replace(estimates, loglik=partial(_at_coefficients, model))
@@ -266,9 +265,8 @@ def _ordered(results: Any) -> Estimates:
         return model.loglike(np.append(values[: slopes + 1], np.log(np.diff(values[slopes:]))))
 
     covariance = jacobian @ results.cov_params() @ jacobian.T
-    estimates = _make_estimates(
-        results, coefficients, covariance, len(model.endog) - len(parameters)
-    )
+    dfcom = len(model.endog) - len(parameters)
+    estimates = _make_estimates(results, coefficients, covariance, dfcom)
     return replace(estimates, baseline=cuts, loglik=loglik)
 
 
@@ -283,9 +281,8 @@ def _mixed(results: Any) -> Estimates:
     model, k = results.model, results.k_fe
     coefficients = pd.Series(np.asarray(results.fe_params), term_index(model.exog_names[:k]))
     dfcom = len(model.endog) - len(results.params) - 1
-    estimates = _make_estimates(
-        results, coefficients, np.asarray(results.cov_params())[:k, :k], dfcom
-    )
+    covariance = np.asarray(results.cov_params())[:k, :k]
+    estimates = _make_estimates(results, coefficients, covariance, dfcom)
     estimates = replace(estimates, term_df=_mixed_df(results))
     if results.method == "REML" or model.k_vc:
         return estimates

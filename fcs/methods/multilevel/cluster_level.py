@@ -149,9 +149,8 @@ class ClusterRegression(Method):
         unseen = _replace_unseen_levels(recipients, x, x_new, rng)
         # The means of a predictor that was centred within clusters are only rounding error.
         varies = np.ptp(x, axis=1) > _ROUNDING
-        if constant := np.flatnonzero(
-            ~varies & (np.ptp(np.hstack([x, x_new]), axis=1) > _ROUNDING)
-        ).tolist():
+        varies_in_all = np.ptp(np.hstack([x, x_new]), axis=1) > _ROUNDING
+        if constant := np.flatnonzero(~varies & varies_in_all).tolist():
             left_out = ", ".join(names[j] for j in constant)
             recipients.log(chain, f"constant in the training clusters, so left out: {left_out}")
         known, wanted = visit_arrays(

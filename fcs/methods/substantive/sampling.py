@@ -103,9 +103,8 @@ class RejectionSampler(NormalSampler):
             own, centre = cells[waiting], means[waiting]
             candidates = centre + (start[waiting] - centre) * np.cos(angles)
             candidates += across[waiting] * np.sin(angles)
-            passes = (self.log_weights(own, candidates) > bars[waiting]) & self._within(
-                own, candidates
-            )
+            passes = self.log_weights(own, candidates) > bars[waiting]
+            passes &= self._within(own, candidates)
             if not len(waiting := _keep_first(values, waiting, candidates, passes)):
                 break
         return values
