@@ -35,12 +35,15 @@ def as_model(model: Any, taker: str) -> Analysis:
 
 
 class _ResponseModel:
-    """The logistic regression of being complete, on the (rows, columns) design `z`."""
+    """The logistic regression of being complete, on the `terms` that the user gave, if any."""
 
-    def __init__(self, z: np.ndarray, names: tuple[str, ...], is_complete: np.ndarray) -> None:
-        self.is_complete, self.probabilities, self.basis = is_complete, np.ones(len(z)), z[:, :0]
+    def __init__(self, terms: str | None, table: pd.DataFrame, is_complete: np.ndarray) -> None:
+        self.is_complete = is_complete
+        self.probabilities, self.basis = np.ones(len(table)), np.empty((len(table), 0))
         if is_complete.all():
             return
+        z, names = _response_design(terms, table)
+        check_size(len(names), "The model of who is complete")
         predictors = CentredDesign(z, names, None)
         outcome = GlmOutcome(is_complete.astype(float), np.ones(len(z)))
         with np.errstate(all="ignore"):
@@ -131,12 +134,7 @@ class WeightedRegression(GeneralizedLinearModel):
             raise FcsValueError(
                 "Weighting takes a model without weights, subset, cluster or cbind."
             )
-        if frame.rows.all():
-            z, names = np.ones((len(table), 1)), ("(Intercept)",)
-        else:
-            z, names = _response_design(self.response, table)
-        check_size(len(names), "The model of who is complete")
-        response = _ResponseModel(z, names, frame.rows)
+        response = _ResponseModel(self.response, table, frame.rows)
         if (is_lost := response.probabilities < _LEAST_PROBABILITY).any():
             raise FcsValueError(
                 f"No complete row resembles row {listed(table.index[is_lost], 3)}, so no weight "
