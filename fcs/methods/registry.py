@@ -12,7 +12,7 @@ from fcs.methods.estimators import FunctionMethod
 
 _FAMILIES = (
     *("normal", "matching", "categorical", "trees"),
-    *("lasso", "special", "multilevel", "censoring"),
+    *("lasso", "matching_variants", "not_at_random", "multilevel", "censoring"),
 )
 _BUILT_INS = tuple(f"fcs.methods.{family}" for family in _FAMILIES)
 _NEAREST = {

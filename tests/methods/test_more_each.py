@@ -11,11 +11,11 @@ from support import paths
 
 import fcs
 from fcs.kit import RepeatedLogit, least_squares, visit_arrays
+from fcs.methods import not_at_random
 from fcs.methods.categorical import discriminants
 from fcs.methods.dense import draw_logistic
 from fcs.methods.lasso import LinearPath, LogisticPath
-from fcs.methods.special import not_at_random
-from fcs.methods.special.matching import draw_donors, influences
+from fcs.methods.matching_variants import draw_donors, influences
 
 R = json.loads((paths.FIXTURES / "methods_more/reference.json").read_text())
 DATA = pd.DataFrame(R["data"])

@@ -17,7 +17,7 @@ from sklearn.utils import estimator_checks
 from support.cases import base, mixed, unwarned
 
 import fcs
-from fcs.methods.ridge import _PENALTIES, _ridge
+from fcs.methods.matching import _PENALTIES, _ridge
 
 
 @pytest.mark.parametrize("point", [False, True])

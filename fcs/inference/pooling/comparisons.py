@@ -19,14 +19,16 @@ from fcs.errors import FcsValueError, listed, names_keywords, warn
 from fcs.inference.pooling.combining import FitsOrPooled, as_mipo, combine
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, last_labels, term_matcher
-from fcs.inference.pooling.imputations import (
+from fcs.inference.pooling.mipo import Mipo, unknown_term
+from fcs.inference.pooling.mira import (
+    Fits,
     ImputationsLike,
+    Mira,
     as_imputations,
+    as_mira,
     incomplete_data,
     map_imputations,
 )
-from fcs.inference.pooling.mipo import Mipo, unknown_term
-from fcs.inference.pooling.mira import Fits, Mira, as_mira
 from fcs.inference.pooling.rules import barnard_rubin, centre, check_several
 from fcs.models.analysis.base import Fit, warn_of_notes
 from fcs.models.analysis.frame import ModelFrame

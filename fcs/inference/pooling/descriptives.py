@@ -11,12 +11,7 @@ from pandas.api import types
 from fcs.data.arguments import Columns
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
-from fcs.inference.pooling.imputations import (
-    Imputations,
-    ImputationsLike,
-    as_imputations,
-    incomplete_data,
-)
+from fcs.inference.pooling.mira import Imputations, ImputationsLike, as_imputations, incomplete_data
 from fcs.inference.pooling.quantities import fisher_z
 from fcs.inference.pooling.rules import RUBIN, PooledFigures, check_several, ratio
 

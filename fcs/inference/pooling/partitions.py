@@ -18,8 +18,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from fcs.engine.partitions import tasks
 from fcs.engine.partitions.planning import refuse, stacked_frames
 from fcs.expressions.expression import level_codes
-from fcs.inference.pooling.imputations import map_imputations
-from fcs.inference.pooling.mira import Mira
+from fcs.inference.pooling.mira import Mira, map_imputations
 from fcs.models.analysis.base import Analysis, Fit, warn_of_notes
 from fcs.models.analysis.frame import ModelFrame
 from fcs.models.analysis.least_squares import triangular_factor

@@ -16,13 +16,15 @@ from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.inference.pooling.combining import FitsOrPooled, as_mipo
 from fcs.inference.pooling.display import Displayed
 from fcs.inference.pooling.estimates import Estimates, term_index
-from fcs.inference.pooling.imputations import (
+from fcs.inference.pooling.mira import (
+    Fits,
     ImputationsLike,
+    Mira,
     as_imputations,
+    as_mira,
     incomplete_data,
     map_imputations,
 )
-from fcs.inference.pooling.mira import Fits, Mira, as_mira
 from fcs.inference.pooling.rules import (
     RUBIN,
     PooledFigures,

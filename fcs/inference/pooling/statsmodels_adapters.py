@@ -12,8 +12,7 @@ import pandas as pd
 
 from fcs.errors import FcsValueError, listed, warn
 from fcs.hooks import hookimpl
-from fcs.inference.pooling.adapters import estimates_of
-from fcs.inference.pooling.estimates import Estimates, term_index
+from fcs.inference.pooling.estimates import Estimates, estimates_of, term_index
 from fcs.models.analysis.degrees_of_freedom import (
     ListedDf,
     SandwichDf,

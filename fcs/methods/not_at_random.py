@@ -20,6 +20,7 @@ from fcs.kit import (
     Training,
     check_count,
     draw_regression,
+    hookimpl,
     least_squares,
     listed,
     parse_expression,
@@ -232,3 +233,8 @@ class _IndicatorRegression:
         noise = sigma * training.rngs[0].standard_normal(recipients.n_rows)
         values = training.centre + training.scale * (recipients.scores(coefficients)[0] + noise)
         return values, training.scale * coefficients[0, -1] * fit.kept[0, -1]
+
+
+@hookimpl
+def fcs_methods() -> dict[str, Method]:
+    return {"ri": RandomIndicator(), "mnar.norm": MnarNorm(), "mnar.logreg": MnarLogreg()}

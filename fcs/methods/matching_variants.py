@@ -19,6 +19,7 @@ from fcs.kit import (
     Training,
     check_count,
     draw_regression,
+    hookimpl,
     least_squares,
     level_scores,
     standardised,
@@ -34,7 +35,7 @@ from fcs.methods.dense import (
     with_targets,
 )
 from fcs.methods.distant_donors import interpolate_if_sparse
-from fcs.methods.ridge import RidgeMean
+from fcs.methods.matching import RidgeMean
 
 _MOST_KAPPA = 100.0
 _BLOCK_CELLS = 1 << 17
@@ -168,7 +169,7 @@ def influences(
 
 def draw_donors(pool: Model, x: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """Return the position in one chain's `pool` of the donor of each row of the design `x`."""
-    from fcs.methods.special import midastouch_kernels as kernels
+    from fcs.methods import midastouch_kernels as kernels
 
     kappa, n_donors = pool["kappa"], len(pool["weights"])
     size = min(max(_BLOCK_CELLS // n_donors, 8), len(x))
@@ -328,3 +329,8 @@ def _vertex(slope: float, bend: float, y: np.ndarray) -> float:
 
 def _side_design(outcome: np.ndarray, prediction: np.ndarray, distance: np.ndarray) -> np.ndarray:
     return np.array([outcome, prediction, distance, outcome * distance, prediction * distance]).T
+
+
+@hookimpl
+def fcs_methods() -> dict[str, Method]:
+    return {"midastouch": Midastouch(), "quadratic": Quadratic(), "mpmm": Mpmm()}
