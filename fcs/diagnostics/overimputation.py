@@ -1,9 +1,8 @@
 """Calibration of the imputation models, on observed cells that they were not shown."""
 
-import dataclasses
 import math
 import warnings
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -130,11 +129,13 @@ def overimpute(
     rng, scales = np.random.default_rng(seed), {label: scale_of(imp, label) for label in labels}
     arguments = {"m": m, "maxit": record.iteration, "n_jobs": n_jobs, "print_flag": print_flag}
     found: dict[Hashable, list[Any]] = {label: [] for label in labels}
-    for held in _split_rows(spec, spec.labels.positions(labels, "columns"), folds, cells, rng):
+    positions = set(spec.labels.positions(labels, "columns"))
+    sets = [(units, own) for units, own in _deleted_together(spec) if positions.intersection(own)]
+    for held in _split_rows(spec, sets, folds, cells, rng):
         for label, rows, arrays in _reimpute(imp, spec, held, seed=rng, **arguments):
             if label in found:
                 found[label].append((rows, [scales[label].numbers(values) for values in arrays]))
-    units = _deletion_units(spec)
+    units = {spec.labels.names[at]: own for own, members in sets for at in members}
     held_out = {label: _joined(scales[label], found[label], units[label]) for label in labels}
     return Overimputation(held_out, record.data.index, depth, seed)
 
@@ -176,6 +177,9 @@ def _joined(scale: ColumnScale, runs: list[Any], units: np.ndarray) -> HeldOut:
 _HeldRows = dict[int, np.ndarray]
 """Sorted row positions, by column position."""
 
+_ColumnSet = tuple[np.ndarray, list[int]]
+"""For each row, the number of the row or cluster that it is deleted with; and the columns."""
+
 
 def _checkable_rows(spec: Specification, position: int) -> np.ndarray:
     """The observed cells that a model would draw; behind a closed gate there is nothing to draw."""
@@ -187,34 +191,27 @@ def _checkable_rows(spec: Specification, position: int) -> np.ndarray:
 
 
 def _split_rows(
-    spec: Specification, positions: Sequence[int], folds: int, most: int, rng: np.random.Generator
+    spec: Specification, sets: list[_ColumnSet], folds: int, most: int, rng: np.random.Generator
 ) -> list[_HeldRows]:
     """Deal up to `most` cells of each column to runs, none of which loses over one of `folds`."""
     chosen: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     n_runs = 1
-    for units, members in _deleted_together(spec):
-        if not set(members).isdisjoint(positions):
-            rows = {at: _checkable_rows(spec, at) for at in members}
-            present = np.unique(np.concatenate([units[own] for own in rows.values()]))
-            turns = np.zeros(int(units.max()) + 1, np.intp)
-            turns[present] = rng.permutation(len(present))
-            chosen |= {at: (own, turns[units[own]]) for at, own in rows.items()}
-            count = max(len(present), 1)
-            n_runs = max(n_runs, math.ceil(min(folds, count) * min(most, count) / count))
+    for units, members in sets:
+        rows = {at: _checkable_rows(spec, at) for at in members}
+        present = np.unique(np.concatenate([units[own] for own in rows.values()]))
+        turns = np.zeros(int(units.max()) + 1, np.intp)
+        turns[present] = rng.permutation(len(present))
+        chosen |= {at: (own, turns[units[own]]) for at, own in rows.items()}
+        count = max(len(present), 1)
+        n_runs = max(n_runs, math.ceil(min(folds, count) * min(most, count) / count))
     return [
         {at: rows[(turns < most) & (turns % n_runs == run)] for at, (rows, turns) in chosen.items()}
         for run in range(n_runs)
     ]
 
 
-def _deletion_units(spec: Specification) -> dict[Hashable, np.ndarray]:
-    """By column, the number of the row or cluster that each cell is deleted with."""
-    names = spec.labels.names
-    return {names[at]: units for units, members in _deleted_together(spec) for at in members}
-
-
-def _deleted_together(spec: Specification) -> Iterator[tuple[np.ndarray, list[int]]]:
-    """Yield sets of columns, each with the number of the row or cluster that it is deleted by.
+def _deleted_together(spec: Specification) -> Iterator[_ColumnSet]:
+    """Yield the sets of columns whose cells are deleted together.
 
     Columns that go missing together never predict each other's gaps from observed values, so they
     must not do so for a deleted cell.
@@ -270,8 +267,7 @@ def _reimpute(
     reduced = data.copy()
     for position in np.flatnonzero(deleted.any(axis=0)).tolist():
         reduced.isetitem(position, data.iloc[:, position].mask(deleted[:, position]))
-    given = {one.name: getattr(settings, one.name) for one in dataclasses.fields(settings)}
-    given.update(given.pop("options"))
+    given = settings.as_keywords()
     if settings.where is not None:
         given["where"] = deleted | (imp.where.to_numpy() & data.isna().to_numpy())
     with warnings.catch_warnings(action="ignore", category=FcsWarning):  # The run gave its own.

@@ -28,10 +28,9 @@ from fcs.diagnostics.plots.canvas import MOST_PANELS, FittedFigure
 from fcs.diagnostics.scales import imputed_columns
 from fcs.engine.plan.steps import Event
 from fcs.engine.record import Record
-from fcs.errors import FcsValueError, names_keywords
+from fcs.errors import FcsValueError
 from fcs.inference.pooling.combining import as_mipo
 from fcs.inference.pooling.mipo import Mipo
-from fcs.inference.pooling.mira import Mira
 from fcs.io.atomic import replacing, writable
 from fcs.missingness.inputs import missing_cells
 from fcs.models.mixing import FEWEST_DRAWS
@@ -70,32 +69,17 @@ class Html(str):
     """Text that is markup, and is not to be escaped again."""
 
 
-@names_keywords
 def write_report(
     imp: Mids,
     path: FilePath,
-    pooled: Mipo | Mira | Mapping[Any, Mipo | Mira] | None = None,
-    *,
-    title: str = "Multiple imputation report",
-    columns: Columns | None = None,
-    conf_level: float = 0.95,
-    exponentiate: bool = False,
-    row_details: bool = False,
+    pooled: Any,
+    title: str,
+    columns: Columns | None,
+    conf_level: float,
+    exponentiate: bool,
+    row_details: bool,
 ) -> Path:
-    """Write a run as one HTML page that needs no other file and no network; return its path.
-
-    Parameters
-    ----------
-    pooled
-        The result of `pool` or `with_` for these imputations, or a dict of them by heading.
-    columns
-        The columns to plot; by default the 60 with the most imputed cells.
-    conf_level, exponentiate
-        As in `Mipo.summary`.
-    row_details
-        Whether to show what could reveal one row: the values and row labels in warnings, and the
-        plots of columns with fewer than 5 observed or imputed cells.
-    """
+    """See `Mids.report`."""
     record, path = record_of(check_mids(imp, "report")), writable(path)
     check_level("conf_level", conf_level)
     results = _pooled_by_heading(pooled, imp.m)
@@ -311,16 +295,12 @@ def _estimates_section(
             yield picture("Pooled estimates", fcs.forestplot, own, **options)
 
 
-def joined(parts: Iterable[object]) -> Html:
-    """Join parts, escaping each that is not `Html` already."""
-    return Html("".join(one if isinstance(one, Html) else html.escape(str(one)) for one in parts))
-
-
 def tag(name: str, *content: object, **attributes: object) -> Html:
-    """Build an element. An attribute's trailing underscore, as in ``class_``, is dropped."""
+    """Build an element, escaping all content that is not `Html`. ``class_`` gives ``class``."""
+    inner = "".join(one if isinstance(one, Html) else html.escape(str(one)) for one in content)
     written = "".join(f' {k.rstrip("_")}="{html.escape(str(v))}"' for k, v in attributes.items())
     closing = "" if name == "img" else f"</{name}>"
-    return Html(f"<{name}{written}>{joined(content)}{closing}")
+    return Html(f"<{name}{written}>{inner}{closing}")
 
 
 def aside(text: str) -> Html:

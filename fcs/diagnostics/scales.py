@@ -41,16 +41,6 @@ class ColumnScale:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
-    """A column's (n,) `observed` numbers, and the (m, cells) `imputed` numbers of its `rows`."""
-
-    scale: ColumnScale
-    observed: np.ndarray
-    rows: np.ndarray
-    imputed: np.ndarray
-
-
-@dataclass(frozen=True, eq=False)
 class HeldOut:
     """The (cells,) `truth` in some `rows` of a column, and its (m, cells) sorted `draws`."""
 
@@ -65,8 +55,13 @@ def _objects(values: Any) -> pd.Index:
 
 
 def scale_of(imp: Mids, label: Hashable) -> ColumnScale:
-    column = read_column(label, record_of(imp).data[label])
-    arrays = record_of(imp).imputed[label].values if label in record_of(imp).imputed else []
+    record = record_of(imp)
+    arrays = record.imputed[label].values if label in record.imputed else []
+    return column_scale(read_column(label, record.data[label]), arrays)
+
+
+def column_scale(column: Column, arrays: Sequence[Any] = ()) -> ColumnScale:
+    """The scale that holds a column, and the `arrays` of its imputations."""
     if arrays and column.n_missing == len(column.values):  # A passive column shows its type late.
         column = _typed_like(column, arrays[0])
     if isinstance(column, LevelColumn):
@@ -96,16 +91,6 @@ def _levels(column: LevelColumn, arrays: Sequence[Any]) -> pd.Index:
         declared = _objects(column.series.dtype.categories)
         return declared[declared.isin(levels)]
     return levels
-
-
-def cells_of(imp: Mids, label: Hashable) -> Cells:
-    scale, held = scale_of(imp, label), record_of(imp).imputed.get(label)
-    rows = np.arange(0) if held is None else held.rows
-    imputed = np.empty((imp.m, len(rows)))
-    for own, values in zip(imputed, () if held is None else held.values, strict=False):
-        own[:] = scale.numbers(values)
-    original = scale.original
-    return Cells(scale, original[~np.isnan(original)], rows, imputed)
 
 
 def imputed_columns(imp: Mids, columns: Columns | None = None) -> list[Hashable]:

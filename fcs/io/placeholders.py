@@ -104,12 +104,6 @@ def _check_options(placeholder: Placeholder, value: Any) -> None:
         )
 
 
-def _arguments(settings: Settings) -> dict[str, Any]:
-    """The settings under the keywords of `mice`."""
-    named = dict(vars(settings))
-    return {**named.pop("options"), **named}
-
-
 def _entries(value: Any) -> Mapping[Any, Any]:
     """The parts of a setting that may hold objects, by key or by position."""
     if isinstance(value, Mapping):
@@ -131,7 +125,7 @@ def _placeholders_in(value: Any) -> Iterator[Placeholder]:
 
 def check_present(settings: Settings) -> None:
     """Raise unless every function that the run used is at hand."""
-    lacking = {name: list(_placeholders_in(value)) for name, value in _arguments(settings).items()}
+    lacking = {name: list(_placeholders_in(own)) for name, own in settings.as_keywords().items()}
     if names := [name for name, found in lacking.items() if found]:
         functions = dict.fromkeys(one.name for name in names for one in lacking[name])
         raise FcsValueError(
@@ -142,7 +136,7 @@ def check_present(settings: Settings) -> None:
 
 def fill_placeholders(record: Record, given: Mapping[str, Any]) -> Record:
     """Put the objects in the arguments `given` where the saved arguments lack them."""
-    saved, found = _arguments(record.settings), dict[Placeholder, Any]()
+    saved, found = record.settings.as_keywords(), dict[Placeholder, Any]()
     for name, value in given.items():
         if name not in saved:
             raise unknown_keyword(name, saved, "load(), for this file,")

@@ -311,14 +311,7 @@ class Mids:
             the plots of columns with fewer than 5 observed or imputed cells.
         """
         return fcs.diagnostics.write_report(
-            self,
-            path,
-            pooled,
-            title=title,
-            columns=columns,
-            conf_level=conf_level,
-            exponentiate=exponentiate,
-            row_details=row_details,
+            self, path, pooled, title, columns, conf_level, exponentiate, row_details
         )
 
     def save(self, path: FilePath) -> None:

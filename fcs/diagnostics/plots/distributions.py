@@ -14,15 +14,14 @@ from matplotlib.ticker import PercentFormatter
 from pandas.api.types import is_list_like
 
 from fcs.data.arguments import Columns, check_count
-from fcs.data.column import LevelColumn
 from fcs.data.columns import read_column
 from fcs.data.frames import stacked
 from fcs.diagnostics.plots import canvas
-from fcs.diagnostics.scales import Cells, ColumnScale, cells_of, imputed_columns, scale_of
+from fcs.diagnostics.scales import ColumnScale, column_scale, imputed_columns, scale_of
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsValueError, names_keywords
 from fcs.expressions import Expression, parse_expression
-from fcs.expressions.expression import with_level_check
+from fcs.expressions.expression import column_expression, with_level_check
 from fcs.expressions.syntax import parse
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
@@ -37,6 +36,14 @@ _FIRST_CHECKED = 1000
 _QUANTILE_SAMPLE = 20_000
 _MOST_SCATTERED = 1500
 _MOST_TICKS = 10
+
+
+class _Cells(NamedTuple):
+    """A column's (n,) `observed` and (m, cells) `imputed` values, as numbers on its `scale`."""
+
+    scale: ColumnScale
+    observed: np.ndarray
+    imputed: np.ndarray
 
 
 @names_keywords
@@ -75,16 +82,18 @@ def bwplot(
 
 
 def _plot_by_column(
-    imp: Mids, columns: Any, figure: FigureBase | None, draw: Callable[[Axes, Cells], None]
+    imp: Mids, columns: Any, figure: FigureBase | None, draw: Callable[[Axes, _Cells], None]
 ) -> FigureBase:
     labels = imputed_columns(imp, columns)
     figure, panels = canvas.make_panels(figure, len(labels))
     for label, axes in zip(labels, panels, strict=True):
-        cells = cells_of(imp, label)
+        scale = scale_of(imp, label)
+        imputed = np.array([scale.numbers(own) for own in record_of(imp).imputed[label].values])
+        cells = _Cells(scale, scale.original[~scale.column.missing], imputed)
         canvas.set_title(axes, label)
-        if not cells.scale.column.usable or np.isnan(cells.imputed).all():
+        if not scale.column.usable or np.isnan(imputed).all():
             canvas.add_note(axes, "cannot be summarised")
-        elif cells.scale.kind == "category":
+        elif scale.kind == "category":
             _draw_shares(axes, cells)
         elif (values := _few_values(cells)) is not None:
             _draw_shares(axes, cells, values)
@@ -94,7 +103,7 @@ def _plot_by_column(
     return figure
 
 
-def _draw_densities(axes: Axes, cells: Cells) -> None:
+def _draw_densities(axes: Axes, cells: _Cells) -> None:
     observed, imputed = cells.observed, cells.imputed
     low, high = _axis_range(observed, imputed)
     if low == high:
@@ -126,7 +135,7 @@ def _draw_densities(axes: Axes, cells: Cells) -> None:
     axes.set_xlabel("; ".join(filter(None, notes)))
 
 
-def _prepare_strips(axes: Axes, cells: Cells) -> list[tuple[int, np.ndarray, str]]:
+def _prepare_strips(axes: Axes, cells: _Cells) -> list[tuple[int, np.ndarray, str]]:
     """Set up the axes; return each imputation's number, sorted numbers and colour."""
     m, sets = len(cells.imputed), [cells.observed, *cells.imputed[:_MOST_STRIPS]]
     offset, factor, unit = canvas.use_scale(axes.yaxis, cells.scale, canvas.largest_size(*sets))
@@ -138,7 +147,7 @@ def _prepare_strips(axes: Axes, cells: Cells) -> list[tuple[int, np.ndarray, str
     return [(at, own, colours[at]) for at, own in enumerate(ordered) if len(own)]
 
 
-def _draw_strips(axes: Axes, cells: Cells) -> None:
+def _draw_strips(axes: Axes, cells: _Cells) -> None:
     numbers, sets, colours = zip(*_prepare_strips(axes, cells), strict=True)
     shown = [ordered[canvas.evenly_spaced(len(ordered), _MOST_IN_STRIP)] for ordered in sets]
     sizes = list(map(len, shown))
@@ -147,7 +156,7 @@ def _draw_strips(axes: Axes, cells: Cells) -> None:
     axes.scatter(x, np.concatenate(shown), 14 if len(x) < 500 else 5, shades, linewidths=0)
 
 
-def _draw_boxes(axes: Axes, cells: Cells) -> None:
+def _draw_boxes(axes: Axes, cells: _Cells) -> None:
     boxes, dots, colours = [], [], []
     lines: list[Any] = []
     for at, ordered, colour in _prepare_strips(axes, cells):
@@ -172,7 +181,7 @@ def _draw_boxes(axes: Axes, cells: Cells) -> None:
     axes.autoscale_view(scalex=False)
 
 
-def _few_values(cells: Cells) -> np.ndarray | None:
+def _few_values(cells: _Cells) -> np.ndarray | None:
     """Return the values of a numeric column that only repeats a few whole numbers, such as 0/1."""
     first = cells.observed[:_FIRST_CHECKED]
     if cells.scale.kind != "number" or len(np.unique(first)) > _FEW_VALUES:
@@ -182,7 +191,7 @@ def _few_values(cells: Cells) -> np.ndarray | None:
     return values if is_few and (values % 1 == 0).all() else None
 
 
-def _draw_shares(axes: Axes, cells: Cells, values: np.ndarray | None = None) -> None:
+def _draw_shares(axes: Axes, cells: _Cells, values: np.ndarray | None = None) -> None:
     """Draw a pair of bars for each level, or each of `values`; a line spans the imputations."""
     if values is None:
         assert cells.scale.levels is not None
@@ -255,14 +264,6 @@ def density(numbers: np.ndarray, grid: np.ndarray, width: float) -> np.ndarray:
     return smooth[half:-half] / (step * max(np.count_nonzero(~np.isnan(numbers)), 1))
 
 
-class _AxisVariable(NamedTuple):
-    """What an axis shows: a column, or an `expression` of the columns `sources`."""
-
-    label: Hashable
-    sources: tuple[Hashable, ...]
-    expression: Expression | None = None
-
-
 @names_keywords
 def xyplot(
     imp: Mids,
@@ -283,7 +284,7 @@ def xyplot(
     numbers = _imputation_numbers(imputations, imp.m)
     state = np.zeros(len(record.data), dtype=np.int8)
     for code, variable in enumerate(pair, 1):
-        for label in record.imputed.keys() & variable.sources:
+        for label in record.imputed.keys() & variable.columns:
             state[record.imputed[label].rows] = code
     rng = np.random.default_rng(0)
     groups = [np.flatnonzero(state == code) for code in range(3)]
@@ -307,32 +308,20 @@ def xyplot(
         if axes.yaxis is not left[0]:
             axes.sharey(left[0].axes)
     panels[0].autoscale_view()
-    names = ["observed", *(f"{canvas.shorten(one.label, 20)} imputed" for one in pair)]
+    names = ["observed", *(f"{canvas.shorten(one.column.label, 20)} imputed" for one, _ in shown)]
     for code, (group, sample) in enumerate(zip(groups, samples, strict=True)):
         names[code] += f"\n({len(sample):,} of {len(group):,})" * (len(sample) < len(group))
     canvas.add_legend(figure, {names[code]: colours[code] for code in np.unique(state[rows])})
     return figure
 
 
-def _axis_variables(labels: Labels, x: Any, y: Any) -> list[_AxisVariable]:
-    if y is None:
-        x, y = _sides(x, labels)
-    pair = []
-    for given, name in ((x, "x"), (y, "y")):
-        if not isinstance(given, Expression):
-            label = labels.names[labels.position(given, name)]
-            pair.append(_AxisVariable(label, (label,)))
-        elif given.column is not None:
-            pair.append(_AxisVariable(given.column, given.columns))
-        else:
-            pair.append(_AxisVariable(given.text, given.columns, given))
-    return pair
-
-
-def _sides(text: Any, labels: Labels) -> tuple[Expression, Expression]:
-    """The right and the left of ``y ~ x`` or ``y ~ x | .imp``."""
+def _axis_variables(labels: Labels, x: Any, y: Any) -> list[Expression]:
+    """What goes across and what goes up: two columns, or the sides of the formula `x`."""
+    if y is not None:
+        positions = labels.position(x, "x"), labels.position(y, "y")
+        return [column_expression(labels.names[at]) for at in positions]
     usage = FcsValueError("xyplot needs two columns: xyplot(imp, 'x', 'y') or 'y ~ x'.")
-    tree = parse(text) if isinstance(text, str) and "~" in text else None
+    tree = parse(x) if isinstance(x, str) and "~" in x else None
     if tree is None or not tree.is_infix("~") or len(tree.args) != 2:
         raise usage
     left, right = tree.args
@@ -347,7 +336,7 @@ def _sides(text: Any, labels: Labels) -> tuple[Expression, Expression]:
     # To lattice, a + b means two variables and not their sum.
     if not all(side.columns and not side.node.is_infix("+") for side in sides):
         raise usage
-    return sides[0], sides[1]
+    return sides
 
 
 def _imputation_numbers(given: Any, m: int) -> list[int]:
@@ -362,32 +351,17 @@ def _imputation_numbers(given: Any, m: int) -> list[int]:
 
 
 def _axis_values(
-    imp: Mids, variable: _AxisVariable, rows: np.ndarray, numbers: list[int]
+    imp: Mids, variable: Expression, rows: np.ndarray, numbers: list[int]
 ) -> tuple[ColumnScale, np.ndarray]:
-    """Return a variable's scale, and its `rows` in the imputations `numbers`."""
-    if variable.expression is None:
-        scale = scale_of(imp, variable.label)
-        return scale, _completed_rows(imp, scale, rows, numbers)
-    completed = (imp.to_pandas().complete(k, columns=list(variable.sources)) for k in numbers)
-    tables = with_level_check([variable.expression], completed)
-    values = stacked([pd.Series(variable.expression.evaluate(table)[rows]) for table in tables])
-    column = read_column(variable.label, values.mask(values.isin([-np.inf, np.inf])))
-    scale = ColumnScale(column, "number")
-    if isinstance(column, LevelColumn):
-        scale = ColumnScale(column, "category", pd.Index(list(column.levels), tupleize_cols=False))
-    return scale, column.values.reshape(len(numbers), -1)
-
-
-def _completed_rows(
-    imp: Mids, scale: ColumnScale, rows: np.ndarray, numbers: list[int]
-) -> np.ndarray:
-    """Return some `rows` of a column in the imputations `numbers`: (imputations, rows)."""
-    completed = np.tile(scale.original[rows], (len(numbers), 1))
-    if held := record_of(imp).imputed.get(scale.column.label):
-        is_imputed = np.isin(rows, held.rows)
-        places = np.searchsorted(held.rows, rows[is_imputed])
-        completed[:, is_imputed] = [scale.numbers(held.values[k - 1][places]) for k in numbers]
-    return completed
+    """Return a variable's scale, and its `rows` in each of the imputations `numbers`."""
+    tables = (imp.to_pandas().complete(k, columns=list(variable.columns)) for k in numbers)
+    if variable.node.kind == "name":
+        scale = scale_of(imp, variable.column)
+        return scale, np.array([scale.numbers(table.iloc[rows, 0].array) for table in tables])
+    checked = with_level_check([variable], tables)
+    values = stacked([pd.Series(variable.evaluate(table)[rows]) for table in checked])
+    column = read_column(variable.text, values.mask(values.isin([-np.inf, np.inf])))
+    return column_scale(column), column.values.reshape(len(numbers), -1)
 
 
 def _place_on_axis(edge: Sequence[Axis], scale: ColumnScale, numbers: np.ndarray) -> np.ndarray:

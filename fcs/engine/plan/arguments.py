@@ -65,6 +65,11 @@ class Settings:
         for one in fields(self):
             object.__setattr__(self, one.name, _detached(getattr(self, one.name)))
 
+    def as_keywords(self) -> dict[str, Any]:
+        """The settings under the keywords of `mice`."""
+        named = dict(vars(self))
+        return {**named.pop("options"), **named}
+
 
 def _detached(value: Any) -> Any:
     if isinstance(value, dict):
