@@ -1,7 +1,7 @@
 """A column's observed and imputed values as numbers on one scale, whatever its dtype."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -63,7 +63,8 @@ def scale_of(imp: Mids, label: Hashable) -> ColumnScale:
 def column_scale(column: Column, arrays: Sequence[Any] = ()) -> ColumnScale:
     """The scale that holds a column, and the `arrays` of its imputations."""
     if arrays and column.n_missing == len(column.values):  # A passive column shows its type late.
-        column = _typed_like(column, arrays[0])
+        typed = read_column(column.label, pd.Series(arrays[0]))
+        column = replace(typed, series=column.series, values=column.values)
     if isinstance(column, LevelColumn):
         return ColumnScale(column, "category", _levels(column, arrays))
     if not isinstance(column, TimeColumn):
@@ -76,11 +77,6 @@ def column_scale(column: Column, arrays: Sequence[Any] = ()) -> ColumnScale:
     zero = float(in_units(pd.Series(start), "D")[0])
     unit = float(in_units(pd.Series(times[1:] - times[:1]), "D")[0]) / reach
     return ColumnScale(column, "duration" if is_duration else "date", zero=zero, unit=unit)
-
-
-def _typed_like(empty: Column, values: Any) -> Column:
-    typed = read_column(empty.label, pd.Series(values))
-    return type(typed)(**{**vars(typed), "series": empty.series, "values": empty.values})
 
 
 def _levels(column: LevelColumn, arrays: Sequence[Any]) -> pd.Index:

@@ -193,3 +193,19 @@ def test_far_dates_are_drawn_in_their_place(far, dtype):
     figure.draw_without_rendering()
     drawn = figure.axes[0].collections[0].get_offsets()[:, 0]
     assert_allclose(np.unique(drawn), dates.date2num(np.unique(days[:25])))
+
+
+@pytest.mark.parametrize(
+    "plot",
+    [
+        fcs.traceplot,
+        fcs.densityplot,
+        fcs.stripplot,
+        fcs.bwplot,
+        lambda imp: fcs.xyplot(imp, "r ~ bmi"),
+    ],
+)
+def test_a_passive_column_that_starts_empty_is_drawn(plot):
+    data = fcs.datasets.load("nhanes").assign(r=np.nan)
+    imp = quiet(data, m=2, method={"r": "~ bmi / chl"}, n_jobs=1)
+    assert all(axes.collections or axes.patches for axes in plot(imp).axes)
