@@ -38,3 +38,8 @@ def test_a_condition_gets_its_levels_and_an_infinite_value_no_point(imp):
 def test_bad_formulas(imp, formula, message):
     with pytest.raises(fcs.FcsValueError, match=message):
         fcs.xyplot(imp, formula)
+
+
+def test_a_column_of_lists_has_no_axis(imp):
+    with pytest.raises(fcs.FcsValueError, match="'tags' holds values that cannot be compared"):
+        fcs.xyplot(imp.assign(tags=[[k] for k in range(25)]), "tags", "bmi")

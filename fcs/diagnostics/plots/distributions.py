@@ -357,6 +357,8 @@ def _axis_values(
     tables = (imp.to_pandas().complete(k, columns=list(variable.columns)) for k in numbers)
     if variable.node.kind == "name":
         scale = scale_of(imp, variable.column)
+        if scale.levels is None and (why := scale.column.unusable):
+            raise FcsValueError(f"Column {variable.column!r} {why}, so xyplot cannot draw it.")
         return scale, np.array([scale.numbers(table.iloc[rows, 0].array) for table in tables])
     checked = with_level_check([variable], tables)
     values = stacked([pd.Series(variable.evaluate(table)[rows]) for table in checked])
