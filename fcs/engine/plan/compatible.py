@@ -119,16 +119,13 @@ class Compatibility:
             column = spec.columns[slot]
         if model.kind == "linear" and column.n_levels:
             raise self._bad_outcome("numbers; for a category use fcs.glm(..., family='binomial')")
-        if model.kind == "logistic" and not self._has_both(column, self._trainable):
+        seen = column.values[self._trainable]
+        if model.kind == "logistic" and not (column.n_levels == 2 and 0 in seen and 1 in seen):
             raise self._bad_outcome("two values, both observed in rows that are not ignored")
         counted = ~column.missing | self._has_auxiliary
         sample = RowSet(np.flatnonzero(counted & self._trainable))
         kind = outcomes.LinearOutcome if model.kind == "linear" else outcomes.LogisticOutcome
         return kind(sample, self._of_outcome(column, slot), counted)
-
-    @staticmethod
-    def _has_both(column: Column, rows: np.ndarray) -> bool:
-        return column.n_levels == 2 and all((column.values[rows] == k).any() for k in (0, 1))
 
     def _bad_outcome(self, need: str) -> FcsValueError:
         text = self._model.response.text
@@ -191,9 +188,12 @@ class Compatibility:
         sample = self._sample
         if slot == self._model.outcome:
             own, dependents, sample = self._design, dependents[1:], self._outcome.sample
+        predictors = np.array(own, dtype=np.int64)
         method = Compatible(
             step.choice.method,
-            _predicted_by(step, own, [1] * len(own)).regression,
+            dataclasses.replace(
+                step.regression, predictors=predictors, roles=np.ones_like(predictors)
+            ),
             sample,
             RowSet(self._fields.by_slot[slot].rows),
             tuple(dependents),
@@ -249,8 +249,9 @@ class Compatibility:
         if complete.sum() < _FEW_COMPLETE * self._trainable.sum():
             why = "Hardly a row is complete, so substantive may need a large maxit. Plot the traces"
             self._spec.log(None, "substantive", why, warn=True)
+        # No donor need lie within the bounds.
         start = [
-            dataclasses.replace(_unbounded(self._with_hazard(step)), choice=pmm)
+            dataclasses.replace(self._with_hazard(step).with_regression(limits=None), choice=pmm)
             if step in self._parts
             else step
             for step in steps
@@ -286,17 +287,8 @@ class Compatibility:
         return outcome
 
 
-def _predicted_by(step: Step, predictors: list[int], roles: list[int]) -> Step:
-    slots, codes = np.array([predictors, roles], dtype=np.int64)
-    regression = dataclasses.replace(step.regression, predictors=slots, roles=codes)
-    return dataclasses.replace(step, regression=regression)
-
-
 def _also_predicted_by(step: Step, further: list[int]) -> Step:
-    old = step.regression
-    return _predicted_by(step, [*old.predictors, *further], [*old.roles, *[1] * len(further)])
-
-
-def _unbounded(step: Step) -> Step:
-    """No donor need lie within the bounds."""
-    return dataclasses.replace(step, regression=dataclasses.replace(step.regression, limits=None))
+    old, slots = step.regression, np.array(further, dtype=np.int64)
+    return step.with_regression(
+        predictors=np.append(old.predictors, slots), roles=np.append(old.roles, np.ones_like(slots))
+    )

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +62,12 @@ class Step:
     pattern: Pattern | None = None
     left_out: Mapping[int, list[int]] = field(default_factory=dict)
     trains_with: tuple[int, ...] = ()
+
+    def with_regression(self, **changes: Any) -> "Step":
+        return replace(self, regression=replace(self.regression, **changes))
+
+    def without(self, predictors: Iterable[int]) -> "Step":
+        return replace(self, regression=self.regression.without(predictors))
 
     def regression_in(self, group: int) -> ConditionalModel:
         slots = self.left_out.get(group)
