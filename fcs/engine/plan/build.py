@@ -155,8 +155,7 @@ def _with_mutual_limits(
                 sides[side] = (old.slot, side) in implied
         later.update(step.slots)
         if any(sides):
-            new = replace(old, limits=(limits[0], limits[1]), provisional=(sides[0], sides[1]))
-            step = replace(step, regression=new)
+            step = step.with_regression(limits=tuple(limits), provisional=tuple(sides))
         marked.append(step)
     return marked[::-1] or list(steps)
 
@@ -177,7 +176,7 @@ def _schedule(
         ordinary, compatibility = steps, Compatibility(spec, fields, model, steps, together)
         steps = compatibility.sweep(ordinary)
         warm_up += compatibility.burn_in(ordinary, steps)
-    outside = [d for d in dependences if spec.in_substantive.isdisjoint([d.slot, *d.sources])]
+    outside = [d for d in dependences if spec.in_substantive.isdisjoint(d.members)]
     joint = missing_together.JointDraws(spec, fields, outside)
     if not spec.for_new_rows:
         warm_up += joint.starts(steps)

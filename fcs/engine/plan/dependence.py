@@ -1,7 +1,10 @@
 """Finding columns that nearly determine each other and go missing together.
 
-Imputed one at a time, such columns only predict each other, and keep their starting values. The
-search runs on a sample of rows, and picks a column's sources by forward selection.
+Imputed one at a time, such columns only predict each other, and keep their starting values. If
+weight is there in kilograms and in pounds, and a row lacks both, each is imputed as the other was.
+
+The search runs on a sample of rows. A quick look at all pairs finds the suspects. For each of them
+it then tries, in turn, a function of one column, a product of several, and a linear regression.
 """
 
 import math
@@ -14,19 +17,21 @@ from scipy.special import ndtri
 
 from fcs.data.column import Column
 
+# The rows of the sample, and how many it has if there are over `_WIDE` design columns.
 _ROWS, _ROWS_IF_WIDE, _WIDE = 1000, 400, 200
 _LEAST_ROWS = 10
-_MOST_LEVELS, _MOST_SOURCES = 60, 40
+_MOST_LEVELS, _MOST_SOURCES, _MOST_FACTORS = 60, 40, 5
 # The share of a start that one sweep keeps. Below this, five sweeps leave under 3% of it.
 _LEAST_STRENGTH = 0.5
 _EXACT_STRENGTH = 0.99
 _SWEEPS = 5
 _START_ERROR = 0.5  # How far off a start typically is, in residual standard deviations.
+# The rows that measure a selection bias, and the standard errors of it that may be chance.
 _SELECTION_ROWS, _CHANCE = 50_000, 2.5
 # A column is examined past this squared rank correlation, or this variance inflation.
 _NUMBER_SCREEN, _LEVEL_SCREEN, _INFLATION_SCREEN = 0.48, 0.1, 4.0
-_EXACT = 1e-10
-_PRODUCT_ERROR, _MOST_FACTORS = 1e-3, 5
+_TINY = 1e-10
+_PRODUCT_ERROR = 1e-3  # The share of a logarithm's variance that a product may leave.
 _ALIKE = 0.9  # Two counts of missing values in this ratio are about the same.
 
 
@@ -56,6 +61,10 @@ class Dependence:
     product: Product | None = None
 
     @property
+    def members(self) -> tuple[int, ...]:
+        return (*self.sources, self.slot)
+
+    @property
     def remainder(self) -> float:
         """The share of a start that the default number of ordinary sweeps would leave."""
         return self.strength**_SWEEPS
@@ -69,44 +78,40 @@ def find_dependences(
     columns: Sequence[Column],
     predictors: Mapping[int, np.ndarray],
     trainable: np.ndarray | None,
-    together: np.ndarray | None,
+    together: np.ndarray,
 ) -> list[Dependence]:
     """Examine the columns that have `predictors`, the least complete first.
 
     A column that depends on others is no source of a later one, or it would hide what they depend
-    on. `together` masks, among those columns in order, the pairs that share a missing row; None
-    stands for all.
+    on. `together` masks, among those columns in order, the pairs that a row may lack.
     """
     targets = sorted(predictors)
-    if together is not None:
-        together = together & ~np.eye(len(targets), dtype=bool)
-        if not together.any():
-            return []
+    together = together & ~np.eye(len(targets), dtype=bool)
+    if not together.any():
+        return []
     is_used = np.zeros(len(columns), dtype=bool)
     for slot, own in predictors.items():
         is_used[own] = is_used[slot] = True
     slots = np.flatnonzero(is_used)
     size = _ROWS if sum(columns[at].width for at in slots.tolist()) <= _WIDE else _ROWS_IF_WIDE
-    sample = _Search(columns, slots, _spread_rows(len(columns[0].values), trainable, size))
+    search = _Search(columns, slots, spread_rows(len(columns[0].values), size, trainable))
     found: list[Dependence] = []
 
-    def examined(slot: int) -> tuple[Dependence | None, float]:
-        met = targets if together is None else np.compress(together[targets.index(slot)], targets)
+    def examine(slot: int) -> Dependence | None:
+        met = np.compress(together[targets.index(slot)], targets)
         candidates = np.setdiff1d(predictors[slot], [one.slot for one in found])
         partners = {at for at in np.intersect1d(met, candidates).tolist() if slot in predictors[at]}
-        one = sample.dependence(slot, candidates, partners) if partners else None
-        return one, _selection_bias(columns, trainable, one) if one else 0.0
+        return search.find(slot, candidates, partners) if partners else None
 
-    doubtful = {}
-    for slot in sorted(sample.suspects(targets), key=lambda at: (-columns[at].n_missing, -at)):
-        one, bias = examined(slot)
-        if bias:  # Its source may do better to follow it.
-            doubtful[slot] = bias
+    biased = {}
+    for slot in sorted(search.suspects(targets), key=lambda at: (-columns[at].n_missing, -at)):
+        if (one := examine(slot)) and (bias := _selection_bias(columns, trainable, one)):
+            biased[slot] = bias  # It waits, since its source may do better to depend on it.
         elif one:
             found.append(one)
-    for slot in sorted(doubtful, key=lambda at: doubtful[at]):
-        one, bias = examined(slot)
-        if one and bias < _START_ERROR * one.remainder:
+    for slot in sorted(biased, key=biased.__getitem__):
+        one = examine(slot)
+        if one and _selection_bias(columns, trainable, one) < _START_ERROR * one.remainder:
             found.append(one)
     return found
 
@@ -123,7 +128,7 @@ def _selection_bias(
     sources = [s for s in one.sources if np.count_nonzero(columns[s].missing & has) >= _LEAST_ROWS]
     if not sources:
         return 0.0
-    rows = _spread_rows(len(has), has if trainable is None else has & trainable, _SELECTION_ROWS)
+    rows = spread_rows(len(has), _SELECTION_ROWS, has if trainable is None else has & trainable)
     sample = _RowSample(columns, np.unique([one.slot, *sources, *one.others]), rows)
     return max(sample.selection_bias(one.slot, at, one.others) for at in sources)
 
@@ -137,8 +142,22 @@ class _SourceFit(NamedTuple):
     variance: float
 
 
+class _Suspect(NamedTuple):
+    """A column whose sources are sought. `y` and `ceiling` are as `_as_response` gives them."""
+
+    slot: int
+    y: np.ndarray
+    ceiling: float
+    is_candidate: np.ndarray
+    partners: set[int]
+
+
 class _RowSample:
-    """Some rows of the columns in `slots`: `values` by slot, and as numbers and dummies in `x`."""
+    """Some rows of the columns in `slots`, with their `values` by slot.
+
+    `x` is (design columns, rows): standardised numbers and dummies, 0 where not `seen`. `owners`
+    holds the slot of each design column.
+    """
 
     def __init__(self, columns: Sequence[Column], slots: np.ndarray, rows: np.ndarray) -> None:
         self._columns = columns
@@ -150,16 +169,17 @@ class _RowSample:
         self.seen = ~np.isnan(raw)
         self.x = _standardised(raw, self.seen)
 
-    def _of(self, slots: Iterable[int]) -> np.ndarray:
-        """The mask of the rows of `x` that come from `slots`."""
+    def _design_of(self, slots: Iterable[int]) -> np.ndarray:
+        """The mask of the design columns that come from `slots`."""
         is_wanted = np.zeros(len(self._columns), dtype=bool)
         is_wanted[list(slots)] = True
         return is_wanted[self.owners]
 
-    def _target(self, slot: int, nearest: int) -> tuple[np.ndarray, float]:
+    def _as_response(self, slot: int, nearest: int) -> tuple[np.ndarray, float]:
         """A column as one standardised number, and the most of it that a normal one can explain.
 
-        Levels are scored by their means of the row `nearest` of `x`.
+        A level is scored by its mean of the design column `nearest`. The ceiling is that of a
+        normal variable which is cut into groups of the levels' shares.
         """
         values, own = self.values[slot], self.owners == slot
         if not (n_levels := self._columns[slot].n_levels):
@@ -172,25 +192,26 @@ class _RowSample:
         shares = counts[np.argsort(means)] / counts.sum()
         cuts = ndtri(np.append(0, shares.cumsum()).clip(0, 1))
         densities = np.exp(-(cuts**2) / 2) / math.sqrt(2 * math.pi)
-        ceiling = (np.diff(densities) ** 2 / np.maximum(shares, _EXACT)).sum()
+        ceiling = (np.diff(densities) ** 2 / np.maximum(shares, _TINY)).sum()
         return y / (np.nanstd(y) or 1), max(float(ceiling), 0.2)
 
     def _fit(self, y: np.ndarray, sources: list[int], rows: np.ndarray) -> _SourceFit:
-        own = self._of(sources)
+        """Least squares, within the mask `rows`. With too few rows the variance is infinite."""
+        own = self._design_of(sources)
         rows = rows & self.seen[own].all(axis=0)
         x = np.vstack([np.ones(np.count_nonzero(rows)), self.x[own][:, rows]])
         residuals, df = np.zeros(len(y)), x.shape[1] - len(x)
         if df < max(_LEAST_ROWS, len(x)):
             return _SourceFit(sources, rows, residuals, math.inf)
-        slopes = np.linalg.solve(x @ x.T + _EXACT * x.shape[1] * np.eye(len(x)), x @ y[rows])
+        slopes = np.linalg.solve(x @ x.T + _TINY * x.shape[1] * np.eye(len(x)), x @ y[rows])
         residuals[rows] = y[rows] - slopes @ x
-        variance = max(float(residuals @ residuals) / df, _EXACT)
+        variance = max(float(residuals @ residuals) / df, _TINY)
         return _SourceFit(sources, rows, residuals, variance)
 
     def selection_bias(self, slot: int, source: int, others: Iterable[int]) -> float:
         """The mean residual of a column on `others` in the rows with `source`, less chance."""
         both = self.x[self.owners == slot] @ self.x.T * (self.owners == source)
-        y = self._target(slot, int(np.abs(both).max(axis=0).argmax()))[0]
+        y = self._as_response(slot, int(np.abs(both).max(axis=0).argmax()))[0]
         fit = self._fit(y, [at for at in others if at != source], ~np.isnan(y))
         own = fit.residuals[fit.rows & ~np.isnan(self.values[source])]
         if not len(own) or fit.variance == math.inf:
@@ -227,57 +248,59 @@ class _Search(_RowSample):
             is_suspect |= best > _LEVEL_SCREEN
         return np.intersect1d(self.owners[is_suspect], slots).tolist()
 
-    def dependence(
-        self, slot: int, candidates: np.ndarray, partners: set[int]
-    ) -> Dependence | None:
-        """What holds a column in place, among the `partners` that go missing with it."""
-        is_candidate = self._of(candidates)
+    def find(self, slot: int, candidates: np.ndarray, partners: set[int]) -> Dependence | None:
+        """What holds a column in place: `partners` are the `candidates` that go missing with it."""
+        is_candidate = self._design_of(candidates)
         closeness = self._closeness[self.owners == slot].max(axis=0) * is_candidate
         if not closeness.any():
             return None
         ranking = np.argsort(-closeness)[: min(np.count_nonzero(closeness), _MOST_FACTORS)]
-        nearest = ranking[:3]
-        y, ceiling = self._target(slot, nearest[0])
-        for source in dict.fromkeys(self.owners[nearest].tolist()):
-            if source in partners and self._had_better_follow(source, slot):
+        nearest = self.owners[ranking].tolist()
+        suspect = _Suspect(slot, *self._as_response(slot, ranking[0]), is_candidate, partners)
+        for source in dict.fromkeys(at for at in nearest[:3] if at in partners):
+            if self._should_depend_on(source, slot):
                 return None
-            if source in partners and self._is_function(slot, source):
-                rest = self._without(y, slot, source, is_candidate, partners)[1]
+            if self._is_function(slot, source):
+                rest = self._fit_without(suspect, source)[1]
                 spread = math.sqrt(min(rest.variance, 1))
                 return Dependence(slot, (source,), (*rest.sources,), 1.0, spread, is_function=True)
-        fit = self._select(y, is_candidate)
-        product = self._product(slot, fit, self.owners[ranking].tolist())
+        fit = self._select(suspect.y, is_candidate)
+        product = self._find_product(slot, fit, nearest)
         if product and (factors := [at for at in product.slots if at in partners]):
-            rest = self._without(y, slot, factors[0], is_candidate, partners)[1]
+            rest = self._fit_without(suspect, factors[0])[1]
             return Dependence(slot, (*factors,), (*rest.sources,), 1.0, 1.0, product=product)
-        if not (held := [at for at in fit.sources if at in partners]):
+        return self._find_linear(suspect, fit)
+
+    def _find_linear(self, suspect: _Suspect, fit: _SourceFit) -> Dependence | None:
+        """The partners in the best `fit` without which, alone or jointly, it is far worse."""
+        slot, y, ceiling, is_candidate, partners = suspect
+        if not (selected := [at for at in fit.sources if at in partners]):
             return None
 
         def strength(variance: float) -> float:
             # A category's score is no line even where a number fixes it, so it has a ceiling.
-            lost = 1 - fit.variance / max(variance, _EXACT)
+            lost = 1 - fit.variance / max(variance, _TINY)
             return lost if ceiling == 1 else min(max(lost, 0) / ceiling, 1) ** 2
 
         alone = {
             at: strength(self._fit(y, [o for o in fit.sources if o != at], fit.rows).variance)
-            for at in held
+            for at in selected
         }
-        absent, rest = self._without(y, slot, held[0], is_candidate, partners)
+        absent, rest = self._fit_without(suspect, selected[0])
         variance = min(rest.variance, 1.0)
         jointly = strength(variance)
-        sources = [at for at in held if max(alone[at], jointly * (at in absent)) > _LEAST_STRENGTH]
+        sources = [at for at in alone if max(alone[at], jointly * (at in absent)) > _LEAST_STRENGTH]
         if not sources:
             return None
         if variance < _LEAST_STRENGTH**2:
             # One item is a small part of a total, so far more of it is left than of the total.
-            theirs = self._target(held[0], int(np.argmax(self.owners == slot)))[0]
-            left = self._select(theirs, is_candidate & ~self._of(absent)).variance
+            theirs = self._as_response(selected[0], int(np.argmax(self.owners == slot)))[0]
+            left = self._select(theirs, is_candidate & ~self._design_of(absent)).variance
             variance = max(variance, min(left, 1.0))
-        spread = math.sqrt(variance)
         most = max(jointly, *alone.values())
-        return Dependence(slot, (*sources,), (*rest.sources,), most, spread)
+        return Dependence(slot, (*sources,), (*rest.sources,), most, math.sqrt(variance))
 
-    def _had_better_follow(self, source: int, slot: int) -> bool:
+    def _should_depend_on(self, source: int, slot: int) -> bool:
         """Whether `source` is a coarser or more skewed form of a column, missing about as often."""
         if self._columns[source].n_missing < _ALIKE * self._columns[slot].n_missing:
             return False
@@ -308,7 +331,7 @@ class _Search(_RowSample):
         """Add the column that best predicts the residuals, while its gain is more than chance."""
         fit, is_candidate = self._fit(y, [], ~np.isnan(y)), is_candidate.copy()
         chance = 2 * math.log(len(is_candidate)) + 1
-        while is_candidate.any() and fit.variance > _EXACT and len(fit.sources) < _MOST_SOURCES:
+        while is_candidate.any() and fit.variance > _TINY and len(fit.sources) < _MOST_SOURCES:
             squares = self._squares @ fit.rows
             gains = np.square(self.x @ fit.residuals) / np.maximum(squares, 1) * is_candidate
             slot = int(self.owners[gains.argmax()])
@@ -320,20 +343,21 @@ class _Search(_RowSample):
             fit = larger
         return fit
 
-    def _without(
-        self, y: np.ndarray, slot: int, source: int, is_candidate: np.ndarray, partners: set[int]
-    ) -> tuple[set[int], _SourceFit]:
-        """The columns that most rows lack if they lack these two, and the fit without them."""
-        rows = np.isnan(self.values[slot]) & np.isnan(self.values[source])
+    def _fit_without(self, suspect: _Suspect, source: int) -> tuple[set[int], _SourceFit]:
+        """The partners that most rows lack if they lack these two, and the fit without them."""
+        rows = np.isnan(self.values[suspect.slot]) & np.isnan(self.values[source])
         is_absent = 2 * np.count_nonzero(~self.seen[:, rows], axis=1) > np.count_nonzero(rows)
-        absent = {source, *partners.intersection(self.owners[is_absent].tolist())}
-        return absent, self._select(y, is_candidate & ~self._of(absent))
+        absent = {source, *suspect.partners.intersection(self.owners[is_absent].tolist())}
+        return absent, self._select(suspect.y, suspect.is_candidate & ~self._design_of(absent))
 
-    def _product(self, slot: int, fit: _SourceFit, nearest: list[int]) -> Product | None:
-        """The relation of a column to some of its sources or `nearest` ones, if it is a product."""
+    def _find_product(self, slot: int, fit: _SourceFit, nearest: list[int]) -> Product | None:
+        """The relation of a column to some of its sources or `nearest` ones, if it is a product.
+
+        Its logarithm is regressed on theirs, and the least of them dropped until all are needed.
+        """
         offered = dict.fromkeys([slot, *fit.sources[:_MOST_FACTORS], *nearest])
         slots = np.array([at for at in offered if _is_positive(self._columns[at])])
-        if fit.variance <= _EXACT or slot not in slots:
+        if fit.variance <= _TINY or slot not in slots:
             return None
         while len(slots) > 2:
             logs = np.log([self.values[at] for at in slots])
@@ -347,7 +371,7 @@ class _Search(_RowSample):
             parts = np.square(centred).sum(axis=1) * powers**2
             if error >= min(_PRODUCT_ERROR, fit.variance / 4) * parts[0]:
                 return None
-            if parts.min() > max(20 * error, _EXACT * parts[0]):
+            if parts.min() > max(20 * error, _TINY * parts[0]):
                 constant = float(powers @ logs.mean(axis=1))
                 return Product(tuple(slots.tolist()), tuple(powers), constant)
             slots = np.delete(slots, 1 + parts[1:].argmin())
@@ -357,19 +381,16 @@ class _Search(_RowSample):
 def _is_positive(column: Column) -> bool:
     """Zeros of some formats are read as tiny numbers, which would rule the logarithms."""
     is_number = not (column.n_levels or column.origin)
-    return is_number and bool(column.extent[0] > _EXACT * abs(column.extent[1]))
+    return is_number and bool(column.extent[0] > _TINY * abs(column.extent[1]))
 
 
-def _spread_rows(n_rows: int, among: np.ndarray | None, size: int) -> np.ndarray:
-    """At most `size` rows from all over the table, or from the mask `among`."""
-    rows = None if among is None else np.flatnonzero(among)
-    n = n_rows if rows is None else len(rows)
-    places = np.arange(n) if n <= size else scattered_rows(n, size)
-    return places if rows is None else rows[places]
-
-
-def scattered_rows(n_rows: int, size: int) -> np.ndarray:
-    """About `size` distinct rows of `n_rows`, in order, at multiples of the golden section."""
+def spread_rows(n_rows: int, size: int, among: np.ndarray | None = None) -> np.ndarray:
+    """At most `size` sorted rows, of all or of the mask `among`, spread by the golden ratio."""
+    if among is not None:
+        rows = np.flatnonzero(among)
+        return rows[spread_rows(len(rows), size)]
+    if n_rows <= size:
+        return np.arange(n_rows)
     return np.unique((np.arange(size) * (math.sqrt(5) - 1) / 2 % 1 * n_rows).astype(np.intp))
 
 
@@ -387,14 +408,14 @@ def _standardised(raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
     is_constant = np.fmin.reduce(raw, axis=1) == np.fmax.reduce(raw, axis=1)
     centred /= np.where((reach > 0) & ~is_constant[:, None], reach, np.inf)
     return centred / np.sqrt(
-        np.maximum(np.square(centred).sum(axis=1, keepdims=True) / counts, _EXACT)
+        np.maximum(np.square(centred).sum(axis=1, keepdims=True) / counts, _TINY)
     )
 
 
 def _correlations(x: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Of each pair of standardised rows of `x`, where both are `seen`."""
     squares = np.square(x) @ seen.T
-    return x @ x.T / np.sqrt(np.maximum(squares * squares.T, _EXACT))
+    return x @ x.T / np.sqrt(np.maximum(squares * squares.T, _TINY))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from fcs.data.column import LevelColumn
 from fcs.engine.plan.choices import convert_for
-from fcs.engine.plan.dependence import scattered_rows
+from fcs.engine.plan.dependence import spread_rows
 from fcs.engine.plan.fields import Fields
 from fcs.engine.plan.specification import Specification, Target
 from fcs.engine.plan.steps import Step
@@ -131,7 +131,7 @@ class ConstantPredictors:
 
     def __init__(self, spec: Specification, fields: Fields) -> None:
         self._spec, self._fields = spec, fields
-        self._rows = scattered_rows(len(spec.data), _FIRST_LOOK)
+        self._rows = spread_rows(len(spec.data), _FIRST_LOOK)
         self._first_look = np.zeros((max(fields.by_slot, default=0) + 1, len(self._rows)))
         self._rounding = np.zeros(len(self._first_look))
         for slot, field in fields.by_slot.items():
