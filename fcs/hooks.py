@@ -42,10 +42,6 @@ class Offers:
     entries: list[tuple[Any, Any, str]] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def failures(self) -> list[str]:
-        return list(self.failed.values())
-
 
 class _Plugins:
     """The plugins of this process, loaded on first use, and their answers so far."""
@@ -153,6 +149,6 @@ def ask(hook: str, built_ins: Sequence[str]) -> Offers:
         if hook not in _plugins.answers:
             _plugins.answers[hook] = _plugins.ask(hook, built_ins)
         offers = _plugins.answers[hook]
-    for failure in offers.failures:
+    for failure in offers.failed.values():
         warn_once(f"{failure} The other plugins still work.")
     return offers

@@ -136,21 +136,21 @@ def _impute(data: pd.DataFrame, carried: list[str], arguments: Namespace) -> "fc
         subject = f"Column {empty[0]!r} has" if len(empty) == 1 else f"Columns {listed(empty)} have"
         cure = " ".join(f"--carry {name!r}" for name in empty)
         raise FcsValueError(f"{subject} no values to impute from. Give {cure}.")
-    settings: dict[str, Any] = {"method": method, "formulas": arguments.formula or None}
+    predictors = None
     if carried or arguments.formula:  # Without a matrix, only the formulas' targets are imputed.
         predictors = fcs.make_predictor_matrix(data)
         predictors.loc[:, carried] = 0
-        settings["predictor_matrix"] = predictors
-    if arguments.checkpoint:
-        settings["checkpoint"] = arguments.checkpoint
     return fcs.mice(
         data,
         arguments.m,
+        method=method,
+        predictor_matrix=predictors,
+        formulas=arguments.formula or None,
         maxit=arguments.maxit,
         seed=arguments.seed,
         n_jobs=arguments.jobs,
         print_flag=not arguments.quiet and sys.stderr.isatty(),
-        **settings,
+        checkpoint=arguments.checkpoint,
     )
 
 

@@ -5,7 +5,7 @@ so that each stays with its cell however rows are filtered or stacked.
 """
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -13,15 +13,13 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import types
 
+from fcs.data.foreign import Flavour
 from fcs.data.frames import array_of, frame_of
 from fcs.errors import FcsTypeError, FcsValueError, listed
 
-if TYPE_CHECKING:
-    from fcs.data.foreign import Flavour
 
-
-def read(data: Any, library: str) -> tuple[pd.DataFrame, bytes, tuple[str, ...], tuple[str, ...]]:
-    """Return the frame, and then a `Flavour`'s schema, dtypes and enums."""
+def read(data: Any, library: str) -> tuple[pd.DataFrame, Flavour]:
+    """Return a table of the `library` "polars" or "arrow" as a frame, and its flavour."""
     enums: tuple[str, ...] = ()
     if library == "polars":
         data, enums = _from_polars(nw.from_native(data, eager_only=True))
@@ -30,7 +28,8 @@ def read(data: Any, library: str) -> tuple[pd.DataFrame, bytes, tuple[str, ...],
         pairs = zip(arrays, data.column_names, strict=True)
         arrays = [_polars_levels(array, name in enums) for array, name in pairs]
     frame = frame_of(arrays, pd.RangeIndex(data.num_rows), pd.Index(data.column_names))
-    return frame, data.schema.serialize().to_pybytes(), tuple(map(_name, frame.dtypes)), enums
+    schema = data.schema.serialize().to_pybytes()
+    return frame, Flavour(library, schema, tuple(map(_name, frame.dtypes)), enums)
 
 
 def _from_polars(frame: Any) -> tuple[pa.Table, tuple[str, ...]]:
@@ -100,7 +99,7 @@ def _array_from(series: pd.Series) -> Any:
         ) from None
 
 
-def table_of(frame: pd.DataFrame, sources: list[Hashable], flavour: "Flavour") -> pa.Table:
+def table_of(frame: pd.DataFrame, sources: list[Hashable], flavour: Flavour) -> pa.Table:
     """Return `frame` with the fields of its `sources`, unless they were given another type."""
     schema = pa.ipc.read_schema(pa.py_buffer(flavour.schema))
     known = {(f.name, dtype): f for f, dtype in zip(schema, flavour.dtypes, strict=True)}
@@ -126,7 +125,7 @@ def _fits(kind: pa.DataType, declared: pa.DataType) -> bool:
     return kind == declared or types.is_null(kind) or (_is_text(kind) and _is_text(declared))
 
 
-def polars_of(frame: pd.DataFrame, sources: list[Hashable], flavour: "Flavour") -> Any:
+def polars_of(frame: pd.DataFrame, sources: list[Hashable], flavour: Flavour) -> Any:
     """Like `table_of`, as a Polars frame."""
     table = nw.from_arrow(table_of(frame, sources, flavour), backend="polars")
     enums = [

@@ -59,8 +59,7 @@ def to_pandas(data: Any) -> tuple[pd.DataFrame, Flavour]:
         _need("pyarrow")
         from fcs.data import arrow
 
-        frame, schema, dtypes, enums = arrow.read(data, library)
-        return frame, Flavour(library, schema, dtypes, enums)
+        return arrow.read(data, library)
     is_lazy = hasattr(type(data), "collect")
     raise FcsTypeError(
         "The data must be a pandas DataFrame, a Polars or Arrow table or a 2-D array, not "

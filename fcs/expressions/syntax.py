@@ -99,13 +99,13 @@ def name_node(name: str) -> Node:
     return Node("name", name, name if plain else _quote(name, "`"))
 
 
-def _number_text(number: float) -> str:
+def number_text(number: float) -> str:
     """R prints 15 digits, in fixed notation unless scientific is shorter."""
     if math.isinf(number):
-        return "Inf"
+        return "Inf" if number > 0 else "-Inf"
     digits, exponent = f"{number:.14e}".split("e")
     digits = digits.rstrip("0").rstrip(".")
-    decimals = max(0, len(digits.replace(".", "")) - 1 - int(exponent))
+    decimals = max(0, len(digits.partition(".")[2]) - int(exponent))
     return min(f"{number:.{decimals}f}", f"{digits}e{exponent}", key=len)
 
 
@@ -190,7 +190,7 @@ class _ExpressionParser:
         token = self.tokens.pop()
         if token.kind == "number":
             number = float(token.text.rstrip("L"))
-            return Node("number", number, _number_text(number))
+            return Node("number", number, number_text(number))
         if token.kind == "string":
             return Node("string", string := _unquote(token.text), _quote(string, '"'))
         if token.kind == "quoted":

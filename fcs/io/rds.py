@@ -16,6 +16,7 @@ import pandas as pd
 
 from fcs.data.column import durations, in_units
 from fcs.errors import FcsValueError
+from fcs.expressions.syntax import number_text
 
 _SYMBOL, _PAIRS, _TEXT, _LOGICAL, _INTEGER, _REAL, _STRINGS, _LIST = 1, 2, 9, 10, 13, 14, 16, 19
 _COMPACT, _NULL, _REFERENCE = 238, 254, 255
@@ -194,25 +195,17 @@ def _expand(form: str, state: Any, attributes: dict[str, Any]) -> _RVector:
     if form in ("compact_intseq", "compact_realseq") and state.values[0] < 2**28:
         size, start, step = state.values
         values = start + step * np.arange(size)
-        is_real = form == "compact_realseq"
-        return _RVector(
-            *((_REAL, values) if is_real else (_INTEGER, values.astype("i4"))), attributes
-        )
+        if form == "compact_realseq":
+            return _RVector(_REAL, values, attributes)
+        return _RVector(_INTEGER, values.astype("i4"), attributes)
     if form.startswith("wrap_"):
         return state[0][1]._replace(attributes=attributes)
     if form == "deferred_string":
         numbers = _as_series(state[0][1]._replace(attributes={}))
-        spelled: Any = _as_character if numbers.dtype == float else str
+        spelled: Any = number_text if numbers.dtype == float else str
         texts = [None if pd.isna(number) else spelled(number) for number in numbers]
         return _RVector(_STRINGS, texts, attributes)
     raise ValueError(f"it holds a vector of the form {form}; save it with version = 2")
-
-
-def _as_character(number: float) -> str:
-    """R takes the shorter notation, of 15 digits."""
-    number = float(f"{number:.15g}")
-    fixed = np.format_float_positional(number, trim="-")
-    return min(fixed, np.format_float_scientific(number, trim="-"), key=len)
 
 
 def _as_series(vector: _RVector) -> pd.Series:
@@ -238,10 +231,8 @@ def _as_series(vector: _RVector) -> pd.Series:
     if "Date" in classes:
         return numbers.map(lambda days: _EPOCH + datetime.timedelta(days), na_action="ignore")
     if "POSIXct" in classes:
-        moments = pd.Series((numbers * 1e6).round().to_numpy().astype("M8[us]")).dt.tz_localize(
-            "UTC"
-        )
-        return moments.dt.tz_convert(given.get("tzone", [""])[0] or "UTC")
+        moments = pd.Series((numbers * 1e6).round().to_numpy().astype("M8[us]"))
+        return moments.dt.tz_localize("UTC").dt.tz_convert(given.get("tzone", [""])[0] or "UTC")
     if "difftime" in classes:
         return pd.Series(durations(numbers.to_numpy() * _SECONDS[given["units"][0]], "s"))
     return numbers.astype({_LOGICAL: "boolean", _INTEGER: "Int64", _REAL: float}[kind])

@@ -90,11 +90,8 @@ def describe_data(data: pd.DataFrame, encode: Encoder) -> Any:
     try:
         return encode(data)
     except TypeError as error:
-        culprit = "The index, or a column's label,"
-        for label, series in data.items():
-            if not _can_save(series.array):
-                culprit = f"Column {label!r}"
-                break
+        culprits = (f"Column {label!r}" for label, one in data.items() if not _can_save(one.array))
+        culprit = next(culprits, "The index, or a column's label,")
         raise FcsTypeError(
             f"{culprit} holds {error}, which only code could make again. Convert them, for "
             "example to text, or use pickle."

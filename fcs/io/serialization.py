@@ -11,7 +11,7 @@ import json
 import math
 import re
 import uuid
-from collections.abc import Callable, Iterator, KeysView, Mapping, ValuesView
+from collections.abc import Callable, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
@@ -34,7 +34,6 @@ _MASKED = {
     **dict.fromkeys("iu", arrays.IntegerArray),
     "f": arrays.FloatingArray,
 }
-_COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MODELS = ("lm", "glm", "coxph")
 
 PLAIN_DTYPE = re.compile(r"[<|][biufcSU][1-9]\d{0,5}|<[mM]8(\[\d*[a-zA-Z]{1,2}\])?")
@@ -120,14 +119,11 @@ class Decoder:
         if not isinstance(node, dict):
             return node
         ((tag, described),) = node.items()
-        arguments: Iterator[Any] = map(self, described)
         if tag == "array":
-            return self._arrays.pop(*arguments)
-        if tag in _COLLECTIONS:
-            return _COLLECTIONS[tag](arguments)
+            return self._arrays.pop(*map(self, described))
         if tag not in _BUILDERS:
             raise ValueError(f"it has a value of the unknown kind {tag!r:.40}")
-        return _BUILDERS[tag](*arguments)
+        return _BUILDERS[tag](*map(self, described))
 
 
 def _parts(value: Any) -> _Parts | None:
@@ -348,7 +344,13 @@ def _frame(columns: list[Any], index: pd.Index, labels: pd.Index) -> pd.DataFram
     return frame_of(columns, index, labels)
 
 
-_PANDAS_BUILDERS: dict[str, Callable[..., Any]] = {
+_TAGS = {kind: tag for tag, (kind, *_) in _SCALARS.items()}
+
+_BUILDERS: dict[str, Callable[..., Any]] = {
+    **{tag: build for tag, (*_, build) in _SCALARS.items()},
+    "tuple": lambda *items: items,
+    "set": lambda *items: set(items),
+    "frozenset": lambda *items: frozenset(items),
     "frame": _frame,
     "series": lambda array, index, name: pd.Series(array, index, array.dtype, name),
     "range index": lambda span, name: pd.RangeIndex.from_range(span, name),
@@ -364,13 +366,6 @@ _PANDAS_BUILDERS: dict[str, Callable[..., Any]] = {
     ),
     "strings": _strings,
     "arrow": _arrow,
-}
-
-_TAGS = {kind: tag for tag, (kind, *_) in _SCALARS.items()}
-
-_BUILDERS: dict[str, Callable[..., Any]] = {
-    **{tag: build for tag, (*_, build) in _SCALARS.items()},
-    **_PANDAS_BUILDERS,
     "dict": lambda *pairs: dict(pairs),
     "objects": _objects,
     "number": _number,

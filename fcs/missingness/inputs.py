@@ -72,7 +72,7 @@ def read_measurements(frame: pd.DataFrame, caller: str, codes: bool = False) -> 
 
 def positions(labels: Any, columns: pd.Index, argument: str) -> list[int]:
     """Find one label, or several. None and R's empty string mean none."""
-    known = Labels(pd.DataFrame(np.empty((0, len(columns))), columns=columns))
+    known = Labels(columns)
     is_blank = labels is None or (isinstance(labels, str) and not labels)
     return [] if is_blank and labels not in known else known.positions(labels, argument)
 

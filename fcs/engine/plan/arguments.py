@@ -82,10 +82,10 @@ def _detached(value: Any) -> Any:
 
 
 class Labels:
-    """The positions of a frame's columns, by label."""
+    """The positions of columns, by label. It is made from a frame, or from its labels."""
 
-    def __init__(self, data: pd.DataFrame) -> None:
-        self.names: list[Hashable] = list(data.columns)
+    def __init__(self, columns: Iterable[Hashable]) -> None:
+        self.names = list(columns)
         self._positions = {label: position for position, label in enumerate(self.names)}
 
     def __contains__(self, label: Any) -> bool:

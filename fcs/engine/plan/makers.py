@@ -103,8 +103,7 @@ def make_blocks(
     """
     if not (is_table(data) or (isinstance(data, np.ndarray) and data.ndim == 2)):
         groups = [one if isinstance(one, list) else [one] for one in cast(Sequence[Columns], data)]
-        names = label_index(dict.fromkeys(label for one in groups for label in one))
-        labels = Labels(pd.DataFrame(columns=names))
+        labels = Labels(dict.fromkeys(label for one in groups for label in one))
         blocks = arguments.read_blocks(labels, groups)
         return {name: [labels.names[at] for at in members] for name, members in blocks.items()}
     data = check_frame(data)

@@ -234,7 +234,7 @@ def _adapter(kind: type) -> tuple[Callable[[Any], object], str]:
         "(did you call .fit()?) or fcs.Estimates(coefficients, covariance), or add an adapter "
         "through the hook fcs_adapters. For plain numbers use fcs.pool_scalar()."
     )
-    raise FcsTypeError(" ".join([message, *offers.failures]))
+    raise FcsTypeError(" ".join([message, *offers.failed.values()]))
 
 
 def _names(key: object, kind: type) -> bool:
