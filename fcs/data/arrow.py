@@ -13,8 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import types
 
-from fcs.data.foreign import Flavour
-from fcs.data.frames import array_of, frame_of
+from fcs.data.frames import Flavour, array_of, frame_of
 from fcs.errors import FcsTypeError, FcsValueError, listed
 
 

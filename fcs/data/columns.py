@@ -26,8 +26,7 @@ from fcs.data.column import (
     scan_columns,
     time_series,
 )
-from fcs.data.foreign import to_pandas
-from fcs.data.frames import with_quiet_nans
+from fcs.data.frames import to_pandas, with_quiet_nans
 from fcs.errors import FcsValueError, Problems, listed
 
 _EXACT = 2**53

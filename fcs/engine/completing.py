@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from fcs.data.foreign import PANDAS, Flavour
-from fcs.data.frames import array_of, concatenated, frame_of, put
+from fcs.data.frames import PANDAS, Flavour, array_of, concatenated, frame_of, put
 from fcs.engine.record import Imputed
 from fcs.errors import FcsValueError, suggestion
 

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.column import LevelColumn
-from fcs.data.foreign import PANDAS, Flavour
-from fcs.data.frames import unwrapped
+from fcs.data.frames import PANDAS, Flavour, unwrapped
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline, Plan
 from fcs.engine.scheduler import ChainState, Memory

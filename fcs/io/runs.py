@@ -18,8 +18,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.arguments import FilePath
-from fcs.data.foreign import Flavour
-from fcs.data.frames import concatenated
+from fcs.data.frames import Flavour, concatenated
 from fcs.engine.capacity import free_bytes
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.choices import method_name

@@ -7,7 +7,7 @@ import pandas as pd
 
 from fcs.data.arguments import TableLike
 from fcs.data.columns import check_frame, read_columns
-from fcs.data.foreign import to_pandas
+from fcs.data.frames import to_pandas
 from fcs.engine.plan.arguments import Labels
 from fcs.errors import FcsTypeError, FcsValueError, listed
 

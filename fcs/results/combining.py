@@ -13,8 +13,15 @@ from scipy.linalg import block_diag
 
 from fcs.data.arguments import RowValues, TableLike
 from fcs.data.columns import check_frame
-from fcs.data.foreign import to_pandas
-from fcs.data.frames import array_of, concatenated, differs, frame_of, private_copy, stacked
+from fcs.data.frames import (
+    array_of,
+    concatenated,
+    differs,
+    frame_of,
+    private_copy,
+    stacked,
+    to_pandas,
+)
 from fcs.engine.plan.arguments import (
     Labels,
     Settings,

@@ -9,8 +9,7 @@ import pandas as pd
 
 from fcs.data.arguments import FilePath, Seed, TableLike
 from fcs.data.columns import check_frame
-from fcs.data.foreign import to_pandas
-from fcs.data.frames import array_of, differs, frame_of
+from fcs.data.frames import array_of, differs, frame_of, to_pandas
 from fcs.engine.plan.arguments import Labels, Settings, WhereLike
 from fcs.engine.plan.makers import make_method, make_predictor_matrix, make_where
 from fcs.engine.plan.steps import Outline

@@ -11,8 +11,7 @@ import pandas as pd
 
 from fcs.data.arguments import Columns, FilePath, RowValues, Seed, TableLike, check_count
 from fcs.data.columns import check_frame
-from fcs.data.foreign import PANDAS, is_table, to_pandas
-from fcs.data.frames import private_copy, with_plain_gaps
+from fcs.data.frames import PANDAS, is_table, private_copy, to_pandas, with_plain_gaps
 from fcs.engine.capacity import (
     CHAIN_BYTES,
     check_capacity,

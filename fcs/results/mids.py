@@ -11,8 +11,7 @@ import pandas as pd
 
 import fcs
 from fcs.data.arguments import Columns, FilePath, RowValues, Seed, TableLike
-from fcs.data.foreign import PANDAS
-from fcs.data.frames import frame_of, private_copy
+from fcs.data.frames import PANDAS, frame_of, private_copy
 from fcs.engine.completing import Completer
 from fcs.engine.plan.arguments import Labels, ignored_rows, items, label_index
 from fcs.engine.plan.choices import method_name

@@ -10,8 +10,7 @@ import pandas as pd
 from fcs.data.arguments import Seed, TableLike, check_choice, check_count, check_flag
 from fcs.data.column import Column, LevelColumn, TimeColumn
 from fcs.data.columns import check_frame
-from fcs.data.foreign import to_pandas
-from fcs.data.frames import array_of, frame_of, private_copy, unwrapped, with_plain_gaps
+from fcs.data.frames import array_of, frame_of, private_copy, to_pandas, unwrapped, with_plain_gaps
 from fcs.engine.new_rows import NewRows, unseen_rows
 from fcs.engine.plan.arguments import Settings
 from fcs.engine.plan.steps import Event, Outline

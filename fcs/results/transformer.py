@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fcs.data.arguments import Seed, TableLike
-from fcs.data.foreign import is_table, to_pandas
+from fcs.data.frames import is_table, to_pandas
 from fcs.engine.new_rows import NewRows
 from fcs.engine.plan.arguments import PredictorMatrix, items
 from fcs.engine.trained import TrainedModels

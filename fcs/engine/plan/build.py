@@ -171,7 +171,7 @@ def _schedule(
         together = missing_together.find_partners(spec, overlaps, dependences)
     warm_up = missing_together.warm_up_steps(spec, fields, steps, together)
     if model is not None:
-        from fcs.engine.plan.compatible import Compatibility
+        from fcs.engine.plan.substantive import Compatibility
 
         ordinary, compatibility = steps, Compatibility(spec, fields, model, steps, together)
         steps = compatibility.sweep(ordinary)

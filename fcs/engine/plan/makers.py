@@ -9,8 +9,7 @@ import pandas as pd
 import fcs
 from fcs.data.arguments import Columns, TableLike
 from fcs.data.columns import check_frame, read_columns
-from fcs.data.foreign import is_table
-from fcs.data.frames import array_of, frame_of, with_plain_gaps
+from fcs.data.frames import array_of, frame_of, is_table, with_plain_gaps
 from fcs.engine.plan import arguments
 from fcs.engine.plan.arguments import (
     DEFAULT_METHODS,

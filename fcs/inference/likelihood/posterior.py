@@ -12,8 +12,7 @@ from scipy import special
 from fcs.data.arguments import as_floats, check_level
 from fcs.data.column import Column
 from fcs.data.columns import check_frame
-from fcs.data.foreign import Flavour, to_pandas
-from fcs.data.frames import private_copy, unwrapped, with_plain_gaps
+from fcs.data.frames import Flavour, private_copy, to_pandas, unwrapped, with_plain_gaps
 from fcs.engine.plan.arguments import Settings, label_index
 from fcs.engine.plan.steps import Event, Outline
 from fcs.engine.record import Imputed, Record

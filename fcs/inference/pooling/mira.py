@@ -25,7 +25,7 @@ import numpy as np
 import pandas as pd
 
 from fcs.data.arguments import TableLike
-from fcs.data.foreign import is_table, to_pandas
+from fcs.data.frames import is_table, to_pandas
 from fcs.errors import (
     FcsTypeError,
     FcsValueError,

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from fcs.data.arguments import TableLike, as_floats, check_choice, check_level
-from fcs.data.foreign import is_table
+from fcs.data.frames import is_table
 from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords
 from fcs.inference.pooling.combining import FitsOrPooled, as_mipo
 from fcs.inference.pooling.display import Displayed

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import special
 
 from fcs.data.arguments import check_level
-from fcs.data.foreign import is_table, to_pandas
+from fcs.data.frames import is_table, to_pandas
 from fcs.errors import FcsTypeError, FcsValueError, listed, names_keywords, warn
 from fcs.expressions import Expression, Formula, parse_formula
 from fcs.expressions.expression import with_level_check
