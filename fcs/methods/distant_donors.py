@@ -22,6 +22,8 @@ _MOST_ERROR = 0.25  # What a copy may add, as a share of the residual variance.
 _NEAR = 0.25  # In residual standard deviations.
 _EXACT = 1e-6  # A residual standard deviation, in those of the target.
 _LEAST_DF, _AMPLE_DF = 3, 10
+_WIDENING, _LEAST_WINDOWS = 8, 10
+_MOST_CORRELATION = 0.2  # Between the residuals of neighbouring donors.
 _FEW_VALUES, _MOST_DECIMALS = 10, 6
 
 
@@ -43,14 +45,14 @@ def match_numbers(
     or a spike such as the zeros of a cost would be smeared. `fitted` gives the recipients' scores
     under the donors' coefficients.
     """
-    n_donors, width = len(pool["values"]), size
-    if len(pool["weights"]):  # Recipients pass over light donors, and so look further.
-        width = round(size * min(pool["weights"].max(), max(2, math.sqrt(n_donors) / 6)))
-    suspects = may_be_sparse(pool["ends"], n_donors, width, sigma).nonzero()[0].tolist()
-    sparse = [k for k in suspects if are_sparse(on_host(pool["ranked"][k]), width, sigma[k])]
+    n_donors, width = len(pool.values), size
+    if len(pool.weights):  # Recipients pass over light donors, and so look further.
+        width = round(size * min(pool.weights.max(), max(2, math.sqrt(n_donors) / 6)))
+    suspects = may_be_sparse(pool.ends, n_donors, width, sigma).nonzero()[0].tolist()
+    sparse = [k for k in suspects if are_sparse(on_host(pool.ranked[k]), width, sigma[k])]
     predicted = [on_host(scores[k]).copy() for k in sparse]
     if sparse:
-        observed = ObservedValues(on_host(pool["values"]), recipients.scale)
+        observed = ObservedValues(on_host(pool.values), recipients.scale)
     unconfined = [k for k in sparse if observed.are_too_few(sigma[k])]
     _warn_of_crowding(recipients, pool, scores, fitted, unconfined * extrapolate)
     outwards: bool | np.ndarray = bool(extrapolate)
@@ -62,10 +64,17 @@ def match_numbers(
         unbounded = np.zeros(scores.shape, dtype=bool)
         unbounded[sparse] = True
         outwards = outwards & beside(~unbounded, scores)
+    # A few donors' residuals vary too little between chains, so more serve where any would do.
+    many = min(_WIDENING * size, n_donors // _LEAST_WINDOWS)
+    unrelated = [k for k in sparse if many > size and _are_unrelated(pool, k, recipients.scale)]
+    if unrelated:
+        from_many = recipients.match(pool, scores.copy(), many, unbounded=True)
     chosen = recipients.match(pool, scores, size, outwards=outwards, unbounded=unbounded)
+    for k in unrelated:
+        chosen[k] = from_many[k]
 
     def copy(some: slice) -> None:
-        scores[some] = pool["values"].take(chosen[some])
+        scores[some] = pool.values.take(chosen[some])
 
     recipients.by_chains(copy, _FETCHING * recipients.n_rows)
     for k, own in zip(sparse, predicted, strict=True):
@@ -73,6 +82,13 @@ def match_numbers(
         values = interpolate_donors(recipients, k, *sides, sigma[k], observed, extrapolate)
         scores[k] = beside(values, scores)
     return scores
+
+
+def _are_unrelated(pool: DonorPool, chain: int, scale: float) -> bool:
+    """Whether neighbouring donors have unrelated residuals, which along a curve they do not."""
+    scores = pool.scores(chain)
+    residuals = (on_host(pool.values) / scale - scores)[np.argsort(scores)]
+    return bool(np.diff(residuals).var() > 2 * (1 - _MOST_CORRELATION) * residuals.var())
 
 
 def _warn_of_crowding(
@@ -85,7 +101,7 @@ def _warn_of_crowding(
     """Warn where more recipients lie past the last donor than chance would put there."""
     if recipients.n_rows < _LEAST_CROWD:
         return
-    share = recipients.n_rows / (recipients.n_rows + len(pool["values"]))
+    share = recipients.n_rows / (recipients.n_rows + len(pool.values))
     many = max(_LEAST_CROWD, 0.01 * recipients.n_rows, math.log(1e-6) / math.log(share))
     if recipients.n_rows < many or np.count_nonzero(is_beyond := pool.is_beyond(scores)) < many:
         return
@@ -93,7 +109,7 @@ def _warn_of_crowding(
     is_crowded[exempt] = False
     if is_crowded.any():
         # A partition holds the donors of an end only if its drawn scores reach that end.
-        ends, own = beside(pool["ends"], scores), fitted()
+        ends, own = beside(pool.ends, scores), fitted()
         is_beyond &= pool.is_beyond(own) & ((own < ends[:, :1]) == (scores < ends[:, :1]))
         is_crowded &= on_host(is_beyond.sum(axis=1)) >= many
     message = (

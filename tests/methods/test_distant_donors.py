@@ -112,3 +112,13 @@ def test_unequal_weights_do_not_widen_the_stays():
 def test_groups_of_ten_rows_keep_their_stays():
     days = lengths(quiet(stays(200).assign(ward=np.arange(200) % 16), maxit=1, by="ward"))
     assert np.median(np.abs(days - 6)) < 3
+
+
+def test_whole_days_vary_between_chains_as_the_posterior_says():
+    """Rounding undoes a small drawn shift, so the donors must carry the uncertainty."""
+    rng = np.random.default_rng(8)
+    admitted, stay = 1.0 * rng.integers(0, 2000, 2400), rng.poisson(6, 2400)
+    data = pd.DataFrame({"admitted": admitted, "left": admitted + stay})
+    data.loc[400:, "left"] = np.nan
+    means = fcs.mice(data, 1500, maxit=1, seed=1).chain_mean["left"]
+    assert means.var() / (stay[:400].var() * (1 / 400 + 1 / 2000)) == pytest.approx(1, abs=0.12)
