@@ -108,6 +108,8 @@ Ability = Literal[
 ]
 
 _MOST_DRAWS = 100
+# Cutting off this share of a normal distribution moves its mean by a tenth of its spread.
+_MOST_REDRAWN, _FEW_CELLS = 0.05, 4
 
 # A subclass that overrides one of these methods loses the ability, unless it lists it again.
 _RESTS_ON = {
@@ -250,6 +252,13 @@ class Method(ABC):
         """The model that `predict_mean` gets: by default that of `fit`."""
         return self.fit(training)
 
+    def model_of_chain(self, model: Model, chain: int) -> Model | None:
+        """What `fit` would have returned for that chain alone, but with the same pool of donors.
+
+        It makes matching on partitions quicker, where each chain has donors of its own.
+        """
+        return None
+
     def value_limits(self, recipients: Recipients) -> np.ndarray:
         """The (2, chains, rows) least and greatest values possible, where `sensitivity` stops."""
         return recipients.limits
@@ -324,17 +333,23 @@ def impute_within_limits(method: Method, model: Model, recipients: Recipients) -
     values, (lower, upper) = np.array(values, dtype=float), recipients.continuous_limits
     if values.shape != lower.shape:  # The engine names that fault.
         return values
-    for attempt in range(1, _MOST_DRAWS + 1):
-        if not (is_outside := (values < lower) | (values > upper)).any():
-            return values
-        if attempt < _MOST_DRAWS:
-            # All rows are drawn again, so that no cell's draw depends on which others were outside.
-            again = method.impute(model, recipients.derive(Submodel(f"redraw {attempt}")))
-            values[is_outside] = np.asarray(again)[is_outside]
-    message = (
-        f"has cells whose model put all of {_MOST_DRAWS} draws outside their bounds, so they were "
-        "set to the nearer limit. Check the bounds, or use 'pmm' or 'norm'"
-    )
+    is_outside = (values < lower) | (values > upper)
+    is_misfit = is_outside.sum(axis=1) > max(_MOST_REDRAWN * recipients.n_rows, _FEW_CELLS)
+    are_whole = (values == np.rint(values)).all(axis=1, keepdims=True)
+    for attempt in range(1, _MOST_DRAWS):
+        if not is_outside.any():
+            break
+        # All rows are drawn again, so that no cell's draw depends on which others were outside.
+        again = method.impute(model, recipients.derive(Submodel(f"redraw {attempt}")))
+        values[is_outside] = np.asarray(again)[is_outside]
+        is_outside = (values < lower) | (values > upper)
+    for chain in np.flatnonzero(is_misfit):
+        why = f"has a model that puts over {_MOST_REDRAWN:.0%} of its draws outside the bounds"
+        effect = "If the observed values keep to them, drawing those again biases the column"
+        cure = "Use 'pmm' or 'norm', whose fits allow for bounds"
+        recipients.log(chain, f"{why}. {effect}. {cure}", warn=True)
     for chain in np.flatnonzero(is_outside.any(axis=1)):
-        recipients.log(chain, message, warn=True)
-    return values.clip(lower, upper)
+        why = f"has cells that lay outside their bounds in all of {_MOST_DRAWS} draws"
+        recipients.log(chain, f"{why}, so they were set to the nearer limit", warn=True)
+    inner = np.where(are_whole, [np.ceil(lower), np.floor(upper)], [lower, upper])
+    return np.where(is_outside, values.clip(*inner).clip(lower, upper), values)

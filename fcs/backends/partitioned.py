@@ -3,10 +3,11 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from fcs.backends.chains import Block, Sums, summed
 from fcs.backends.interface import Submodel
@@ -29,21 +30,26 @@ _WITHOUT_ROWS = (
 
 
 class _NeedsRows(FcsTypeError, AttributeError):
-    def __init__(self, what: str) -> None:
-        super().__init__(
-            f"It declares the ability 'partitions', but uses {what}, which needs all rows in one "
-            "place. Use each or total, whose blocks have the rows, or take the ability out."
-        )
+    """A member of `Training` that partitions cannot have."""
 
 
-class _Scores:
+def _needs_rows(what: str) -> _NeedsRows:
+    return _NeedsRows(
+        f"It declares the ability 'partitions', but uses {what}, which needs all rows in one "
+        "place. Use each or total, whose blocks have the rows, or take the ability out."
+    )
+
+
+class _Scores(NDArrayOperatorsMixin):
     """Scores stay with their rows, so their coefficients stand for them."""
 
     def __init__(self, coefficients: np.ndarray) -> None:
         self.coefficients = coefficients
 
-    def __array__(self, *arguments: Any, **options: Any) -> np.ndarray:
-        raise _NeedsRows("the training rows' scores for more than donors")
+    def __array_ufunc__(self, *arguments: Any, **options: Any) -> Any:
+        raise _needs_rows("training.scores for something other than training.donors")
+
+    __array__ = __getitem__ = __array_ufunc__
 
 
 class DonorRequest(NamedTuple):
@@ -100,7 +106,7 @@ class PartitionedTraining:
         is_member = not name.startswith("_") and (
             hasattr(TableTraining, name) or name == "positions"
         )
-        raise _NeedsRows(f"training.{name}") if is_member else AttributeError(name)
+        raise _needs_rows(f"training.{name}") if is_member else AttributeError(name)
 
     def __reduce__(self) -> Any:
         raise FcsTypeError(
@@ -155,7 +161,7 @@ class PartitionedTraining:
 
     def donors(self, scores: Any, *, sought_by: np.ndarray | None = None, size: int = 1) -> Any:
         if not isinstance(scores, _Scores):
-            raise _NeedsRows("donors with other scores than those of training.scores")
+            raise _needs_rows("donors with other scores than those of training.scores")
         coefficients = scores.coefficients
         moments = (self.crossproducts() * coefficients[:, None]).sum(axis=2) / self.n_rows
         variances = (moments * coefficients).sum(axis=1) - moments[:, 0] ** 2
@@ -164,54 +170,52 @@ class PartitionedTraining:
         return DonorRequest(self._subsets, coefficients, sought_by, moments[:, 0], spreads, size)
 
 
-def donor_request(model: Any, n_chains: int) -> DonorRequest | None:
-    """Return a model's request for donors, if it has one and can be split by chain for them."""
-    leaves = _leaves(model)
-    requests = [leaf for leaf in leaves if isinstance(leaf, DonorRequest)]
-    is_shared = (np.ndim(one) and len(one) != n_chains for one in leaves if hasattr(one, "shape"))
-    if len(requests) > 1 or (requests and any(is_shared)):
+def donor_request(model: Any) -> DonorRequest | None:
+    """Return a model's request for donors, if it has one."""
+    requests: list[DonorRequest] = []
+    _replace_requests(model, requests.append)
+    if len(requests) > 1:
         raise FcsTypeError(
-            "On partitions each chain has donors of its own, so a model may hold only one pool, "
-            "and its arrays must have the chains on their first axis. Change the model, or take "
-            "out the ability 'partitions'."
+            "On partitions a model may hold only one pool of donors. Change the model, or take out "
+            "the ability 'partitions'."
         )
     return requests[0] if requests else None
 
 
-def _leaves(model: Any) -> list[Any]:
-    if not isinstance(model, dict | list):
-        return [model]
-    parts = model.values() if isinstance(model, dict) else model
-    return [leaf for part in parts for leaf in _leaves(part)]
+def _replace_requests(model: Any, replacement: Callable[[DonorRequest], Any]) -> Any:
+    if isinstance(model, DonorRequest):
+        return replacement(model)
+    if isinstance(model, dict):
+        return {name: _replace_requests(part, replacement) for name, part in model.items()}
+    if type(model) in (list, tuple):
+        return type(model)(_replace_requests(part, replacement) for part in model)
+    return model
 
 
 def impute_partition(
-    impute: Callable[[Any, TableRecipients], np.ndarray],
-    model: Any,
-    recipients: TableRecipients,
-    donors: list[np.ndarray] | None,
+    method: Any, model: Any, recipients: TableRecipients, donors: list[np.ndarray] | None
 ) -> np.ndarray:
-    """Call a method's `impute`: chain by chain, if each has (2, donors) scores and values."""
+    """Call a method's `impute`: once for each chain, if each has (2, donors) scores and values."""
     if donors is None:
-        return impute(model, recipients)
-    drawn = []
-    for chain, (scores, values) in enumerate(donors):
-        visit = recipients.visit.of_chains(slice(chain, chain + 1))
-        own = TableRecipients(visit, recipients.selection)
-        mask = index_mask(max(len(values), own.n_rows))
-        pool = DonorPool.from_ranked(
-            own.backend.rank(scores[None], mask, own.by_chains), mask, values
-        )
-        drawn.append(impute(_of_chain(model, chain, pool), own))
-    return np.concatenate(drawn)
+        return method.impute(model, recipients)
+    by_chain = functools.partial(_impute_chain, method, model, recipients)
+    return np.array(list(map(by_chain, range(len(donors)), donors)))
 
 
-def _of_chain(model: Any, chain: int, pool: DonorPool) -> Any:
-    """One chain's part of a model, with `pool` in place of its request for donors."""
-    if isinstance(model, dict):
-        return {name: _of_chain(part, chain, pool) for name, part in model.items()}
-    if isinstance(model, list):
-        return [_of_chain(part, chain, pool) for part in model]
-    if isinstance(model, DonorRequest):
-        return pool
-    return model[chain : chain + 1] if getattr(model, "ndim", 0) else model
+def _impute_chain(
+    method: Any, model: Any, everyone: TableRecipients, chain: int, donors: np.ndarray
+) -> np.ndarray:
+    """Unless the method can split its model, all chains draw from these donors and one is kept."""
+
+    def record(member: int, message: str, warn: bool) -> None:
+        if member == everyone.members[chain]:
+            everyone.visit.record(member, message, warn)
+
+    visit, kept = replace(everyone.visit, record=record), chain
+    if (own := method.model_of_chain(model, chain)) is not None:
+        visit, model, kept = visit.of_chains(slice(chain, chain + 1)), own, 0
+    recipients = TableRecipients(visit, everyone.selection)
+    mask = index_mask(max(donors.shape[1], recipients.n_rows))
+    ranked = recipients.backend.rank(donors[:1], mask, recipients.by_chains)
+    pool = DonorPool.from_ranked(ranked.repeat(recipients.n_chains, axis=0), mask, donors[1])
+    return method.impute(_replace_requests(model, lambda request: pool), recipients)[kept]

@@ -180,6 +180,10 @@ class Pmm(RidgeMean):
             return with_scored_target(products, level_scores(products, training.n_coefficients))
         return with_scored_target(products, np.tile(np.arange(1.0, n_levels), (len(products), 1)))
 
+    def model_of_chain(self, model: Model, chain: int) -> Model:
+        own = {name: model[name][chain : chain + 1] for name in ("fitted", "drawn", "sigma")}
+        return model | own
+
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
         pool, scores = model["pool"], recipients.scores(model["drawn"])
         if recipients.column.n_levels:

@@ -9,6 +9,7 @@ import numpy as np
 from fcs.backends.chains import Sums, summed
 from fcs.backends.interface import Training
 from fcs.backends.table import Field
+from fcs.errors import FcsValueError
 from fcs.models.families import Multinomial, Ordinal
 from fcs.models.linear import keep_double_precision, single_precision_chains, warn_of_shrinkage
 from fcs.models.matrix_kernels import factorise, solve_upper
@@ -76,8 +77,9 @@ def likelihood_parameters(
 ) -> np.ndarray:
     """Draw the parameters of `family`, (chains, size), under Cauchy priors of the given `scales`.
 
-    The first fit begins at `start`, and later ones at the chain's last fit. Under sampling weights
-    a posterior draw is a weighted bootstrap fit.
+    The priors are centred on zero, and an infinite scale is a flat one. The first fit begins at
+    `start`, and later ones at the chain's last fit. Under sampling weights a posterior draw is a
+    weighted bootstrap fit.
     """
     if uncertainty == "posterior" and training.weights is not None:
         uncertainty = "bootstrap"
@@ -94,6 +96,10 @@ def likelihood_parameters(
     prior, single = Cauchy(scales), single_precision_chains(training) & (uncertainty == "posterior")
     mode = NewtonSolver(training, family, prior, warm, fallback=start, single_precision=single)
     mode.solve()
+    if (curvatures := mode.information.diagonal(0, 1, 2)).max() <= 0 and curvatures.min() < 0:
+        raise FcsValueError(
+            "The information of its likelihood is negative. Return minus the second derivatives."
+        )
     keep_double_precision(training, single & ~mode.single_precision)
     for chain, (memory, found) in enumerate(zip(training.memory, mode.parameters, strict=True)):
         memory["mode"] = found

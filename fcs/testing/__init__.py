@@ -1,20 +1,24 @@
 """The conformance suite for imputation methods: running its checks, and reporting on them."""
 
+import functools
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from fcs.data.arguments import check_choice, check_count
 from fcs.data.column import KINDS, Kind
 from fcs.engine.plan.choices import MethodLike, method_name
 from fcs.errors import FcsError, FcsValueError, FcsWarning, names_keywords, suggestion
-from fcs.kit import Ability, Method
+from fcs.kit import Ability, Family, Method, visit_arrays
 from fcs.methods.registry import Registry, as_method
 from fcs.testing import checks
 from fcs.testing.trial import Failure, Target, Trial, cause_of, counts, method_frames
 
-__all__ = ["CHECKS", "ConformanceError", "check_method"]
+__all__ = ["CHECKS", "ConformanceError", "check_likelihood", "check_method"]
 
 Check = Callable[[Trial], None]
 
@@ -184,3 +188,55 @@ def _report(faults: list[_Fault]) -> str:
     if frames := method_frames(error):
         lines += ["  Traceback (most recent call last):", "".join(traceback.format_list(frames))]
     return "\n".join(lines).rstrip()
+
+
+@names_keywords
+def check_likelihood(
+    family: Family, parameters: ArrayLike, y: ArrayLike, x: np.ndarray, n_levels: int = 0
+) -> None:
+    """Compare a likelihood's gradient and information with finite differences of its value.
+
+    Parameters
+    ----------
+    family
+        A likelihood for `kit.likelihood_parameters`.
+    parameters
+        A point near the maximum, for the intercept and the standardised predictors. There the
+        expected information may serve for the observed one, from which it must differ by under 30%.
+    y, x
+        Some hundreds of targets, and their (rows, predictors) design without an intercept.
+    n_levels
+        The number of classes, if `y` holds codes.
+
+    Returns
+    -------
+    None
+        A mismatch raises `ConformanceError`.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(1).normal(size=(500, 2))
+    >>> logit = fcs.kit.Multinomial(np.arange(2), 2, n_coefficients=2)
+    >>> fcs.testing.check_likelihood(logit, [0, 1], x.sum(axis=1) > 0, x[:, :1], n_levels=2)
+    """
+    training, _ = visit_arrays(
+        np.asarray(y, float), x, x[:1], np.random.default_rng(0), n_levels=n_levels
+    )
+    centre, step = np.asarray(parameters, float), 1e-5
+    points = centre + step * np.vstack([0 * centre, np.eye(len(centre)), -np.eye(len(centre))])
+    sums = [training.total(functools.partial(_sums_at, family, point)) for point in points]
+    values, gradients, informations = (np.concatenate(own) for own in zip(*sums, strict=True))
+    (up, down), (ahead, behind) = np.split(values[1:], 2), np.split(gradients[1:], 2)
+    slopes, observed = (up - down) / (2 * step), (behind - ahead) / (2 * step)
+    spreads = np.sqrt(np.abs(observed.diagonal())) + 1e-300
+    if not np.abs((gradients[0] - slopes) / spreads).max() < 1e-3:
+        name, why = "gradient", f"It is {gradients[0]}, but the slopes of the value are {slopes}."
+    elif not np.abs((informations[0] - observed) / np.outer(spreads, spreads)).max() < 0.3:
+        name, why = "information", f"It is\n{informations[0]}\nbut minus the Hessian is\n{observed}"
+    else:
+        return
+    raise ConformanceError(type(family).__name__, {name: why}, [f"- {name}: {why}"])
+
+
+def _sums_at(family: Family, point: np.ndarray, block: Any) -> tuple[np.ndarray, ...]:
+    return family.sums(block, point[None], True)

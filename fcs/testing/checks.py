@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
+from fcs.backends.cpu.backend import CpuBackend
 from fcs.backends.partitioned import (
     PartitionedTraining,
     Question,
@@ -357,17 +358,25 @@ def new_rows(trial: Trial) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Probe(Method):
-    """Fits `method`, and imputes what `probe` makes of its model and the recipients."""
+class _FromDistribution(Method):
+    """Fits `method`, and draws from its predictive distribution."""
 
     method: Method
-    probe: Callable[[Method, Model, Recipients], np.ndarray]
 
     def fit(self, training: Training) -> Model:
         return self.method.fit(training)
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:
-        return self.probe(self.method, model, recipients)
+        own = self.method.predictive_distribution(model, recipients)
+        _require_form(own, recipients)
+        return own.draw(recipients)
+
+
+def _wrapped(trial: Trial, wrapper: type[Method]) -> Trial:
+    """The trial of `wrapper` around its method, under that method's name."""
+    members = {"uses_predictors": trial.method.uses_predictors}
+    named = type(type(trial.method).__name__, (wrapper,), members)
+    return dataclasses.replace(trial, method=named(_with_options(trial)), options={})
 
 
 def _with_options(trial: Trial) -> Method:
@@ -388,17 +397,10 @@ def _require_form(own: Distribution, recipients: Recipients) -> None:
             raise FcsValueError("Its quantiles must be finite, and rise with the probability.")
 
 
-def _from_distribution(method: Method, model: Model, recipients: Recipients) -> np.ndarray:
-    own = method.predictive_distribution(model, recipients)
-    _require_form(own, recipients)
-    return own.draw(recipients)
-
-
 def predictive_distribution(trial: Trial) -> None:
     """It must be what `impute` draws from, and serve as a covariate's model."""
     table = trial.table(4200)
-    probe = _Probe(_with_options(trial), _from_distribution)
-    declared = dataclasses.replace(trial, method=probe, options={}).draws(table, 200, 2)[0]
+    declared = _wrapped(trial, _FromDistribution).draws(table, 200, 2)[0]
     imputed = trial.draws(table, 200, 2)[0]
     if trial.kind != "numeric":
         require(
@@ -486,13 +488,34 @@ class _Partitioned(Method):
             return merge(answers) if answers else None
 
         model, donors = _sent(self.method.fit(PartitionedTraining(empty, ask))), None
-        if request := donor_request(model, training.n_chains):
+        if request := donor_request(model):
             rows = follow(request.subsets, training)
             donors = [np.array([scores, rows.y]) for scores in rows.scores(request.for_donors)]
         return {"model": model, "donors": donors}
 
     def impute(self, model: Model, recipients: Any) -> np.ndarray:
-        return impute_partition(self.method.impute, model["model"], recipients, model["donors"])
+        request, backend = donor_request(model["model"]), _MatchRecorder()
+        sought = recipients.scores(request.for_recipients) if request else ()
+        recipients.chains.table.backend = backend
+        drawn = impute_partition(self.method, model["model"], recipients, model["donors"])
+        matched = [own for scores in backend.matched for own in scores]
+        if not all(any(np.allclose(own, one) for one in matched) for own in sought):
+            raise FcsValueError(
+                "It matches recipients by other scores than those of sought_by in training.donors, "
+                "so a partition would be sent the wrong donors."
+            )
+        return drawn
+
+
+class _MatchRecorder(CpuBackend):
+    """Notes the scores by which recipients are matched."""
+
+    def __init__(self) -> None:
+        self.matched: list[np.ndarray] = []
+
+    def match(self, pool: Any, scores: np.ndarray, how: Any, by_chains: Any) -> np.ndarray:
+        self.matched.append(scores.copy())
+        return super().match(pool, scores, how, by_chains)
 
 
 def _sent(given: Any) -> Any:
@@ -502,10 +525,8 @@ def _sent(given: Any) -> Any:
 def partitions(trial: Trial) -> None:
     """Fitting from the sums of some parts must give what fitting to the whole does."""
     require("new rows" in trial.method.abilities, "It must also declare 'new rows'.")
-    table, in_parts = trial.table(400), _Partitioned(_with_options(trial))
-    object.__setattr__(in_parts, "uses_predictors", trial.method.uses_predictors)
-    whole = trial.draws(table, 300, 7)
-    parted = dataclasses.replace(trial, method=in_parts, options={}).draws(table, 300, 7)
+    table = trial.table(400)
+    whole, parted = (one.draws(table, 300, 7) for one in (trial, _wrapped(trial, _Partitioned)))
     require(
         np.isclose(whole, parted, rtol=1e-3, atol=1e-3).mean() > 0.97,
         "Its imputations change when the training rows are split. Let nothing depend on where "

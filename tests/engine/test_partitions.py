@@ -8,7 +8,7 @@ import pytest
 
 import fcs
 from fcs import kit
-from fcs.methods import Logreg, Norm
+from fcs.methods import Logreg, Norm, Pmm
 
 dd = pytest.importorskip("dask.dataframe")
 dask = pytest.importorskip("dask")
@@ -251,7 +251,9 @@ def test_excluded_values_are_never_donated(full, client):
     assert drawn.min() == 1
 
 
-def test_a_plugin_with_submodels_runs_on_partitions(full, client):
+@pytest.mark.parametrize("Amount", [Norm, Pmm])
+def test_a_plugin_with_submodels_runs_on_partitions(full, client, Amount):
+    """Two chains, so that no array with two levels can pass for one by chain."""
     positive = kit.Submodel("positive", target=lambda y: y > 0, n_levels=2)
     amount = kit.Submodel("amount", rows=lambda y: y > 0, target=np.log)
 
@@ -260,12 +262,14 @@ def test_a_plugin_with_submodels_runs_on_partitions(full, client):
         abilities = frozenset({"new rows", "partitions"})
 
         def fit(self, training):
-            parts = Logreg().fit(training.derive(positive)), Norm().fit(training.derive(amount))
+            parts = Logreg().fit(training.derive(positive)), Amount().fit(training.derive(amount))
             return {"parts": list(parts)}
 
         def impute(self, model, recipients):
             is_positive = Logreg().impute(model["parts"][0], recipients.derive(positive))
-            return is_positive * np.exp(Norm().impute(model["parts"][1], recipients.derive(amount)))
+            return is_positive * np.exp(
+                Amount().impute(model["parts"][1], recipients.derive(amount))
+            )
 
     cost, is_gap = full.b.astype(float) * np.exp(5 + full.y / 2), np.arange(N) % 2 == 0
     # The first partition has no positive cost.

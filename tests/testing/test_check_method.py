@@ -14,6 +14,7 @@ import fcs
 from fcs import kit
 from fcs.methods.categorical import Polyreg
 from fcs.methods.estimators import FunctionMethod
+from fcs.methods.matching import Pmm
 from fcs.methods.normal import Norm, NormNob, NormPredict
 from fcs.testing import CHECKS, ConformanceError, check_method
 
@@ -166,6 +167,12 @@ def fit_by_block(self, training):
     return model | {"sigma": model["sigma"] * next(training.each(lambda block: block.y.std()))}
 
 
+def fit_and_mislead(self, training):
+    model = Pmm.fit(self, training)
+    pool = training.donors(training.scores(model["fitted"]), sought_by=-model["drawn"])
+    return model | {"pool": pool}
+
+
 BROKEN = [
     ("declaration", declaring("propper"), "'propper'"),
     ("shapes", altered(lambda v, r: v[0]), "shape"),
@@ -223,7 +230,16 @@ BROKEN = [
         offering("batched fit", fit=fit_on_complete_cases, abilities=Norm.abilities),
         "fitted together",
     ),
-    ("partitions", offering("partitions", fit=fit_by_rows, abilities=Norm.abilities), "training.y"),
+    (
+        "partitions",
+        offering("partitions", fit=fit_by_rows, abilities=Norm.abilities),
+        "uses training.y, which needs all rows in one place. Use",
+    ),
+    (
+        "partitions",
+        offering("partitions", Pmm, fit=fit_and_mislead, abilities=Pmm.abilities),
+        "sought_by",
+    ),
     ("partitions", offering("partitions", fit=fit_by_block, abilities=Norm.abilities), "are split"),
 ]
 
@@ -329,3 +345,37 @@ def test_the_caller_or_the_method_supplies_options_and_target():
 def test_bad_arguments_are_not_blamed_on_the_method(arguments, why):
     with pytest.raises(fcs.FcsValueError, match=why):
         check_method("pmm", **arguments)
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """A likelihood with a log link, whose derivatives are multiplied by `factors`."""
+
+    factors: tuple = (1, 1)
+
+    def sums(self, block, parameters, curved):
+        scores = block.scores(parameters[:, None])
+        ratios = block.values * np.exp(-scores)
+        value, gradient = -(scores + ratios)[:, 0].sum(axis=1), block.project(ratios - 1)[:, 0]
+        information = block.crossproducts(np.ones(ratios.shape))[:, 0]
+        return (value, self.factors[0] * gradient, self.factors[1] * information)[: 2 + curved]
+
+
+@pytest.mark.parametrize(
+    ("factors", "wrong"),
+    [((1.01, 1), "gradient"), ((1, 4), "information"), ((1, -1), "information")],
+)
+def test_a_likelihood_with_wrong_derivatives_fails(factors, wrong):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(900, 1))
+    sample = [1, 0.5], rng.exponential(np.exp(1 + x[:, 0] / 2)), x
+    fcs.testing.check_likelihood(Exponential(), *sample)
+    with pytest.raises(ConformanceError, match=f"- {wrong}: It is"):
+        fcs.testing.check_likelihood(Exponential(factors), *sample)
+
+
+def test_information_of_the_wrong_sign_is_refused_in_a_run():
+    rng = np.random.default_rng(1)
+    training, _ = fcs.kit.visit_arrays(rng.exponential(size=50), *rng.normal(size=(2, 50, 1)), rng)
+    with pytest.raises(fcs.FcsValueError, match="minus the second derivatives"):
+        fcs.kit.likelihood_parameters(training, Exponential((1, -1)), np.zeros(2), np.ones(2))

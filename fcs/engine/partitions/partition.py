@@ -116,7 +116,7 @@ class PartitionChains:
         def draw(recipients: TableRecipients) -> np.ndarray:
             if model is None:
                 return np.full((recipients.n_chains, recipients.n_rows), observed[0])
-            return impute_partition(method.impute, model, recipients, donors)
+            return impute_partition(method, model, recipients, donors)
 
         self._run(step, iteration, lambda *visit: Fitted(draw, lambda: observed))
 

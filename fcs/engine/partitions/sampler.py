@@ -96,7 +96,7 @@ class PartitionSampler:
             training = PartitionedTraining(TableTraining(visit, nothing), ask, n_rows)
             with error_context(step.title):
                 model = step.choice.method.fit(training)
-                request = donor_request(model, len(keys))
+                request = donor_request(model)
             if request:
                 # The request has asked for sums, so no order waits and the states are current.
                 client, partitions, states = self.cluster[:3]

@@ -215,6 +215,7 @@ def standard_normal(y, x, x_new, rng):
     return rng.standard_normal(len(x_new))
 
 
+@pytest.mark.filterwarnings("ignore:.*of its draws outside the bounds")
 def test_any_method_meets_bounds_by_redrawing():
     rng = np.random.default_rng(1)
     data = pd.DataFrame({"least": np.tile([-1.0, 0.5], 3000), "y": rng.uniform(0.5, 2, 6000)})
@@ -226,23 +227,30 @@ def test_any_method_meets_bounds_by_redrawing():
     assert fcs.mice(data, 1, **how).imp["y"][1].equals(drawn[1])
 
 
+@pytest.mark.filterwarnings("ignore:.*of its draws outside the bounds")
 def test_redrawn_bounds_hold_for_new_rows_and_under_sensitivity():
     rng = np.random.default_rng(2)
     data = pd.DataFrame({"x": rng.normal(size=300), "y": rng.uniform(0, 1, 300)})
     data.loc[::3, "y"] = np.nan
-    imp = fcs.mice(data, method={"y": "lasso.norm"}, bounds={"y": (0, 1)}, maxit=2, seed=1)
+    with pytest.warns(
+        fcs.FcsWarning, match="'y' has a model that puts over 5% of its draws outside"
+    ):
+        imp = fcs.mice(data, method={"y": "lasso.norm"}, bounds={"y": (0, 1)}, maxit=2, seed=1)
     for drawn in (imp.imp["y"], imp.impute(data, seed=1).imp["y"]):
         assert ((drawn > 0) & (drawn < 1)).all(axis=None)
     unmoved = fcs.sensitivity(imp, fcs.lm("y ~ 1"), "y", [0, 0.1]).table["estimate"].iloc[0]
     assert unmoved == pytest.approx(imp.complete("long")["y"].mean(), abs=1e-12)
 
 
-def test_a_cell_that_no_redraw_brings_within_bounds_is_told():
+@pytest.mark.parametrize(
+    ("method", "limit"), [(standard_normal, 19.5), (lambda y, x, new, rng: np.ones(len(new)), 20)]
+)
+def test_a_cell_that_no_redraw_brings_within_bounds_is_told(method, limit):
     data = pd.DataFrame({"x": np.arange(40.0) % 7, "y": 20 + np.arange(40.0)})
-    data.loc[::4, "y"] = np.nan
+    data.loc[::10, "y"] = np.nan
     with pytest.warns(fcs.FcsWarning, match="'y' has cells .* set to the nearer limit"):
-        imp = fcs.mice(data, method={"y": standard_normal}, bounds={"y": (20, None)}, seed=1)
-    assert (imp.imp["y"] == 20).all(axis=None)
+        imp = fcs.mice(data, method={"y": method}, bounds={"y": (19.5, None)}, seed=1)
+    assert (imp.imp["y"] == limit).all(axis=None)
     assert len(imp.logged_events) == imp.m * imp.iteration
 
 
