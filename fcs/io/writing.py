@@ -149,11 +149,11 @@ def write_long(
         spare = io.StringIO(newline="")  # The columns hold a table's text in memory anyway.
         if path == STANDARD_OUTPUT:
             sys.stdout.reconfigure(encoding=encoding, newline="")  # type: ignore[union-attr]
-            _write_text(long, sys.stdout, options.separator, spare, long.n_rows)
+            _write_text(long, sys.stdout, options.separator, spare)
             return
         separator = "\t" if format == "tsv" else options.sep or ","
         with replacing(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
-            _write_text(long, file, separator, spare, long.n_rows)
+            _write_text(long, file, separator, spare)
     else:
         export(record, path, None, columns)
 
@@ -180,16 +180,17 @@ def _write_csv(long: _LongForm, path: Path) -> None:
         path.open("w", encoding="utf-8", newline="") as file,
         tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as spare,
     ):
-        _write_text(long, file, ",", spare, max(_BLOCK_CELLS // len(long.names), 256))
+        _write_text(long, file, ",", spare)
 
 
-def _write_text(long: _LongForm, file: IO[str], separator: str, spare: IO[str], step: int) -> None:
-    """Write delimited text, in blocks of `step` rows.
+def _write_text(long: _LongForm, file: IO[str], separator: str, spare: IO[str]) -> None:
+    """Write delimited text, in small blocks of rows.
 
     Spelling cells is most of the work. So those that all tables share are spelled once, into a
     template with %s for every other cell. It waits in `spare`, being larger than a table.
     """
     varying, finest = long.varying_cells(), _finest_times(long)
+    step = max(_BLOCK_CELLS // len(long.names), 256)
 
     def blocks(number: int, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield blocks of text, which hold the `wanted` cells and %s elsewhere, and their masks."""
