@@ -2,6 +2,8 @@
 
 import ast
 import inspect
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -57,3 +59,8 @@ def test_public_parameters_have_types():
     ]
     assert len(functions) > 100
     assert untyped == []
+
+
+def test_summaries_and_pooling_load_no_compiler():
+    code = "import sys, fcs; fcs.md_pattern, fcs.pool; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 from fcs.data.arguments import Seed, TableLike, as_floats, as_generator, check_choice, check_share
 from fcs.errors import FcsValueError, listed, names_keywords, warn
 from fcs.missingness.inputs import label_order, missing_cells, original_frame, read_numbers
-from fcs.models.normal_em import standardise
+from fcs.models.incomplete import standardise
 
 _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "RIGHT": lambda scores: scores,

@@ -20,15 +20,12 @@ from fcs.missingness.inputs import (
     read_measurements,
 )
 from fcs.missingness.patterns import md_pattern
+from fcs.models.incomplete import Patterns, group_patterns, scale_columns, standardise, whitener
 from fcs.models.normal_em import (
-    Patterns,
     PatternSample,
     expected_residuals,
-    group_patterns,
     maximise,
-    scale_columns,
-    standardise,
-    whitener,
+    sample_of,
 )
 from fcs.threads import single_threaded_blas
 
@@ -71,7 +68,7 @@ def little_test(data: DataOrMids) -> LittleTest:
     scaled = scale_columns(values[~np.isnan(values).all(axis=1)], labels)
     patterns = group_patterns(scaled.missing)
     with single_threaded_blas():
-        fit = maximise(scaled.sample(), labels, _MOST_ITERATIONS)
+        fit = maximise(sample_of(scaled), labels, _MOST_ITERATIONS)
     if not fit.converged:
         warn(f"EM did not converge in {fit.iterations} iterations. Leave out the sparsest columns.")
     df = int(np.count_nonzero(~patterns.missing)) - len(labels)

@@ -13,7 +13,7 @@ import fcs
 from fcs.data.arguments import Columns
 from fcs.errors import names_keywords
 from fcs.missingness.inputs import DataOrMids, missing_cells, original_frame, positions
-from fcs.models.normal_em import Patterns, group_patterns, ratio
+from fcs.models.incomplete import Patterns, group_patterns, ratio
 
 
 class Pairs(NamedTuple):

@@ -19,7 +19,7 @@ from fcs.missingness.inputs import (
     read_numbers,
 )
 from fcs.missingness.patterns import pair_counts
-from fcs.models.normal_em import ratio, standardise
+from fcs.models.incomplete import ratio, standardise
 
 Threshold: TypeAlias = ArrayLike | dict[Any, float] | pd.Series | pd.DataFrame
 """One number, one for each target, or a (targets, predictors) table."""

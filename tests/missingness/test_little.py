@@ -6,12 +6,13 @@ from scipy import stats
 
 import fcs
 from fcs.missingness import mcar_tests
-from fcs.models.normal_em import maximise, scale_columns
+from fcs.models.incomplete import scale_columns
+from fcs.models.normal_em import in_data_units, maximise, sample_of
 
 
 def fit_normal(values, labels):
     scaled = scale_columns(values, labels)
-    return scaled.restore(maximise(scaled.sample(), labels, 5000))
+    return in_data_units(maximise(sample_of(scaled), labels, 5000), scaled)
 
 
 def incomplete(rng, n, p, share):

@@ -39,7 +39,8 @@ from fcs.inference.likelihood.variables import (
     redundant_columns,
 )
 from fcs.inference.pooling.estimates import ByTerm
-from fcs.models.normal_em import Standardised, patterns_by_size, scale_columns
+from fcs.models.incomplete import Standardised, scale_columns
+from fcs.models.normal_em import patterns_by_size, sample_of
 from fcs.results.imputing import resolve_seed
 from fcs.results.mids import Mids
 from fcs.results.running import announce
@@ -299,7 +300,7 @@ def data_augmentation(
         cure = f"Leave out such a column, or give a prior such as {{'ridge': {len(names)}}}."
         if wishart.df <= len(names) - 1:  # The prior is improper.
             check_identified(scaled, names, cure)
-        start = run_em(wishart.added_to(scaled.sample()), names, _MOST_BURN_IN, cure, 1e-5)
+        start = run_em(wishart.added_to(sample_of(scaled)), names, _MOST_BURN_IN, cure, 1e-5)
         burn_in = _burn_in(burn_in, start.rate)
         rngs = np.random.default_rng(seed).spawn(m)
         chains = _run(_AugmentationSampler(scaled, wishart, start), burn_in, draws, rngs, threads)

@@ -18,7 +18,7 @@ from fcs.errors import FcsValueError
 from fcs.expressions import DesignSpec, Expression
 from fcs.expressions.values import Value, from_column
 from fcs.inference.likelihood.posterior import SigmaPrior
-from fcs.models.normal_em import standardise
+from fcs.models.incomplete import standardise
 
 _COLLAPSED = 1e-12
 # Prior SDs in the covariates' models, for standardised predictors.

@@ -32,14 +32,15 @@ from fcs.inference.pooling.display import Displayed
 from fcs.missingness.inputs import original_frame
 from fcs.models.analysis.base import Analysis, Fit
 from fcs.models.analysis.frame import ModelFrame
+from fcs.models.incomplete import scale_columns, whitener
 from fcs.models.normal_em import (
     NormalFit,
     PatternSample,
     em_step,
     expected_residuals,
+    in_data_units,
     maximise,
-    scale_columns,
-    whitener,
+    sample_of,
 )
 from fcs.results.mids import Mids
 from fcs.threads import single_threaded_blas
@@ -222,8 +223,8 @@ def _fit_joint(values: np.ndarray, names: Sequence[Hashable], maxit: int) -> Joi
     scaled = scale_columns(values, names)
     with single_threaded_blas():
         check_identified(scaled, names, _CURE)
-        information = run_em(scaled.sample(), names, maxit, _CURE)
-    return JointNormal(scaled.restore(information.fit), scaled.scale, information)
+        information = run_em(sample_of(scaled), names, maxit, _CURE)
+    return JointNormal(in_data_units(information.fit, scaled), scaled.scale, information)
 
 
 def _warn_of_two_values(values: np.ndarray, names: Sequence[Hashable]) -> None:

@@ -11,7 +11,7 @@ from fcs.errors import FcsTypeError, FcsValueError, listed
 from fcs.expressions import Expression, Formula, parse_expression, parse_formula
 from fcs.expressions.values import level_text
 from fcs.missingness.patterns import pair_counts
-from fcs.models.normal_em import Standardised, standardise
+from fcs.models.incomplete import Standardised, standardise
 
 _FEWEST_TOGETHER = 3
 _FIRST_ROWS = 100
