@@ -48,7 +48,7 @@ def _kernels(design: Design) -> dict[str, Kernel]:
         "Gather the recipients": (lambda: list(rows_of(gaps).each(id)), whole + part, 0),
         "Their cross-products": (recipients.crossproducts, part, M * r * p * p),
         "The same in single precision": (
-            lambda: recipients.crossproducts(single_precision=True),
+            lambda: recipients.crossproducts(rough=True),
             part,
             M * r * p * p / 2,
         ),

@@ -80,9 +80,9 @@ class Block:
             return self._backend.single_crossproducts(self.source, weights)
         return self._backend.crossproducts(self.source, weights)
 
-    def in_single_precision(self, is_single: bool) -> "Block":
-        """Allow this block's cross-products to be right to seven digits only."""
-        self._is_single = is_single
+    def made_rough(self, is_rough: bool) -> "Block":
+        """Allow this block's cross-products to be summed in single precision, to seven digits."""
+        self._is_single = is_rough
         return self
 
 
@@ -149,10 +149,10 @@ class Rows:
     def project(self, vectors: np.ndarray) -> np.ndarray:
         return self.total(lambda block: (block.project(vectors[:, :, block.span]),))[0]
 
-    def crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+    def crossproducts(self, *, rough: bool = False) -> np.ndarray:
         def products(block: Block) -> Sums:
             weights = None if block.weights is None else block.weights[:, None]
-            return (block.in_single_precision(single_precision).crossproducts(weights)[:, 0],)
+            return (block.made_rough(rough).crossproducts(weights)[:, 0],)
 
         return self.total(products)[0]
 
@@ -260,7 +260,7 @@ class Chains:
         """Return the cross-products of all rows but `left_out`, and which chains can trust them."""
         if self.products is None:
             self.products = Rows(self, self._all_rows(), self._design).crossproducts()
-        products = left_out.crossproducts(single_precision=single_precision)
+        products = left_out.crossproducts(rough=single_precision)
         least = self._least_remainders[single_precision]
         trusted = downdate(self.products, self._offset, left_out.design.columns, least, products)
         return products, trusted

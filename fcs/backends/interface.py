@@ -106,7 +106,7 @@ class VisitedRows(Protocol):
     def project(self, vectors: np.ndarray) -> np.ndarray:
         """Xᵀv: (chains, sets, rows) to (chains, sets, columns)."""
 
-    def crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+    def crossproducts(self, *, rough: bool = False) -> np.ndarray:
         """XᵀWX under the rows' own weights, (chains, columns, columns)."""
 
     def each(
@@ -162,10 +162,10 @@ class Training(VisitedRows, Protocol):
     def ys(self) -> np.ndarray:
         """Like `y`, for each of the `columns` of a multivariate method: (columns, rows)."""
 
-    def joint_crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+    def joint_crossproducts(self, *, rough: bool = False) -> np.ndarray:
         """ZᵀWZ for Z = (X, standardised target or its dummies), by chain.
 
-        In `single_precision` they are right to about seven digits, or else NaN.
+        `rough` ones, summed in single precision, are right to about seven digits, or else NaN.
         """
 
     def level_counts(self) -> np.ndarray:
@@ -209,8 +209,8 @@ class Recipients(VisitedRows, Protocol):
     def normal_noise(self) -> np.ndarray:
         """One standard normal number a cell; the same at every call in a visit."""
 
-    def draw_categories(self, probabilities: Callable[[Block], np.ndarray]) -> np.ndarray:
-        """Draw a class from what `probabilities` gives for a block: (chains, classes, rows)."""
+    def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """Draw a class from what `chances` gives for a block: (chains, classes, rows)."""
 
     def derive(self, submodel: Submodel) -> "Recipients":
         """The same rows for the target of a submodel, with noise of its own."""

@@ -132,10 +132,10 @@ class PartitionedTraining:
     def _products(self) -> np.ndarray:
         return self._sum(operator.methodcaller("joint_crossproducts"))
 
-    def joint_crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+    def joint_crossproducts(self, *, rough: bool = False) -> np.ndarray:
         return self._products.copy()
 
-    def crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+    def crossproducts(self, *, rough: bool = False) -> np.ndarray:
         return self._products[:, : self.n_coefficients, : self.n_coefficients].copy()
 
     def level_counts(self) -> np.ndarray:

@@ -297,18 +297,18 @@ class TableTraining(_TableRows):
         resampled._is_resampled = True
         return resampled
 
-    def joint_crossproducts(self, *, single_precision: bool = False) -> np.ndarray:
+    def joint_crossproducts(self, *, rough: bool = False) -> np.ndarray:
         if self.visit.is_transformed:
             return self._bordered(self.crossproducts())
         design = self._table.design(self._regression.slots)
         if self._rest is None or self.weights is not None:
             rows = Rows(self.chains, self.selection, design, self.members, self.weights)
-            return rows.crossproducts(single_precision=single_precision)
+            return rows.crossproducts(rough=rough)
         rest = Rows(self.chains, self._rest, design)
-        products, trusted = self.chains.products_without(rest, single_precision)
+        products, trusted = self.chains.products_without(rest, rough)
         if not trusted.all():
             doubtful = Rows(self.chains, self.selection, design, self.members[~trusted])
-            products[~trusted] = np.nan if single_precision else doubtful.crossproducts()
+            products[~trusted] = np.nan if rough else doubtful.crossproducts()
         return products
 
     def _bordered(self, products: np.ndarray) -> np.ndarray:
@@ -389,9 +389,9 @@ class TableRecipients(_TableRows):
     def normal_noise(self) -> np.ndarray:
         return self.backend.normals(self._keys, self._numbers)
 
-    def draw_categories(self, probabilities: Callable[[Block], np.ndarray]) -> np.ndarray:
+    def draw_categories(self, chances: Callable[[Block], np.ndarray]) -> np.ndarray:
         def draw(block: Block) -> np.ndarray:
-            given = probabilities(block)
+            given = chances(block)
             return self.backend.categories(self._keys, self._numbers[block.span], given)
 
         return np.concatenate(list(self.each(draw)), axis=1)

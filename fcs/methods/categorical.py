@@ -77,7 +77,7 @@ class Polyreg(Method):
     ) -> CategoricalDistribution:
         family = self._family(model["levels"], recipients.n_coefficients)
         return CategoricalDistribution(
-            model["levels"], lambda block: family.probabilities(block, model["parameters"])
+            model["levels"], lambda block: family.chances(block, model["parameters"])
         )
 
     def impute(self, model: Model, recipients: Recipients) -> np.ndarray:

@@ -54,7 +54,7 @@ class Multinomial:
         odds /= denominator
         return scores, odds, np.log(denominator) + shift
 
-    def probabilities(self, block: Any, parameters: np.ndarray) -> np.ndarray:
+    def chances(self, block: Any, parameters: np.ndarray) -> np.ndarray:
         """The probability of each class, (chains, classes, rows)."""
         later = self._softmax(block, parameters)[1]
         return np.concatenate([1 - _over_sets(later), later], axis=1)
@@ -108,7 +108,7 @@ class Ordinal:
         cuts[:, 0], cuts[:, 1:-1], cuts[:, -1] = -np.inf, parameters[:, n_slopes:], np.inf
         return block.scores(coefficients), cuts
 
-    def probabilities(self, block: Any, parameters: np.ndarray) -> np.ndarray:
+    def chances(self, block: Any, parameters: np.ndarray) -> np.ndarray:
         """The probability of each class, (chains, classes, rows)."""
         scores, cuts = self._parts(block, parameters)
         with np.errstate(over="ignore"):

@@ -133,7 +133,7 @@ def keep_double_precision(training: Training, chains: np.ndarray) -> None:
 
 def _single_precision_where_safe(training: Training, single: np.ndarray) -> _Factorised:
     with np.errstate(invalid="ignore"):
-        found = _factorised(training, training.joint_crossproducts(single_precision=True))
+        found = _factorised(training, training.joint_crossproducts(rough=True))
     exact = ~(single & tolerates_rounding(*found, _MOST_ROUNDING / math.sqrt(training.n_rows)))
     if np.count_nonzero(exact):
         keep_double_precision(training, exact)

@@ -171,7 +171,7 @@ class NewtonSolver:
         at, family = self._trial[chains], self.family  # Partitions are sent no more than these.
 
         def of_block(block: Any) -> Sums:
-            block = block.in_single_precision(True) if is_single else block
+            block = block.made_rough(True) if is_single else block
             with np.errstate(all="ignore"):  # Again, since a block may run in another thread.
                 return family.sums(block, at, curved)
 

@@ -53,7 +53,7 @@ def test_scores_projections_and_products(n, share):
     rows = Rows(chains, Selection(chains.table, picked, SLOTS), design, weights=weights)
     beta, vectors = rng.normal(size=(3, rows.n_coefficients)), rng.normal(size=(3, 2, len(picked)))
     scores, projected, products = rows.scores(beta), rows.project(vectors), rows.crossproducts()
-    rough = rows.crossproducts(single_precision=True)
+    rough = rows.crossproducts(rough=True)
     plain = Rows(chains, Selection(chains.table, np.arange(n), SLOTS), design).crossproducts()
     for k in range(3):
         x = dense_design(chains, k)

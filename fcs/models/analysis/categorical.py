@@ -161,7 +161,7 @@ class MultinomialLogit(_Categorical):
         return pd.MultiIndex.from_product([levels[1:], frame.names], names=["y.level", "term"])
 
     def _row_scores(self, block: DenseBlock, family: Any, parameters: np.ndarray) -> np.ndarray:
-        probabilities = family.probabilities(block, parameters[None])[0].T
+        probabilities = family.chances(block, parameters[None])[0].T
         residuals = ((block.y[:, None] == family.classes) - probabilities)[:, 1:]
         return (residuals[:, :, None] * block.x[:, None]).reshape(len(block.y), -1)
 
