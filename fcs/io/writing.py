@@ -66,6 +66,7 @@ class _LongForm:
             )
         self.count, self.n_rows = record.m + 1, len(record.data)
         self._record, self._ids = record, _ids(record.data.index)
+        self.has_times = any(one.kind in "mM" for one in (self._ids.dtype, *record.data.dtypes))
         self._completer = Completer(record.data, record.imputed, record.m)
         self._converters = converters or [array_of] * record.data.shape[1]
 
@@ -189,13 +190,12 @@ def _write_text(long: _LongForm, file: IO[str], separator: str, spare: IO[str]) 
     Spelling cells is most of the work. So those that all tables share are spelled once, into a
     template with %s for every other cell. It waits in `spare`, being larger than a table.
     """
-    arrays_of = functools.lru_cache(1)(long.arrays)  # The original is read three times in a row.
-    varying, finest = long.varying_cells(), _finest_times(arrays_of, long.count)
+    varying, finest = long.varying_cells(), _finest_times(long)
     step = max(_BLOCK_CELLS // len(long.names), 256)
 
     def blocks(number: int, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield blocks of text, which hold the `wanted` cells and %s elsewhere, and their masks."""
-        arrays = arrays_of(number)
+        arrays = long.arrays(number)
         for start in range(0, long.n_rows, step):
             mask = wanted[start : start + step]
             text = np.empty(mask.shape, object)
@@ -217,18 +217,18 @@ def _write_text(long: _LongForm, file: IO[str], separator: str, spare: IO[str]) 
             file.write(spare.read(size) % tuple(text[mask].tolist()))
 
 
-def _finest_times(arrays_of: Callable[[int], list[Any]], count: int) -> dict[int, list[Any]]:
+def _finest_times(long: _LongForm) -> dict[int, list[Any]]:
     """By position, some of a column's times that need the most digits.
 
     pandas spells times as briefly as their neighbours allow, and R reads a column whose spellings
     differ as bare dates. So these are every block's neighbours.
     """
-    dtypes = enumerate([array.dtype for array in arrays_of(0)])
+    dtypes = enumerate([array.dtype for array in long.arrays(0)] if long.has_times else [])
     finest: dict[int, list[Any]] = {
         at: [] for at, one in dtypes if isinstance(one, np.dtype) and one.kind in "mM"
     }
-    for number in range(count if finest else 0):
-        arrays = arrays_of(number)
+    for number in range(long.count if finest else 0):
+        arrays = long.arrays(number)
         for at, found in finest.items():
             times = arrays[at].dropna().to_numpy()
             for unit in ("D", "s", "ms", "us"):

@@ -157,7 +157,8 @@ def test_a_constant_fills_its_gaps_and_predicts_nothing():
 
 def test_types_that_a_gap_changes():
     x = base(missing=0)[0]["x"]
-    day = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta((x * 99).round(), "D")
+    # Few enough days that donors are not distant, and pmm gives only observed ones.
+    day = pd.Timestamp("2020-01-01", tz="UTC") + pd.to_timedelta((x * 9).round(), "D")
     data = pd.DataFrame(
         {
             "x": x,
