@@ -224,7 +224,8 @@ class ThreadPool:
                     turns = left.pop(job) - 1
                 next(jobs[job], None)
 
-        running = [self._pool.submit(work) for _ in range(self._n_threads)]
+        with lock:  # No job runs until the pool knows every thread that it must join.
+            running = [self._pool.submit(work) for _ in range(self._n_threads)]
         while running:
             # Windows delivers Ctrl-C only between waits.
             done, waiting = wait(running, 0.2, FIRST_EXCEPTION)

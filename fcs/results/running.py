@@ -176,7 +176,9 @@ class _Progress:
             elif time.monotonic() > self._due:
                 from tqdm import tqdm
 
-                self._bar = tqdm(total=self._total, initial=self._done, desc="mice", unit="step")
+                # tqdm's monitor is a thread, whose stack and heap count against a memory cap.
+                bar = type("tqdm", (tqdm,), {"monitor_interval": 0})
+                self._bar = bar(total=self._total, initial=self._done, desc="mice", unit="step")
 
 
 def announce(events: Iterable[Event]) -> None:

@@ -124,10 +124,11 @@ def test_processes_that_compile_into_an_empty_cache_at_once_leave_a_sound_one(tm
 
 
 CAPPED = """
-import re, resource, fcs, numpy as np, pandas as pd
+import re, resource, fcs.results.running, numpy as np, pandas as pd
 data = pd.DataFrame(np.random.default_rng(0).normal(size=(100_000, 2)))
 data.loc[::2, 0] = None
 fcs.mice(data, m=1, maxit=1, n_jobs=1)
+fcs.results.running._PATIENCE_SECONDS = 0  # The progress bar must fit too.
 used = int(re.search(r"VmSize:\\s+(\\d+)", open("/proc/self/status").read())[1]) * 1024
 resource.setrlimit(resource.RLIMIT_AS, (used + 2**28, used + 2**28))
 try:
