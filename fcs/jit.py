@@ -73,10 +73,6 @@ def part(function: F) -> F:
     return cast(F, numba.njit(fastmath=False, **_PART_OPTIONS)(function))
 
 
-def summing_part(function: F) -> F:
-    return cast(F, numba.njit(fastmath=_SUMMING, **_PART_OPTIONS)(function))
-
-
 def inlined(function: F) -> F:
     """A part that is copied into its callers, where a call would count its arrays' references."""
     return cast(F, numba.njit(inline="always", **_OPTIONS)(function))

@@ -37,7 +37,6 @@ class TrainedModels:
         self.maxit = max(record.iteration, _LEAST_POINT_SWEEPS if point else _LEAST_SWEEPS)
         chains = Chains(Table(plan.fields, len(plan.data)), record.m)
         self._batch = batch = Batch(plan, chains, chain_keys(record.seed, range(self.m), _FITTING))
-        self._steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
         self._fits: dict[tuple[int, int, int], tuple[Fitted, list[Event]]] = {}
         self._lock = threading.Lock()
         self.observed = functools.cache(batch.observed)
@@ -55,7 +54,7 @@ class TrainedModels:
         if key not in self._fits:
             with self._lock, single_threaded_blas():
                 if key not in self._fits:
-                    self._fits[key] = self._fit(self._steps[stream], scope)
+                    self._fits[key] = self._fit(self.plan.steps_by_stream[stream], scope)
         return self._fits[key]
 
     def _fit(self, step: Step, scope: Scope) -> tuple[Fitted, list[Event]]:
@@ -109,8 +108,7 @@ def _predicting(plan: Plan) -> Plan:
         regression = step.regression
         if step.posts or regression.limits or regression.companions or regression.column.n_levels:
             return step
-        choice = dataclasses.replace(step.choice, method=_PointPredictions(step.choice.method))
-        return dataclasses.replace(step, choice=choice)
+        return step.with_method(_PointPredictions(step.choice.method))
 
     warm_up, sweep = (tuple(map(converted, steps)) for steps in (plan.warm_up, plan.sweep))
     return dataclasses.replace(plan, warm_up=warm_up, sweep=sweep)

@@ -52,7 +52,9 @@ def match_numbers(
     sparse = [k for k in suspects if are_sparse(on_host(pool.ranked[k]), width, sigma[k])]
     predicted = [on_host(scores[k]).copy() for k in sparse]
     if sparse:
-        observed = ObservedValues(on_host(pool.values), recipients.scale)
+        donated = on_host(pool.values)
+        observed = ObservedValues(donated, recipients.scale)
+    donors = {k: (donated, pool.scores(k)) for k in sparse}
     unconfined = [k for k in sparse if observed.are_too_few(sigma[k])]
     _warn_of_crowding(recipients, pool, scores, fitted, unconfined * extrapolate)
     outwards: bool | np.ndarray = bool(extrapolate)
@@ -66,7 +68,7 @@ def match_numbers(
         outwards = outwards & beside(~unbounded, scores)
     # A few donors' residuals vary too little between chains, so more serve where any would do.
     many = min(_WIDENING * size, n_donors // _LEAST_WINDOWS)
-    unrelated = [k for k in sparse if many > size and _are_unrelated(pool, k, recipients.scale)]
+    unrelated = [k for k in sparse if many > size and _are_unrelated(*donors[k], recipients.scale)]
     if unrelated:
         from_many = recipients.match(pool, scores.copy(), many, unbounded=True)
     chosen = recipients.match(pool, scores, size, outwards=outwards, unbounded=unbounded)
@@ -78,16 +80,15 @@ def match_numbers(
 
     recipients.by_chains(copy, _FETCHING * recipients.n_rows)
     for k, own in zip(sparse, predicted, strict=True):
-        sides = (on_host(pool.values), pool.scores(k)), on_host(chosen[k]), own
+        sides = donors[k], on_host(chosen[k]), own
         values = interpolate_donors(recipients, k, *sides, sigma[k], observed, extrapolate)
         scores[k] = beside(values, scores)
     return scores
 
 
-def _are_unrelated(pool: DonorPool, chain: int, scale: float) -> bool:
+def _are_unrelated(values: np.ndarray, scores: np.ndarray, scale: float) -> bool:
     """Whether neighbouring donors have unrelated residuals, which along a curve they do not."""
-    scores = pool.scores(chain)
-    residuals = (on_host(pool.values) / scale - scores)[np.argsort(scores)]
+    residuals = (values / scale - scores)[np.argsort(scores)]
     return bool(np.diff(residuals).var() > 2 * (1 - _MOST_CORRELATION) * residuals.var())
 
 

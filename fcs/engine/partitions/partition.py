@@ -64,7 +64,6 @@ class PartitionChains:
         table = Table(plan.fields, len(plan.data), backend=_Uncached(), is_partition=True)
         self.batch = Batch(plan, Chains(table, len(keys), worth_tracking(plan, table)), keys)
         self.plan, self._sample_plan = plan, sample_plan
-        self._steps = {s.stream: s for s in (*plan.warm_up, *plan.sweep) if isinstance(s, Step)}
         self._held: dict[int, np.ndarray] = {}  # The cells of the last state, while they last.
 
     def start(self) -> None:
@@ -110,7 +109,7 @@ class PartitionChains:
 
         `donors` are each chain's scores and values, if the model asked for any.
         """
-        step = self._steps[stream]
+        step = self.plan.steps_by_stream[stream]
         method, observed = step.choice.method, typical_values(self._sample_plan, step.slots[0])
 
         def draw(recipients: TableRecipients) -> np.ndarray:
@@ -122,7 +121,7 @@ class PartitionChains:
 
     def sides(self, stream: int) -> tuple[TableTraining, TableRecipients]:
         """A step's training rows and recipients here, either of which may be none."""
-        batch, step = self.batch, self._steps[stream]
+        batch, step = self.batch, self.plan.steps_by_stream[stream]
         scope = Scope(batch.chains.everyone, batch.recipients(step))
         visit = batch.visit(step, scope, batch.keys, 0)
         return batch.training(step, scope, visit), TableRecipients(visit, scope.recipients)

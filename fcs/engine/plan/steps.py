@@ -14,6 +14,7 @@ from fcs.data.column import Column
 from fcs.engine.plan.arguments import Group
 from fcs.engine.plan.choices import Choice
 from fcs.engine.plan.rules import Gate, Lineage, Post, Rule
+from fcs.kit import Method
 
 
 class Event(NamedTuple):
@@ -68,6 +69,10 @@ class Step:
 
     def without(self, predictors: Iterable[int]) -> "Step":
         return replace(self, regression=self.regression.without(predictors))
+
+    def with_method(self, method: Method) -> "Step":
+        """The same step, under the same name and stream, drawn by another method."""
+        return replace(self, choice=replace(self.choice, method=method))
 
     def regression_in(self, group: int) -> ConditionalModel:
         slots = self.left_out.get(group)
@@ -165,6 +170,11 @@ class Plan:
     outline: Outline
     by: tuple[int, ...] = ()
     refusals: Mapping[int, str] = field(default_factory=dict)
+
+    @functools.cached_property
+    def steps_by_stream(self) -> dict[int, Step]:
+        """The steps of the warm-up and of the sweep."""
+        return {one.stream: one for one in (*self.warm_up, *self.sweep) if isinstance(one, Step)}
 
     def requested_cells(self, slot: int) -> np.ndarray:
         """Which of a field's cells the user gets back."""

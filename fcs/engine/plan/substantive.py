@@ -368,8 +368,7 @@ class Compatibility:
             self._is_linear(slot),
         )
         # It keeps the predictors of its start, since the chains track only those of a sweep.
-        choice = dataclasses.replace(step.choice, method=method)
-        return dataclasses.replace(self._with_hazard(step), choice=choice)
+        return self._with_hazard(step).with_method(method)
 
     def _with_hazard(self, step: Step) -> Step:
         return _also_predicted_by(step, self._responses if self._model.kind == "cox" else [])

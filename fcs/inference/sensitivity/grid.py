@@ -35,7 +35,6 @@ from fcs.inference.sensitivity.departures import (
     read_grid,
 )
 from fcs.io.placeholders import check_present
-from fcs.kit import Method
 from fcs.models.analysis.base import Analysis
 from fcs.results.imputing import check_mids
 from fcs.results.mids import Mids, record_of
@@ -232,9 +231,11 @@ class Reruns:
         for at, step in enumerate(sweep):
             if isinstance(step, Step) and step.slots[0] in self._departure.multiples:
                 move = self._departure.move(step.slots[0], delta)
-                sweep[at] = _using(step, MovedDraws(step.choice.method, move, not self._feedback))
+                sweep[at] = step.with_method(
+                    MovedDraws(step.choice.method, move, not self._feedback)
+                )
                 if not self._feedback:
-                    recalls.append(_using(step, StoredDraws()))
+                    recalls.append(step.with_method(StoredDraws()))
         return dataclasses.replace(self._plan, sweep=tuple(sweep)), recalls
 
     def cells(self, imp: Mids) -> dict[Hashable, np.ndarray]:
@@ -247,10 +248,6 @@ class Reruns:
             numbers = numbers[:, self._departure.rows[imputed.rows]]
             cells[column.label] = numbers if level is None else 1.0 * (numbers == level)
         return cells
-
-
-def _using(step: Step, method: Method) -> Step:
-    return dataclasses.replace(step, choice=dataclasses.replace(step.choice, method=method))
 
 
 def tipping_point(limits: Callable[[float], np.ndarray], grid: np.ndarray, neutral: float) -> float:
